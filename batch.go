@@ -1,0 +1,67 @@
+package millrace
+
+import (
+	"sync"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/source"
+)
+
+// batch is a set of records that are in flight together. It drains as a whole
+// as soon as one of its claims does.
+type batch struct {
+	members []member // each partition's in order
+	lanes   []*lane  // those with members
+	bytes   int
+
+	halted, expired chan struct{} // closed when one of its claims is draining, has expired
+	halt, expire    func()
+	done            chan struct{} // closed when every member is settled
+}
+
+func newBatch(members []member) *batch {
+	b := &batch{members: members, halted: make(chan struct{}), expired: make(chan struct{}), done: make(chan struct{})}
+	b.halt = sync.OnceFunc(func() { close(b.halted) })
+	b.expire = sync.OnceFunc(func() { close(b.expired) })
+	return b
+}
+
+// lane is a claim's place in a batcher. But for batch, only the batcher's goroutine uses it.
+type lane struct {
+	claim *source.Claim
+	batch *batch // the one that holds its records; guarded by batcher.mu
+
+	taken     int       // its members in the current batch
+	result    outcome   // acked, until one of those is not
+	restUntil time.Time // it gives no records before this
+
+	undecodable *retry.Backoff
+	// Unfinished records that OnUnmarshalError has let go, so that a replay does not ask again.
+	skipped map[*sarama.ConsumerMessage]bool
+}
+
+type member struct {
+	attempt
+	lane   *lane
+	record *sarama.ConsumerMessage
+}
+
+// settle must be called once for each member, in order. A record is finished
+// only if all before it in its partition are; the rest stay in the claim, and
+// so come again.
+func (m member) settle(result outcome) {
+	m.end()
+	if m.lane.result != acked {
+		return
+	}
+	m.lane.result = result
+	if result == acked {
+		m.lane.claim.Finish()
+		if m.skipped() {
+			delete(m.lane.skipped, m.record)
+		}
+	}
+}

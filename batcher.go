@@ -1,0 +1,247 @@
+package millrace
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/source"
+)
+
+// backlogWait is how long a batch with no MaxWaitTime waits for records that
+// are known to be on their way. sarama hands over a fetch record by record, so
+// without it a backlog would come in small batches.
+const backlogWait = 20 * time.Millisecond
+
+// batcher collects the records of its claims into batches, and runs one batch at a time.
+type batcher struct {
+	config   BatchConsumerConfig
+	delivery *delivery
+	run      func(*batch) // must settle every member
+
+	wake       chan struct{}
+	quit, done chan struct{}
+
+	mu    sync.Mutex
+	lanes []*lane
+
+	first int     // the lane that the next fill asks first
+	open  []*lane // fill's scratch space
+}
+
+func startBatcher(config BatchConsumerConfig, d *delivery, run func(*batch)) *batcher {
+	b := &batcher{
+		config:   config,
+		delivery: d,
+		run:      run,
+		wake:     make(chan struct{}, 1),
+		quit:     make(chan struct{}),
+		done:     make(chan struct{}),
+	}
+	go b.loop()
+	return b
+}
+
+// stop ends the batcher. Every serve must have returned.
+func (b *batcher) stop() {
+	close(b.quit)
+	<-b.done
+}
+
+// serve batches the claim's records until it has drained.
+func (b *batcher) serve(claim *source.Claim) {
+	l := &lane{claim: claim, undecodable: newDecodeBackoff(), skipped: map[*sarama.ConsumerMessage]bool{}}
+	claim.Notify(b.wake)
+	b.mu.Lock()
+	b.lanes = append(b.lanes, l)
+	b.mu.Unlock()
+	select {
+	case b.wake <- struct{}{}:
+	default:
+	}
+
+	<-claim.Draining()
+	b.mu.Lock()
+	b.lanes = slices.DeleteFunc(b.lanes, func(other *lane) bool { return other == l })
+	current := l.batch
+	b.mu.Unlock()
+	if current != nil {
+		current.halt()
+		defer claim.OnExpiry(current.expire)()
+		<-current.done
+	}
+}
+
+func (b *batcher) loop() {
+	defer close(b.done)
+	var members []member
+	for !retry.Stopped(b.quit) {
+		current := newBatch(members[:0])
+		b.collect(current)
+		b.run(current)
+
+		b.mu.Lock()
+		for _, l := range current.lanes {
+			l.batch, l.taken = nil, 0
+			if l.result == nacked {
+				l.restUntil = time.Now().Add(b.delivery.nackSleep)
+			}
+		}
+		b.mu.Unlock()
+		close(current.done)
+
+		members = current.members
+		clear(members)
+		for _, l := range current.lanes {
+			l.claim.Sync()
+		}
+	}
+}
+
+// collect returns when the batch is complete, is halted, or the batcher stops.
+func (b *batcher) collect(current *batch) {
+	var began time.Time
+	for {
+		complete, wakeAt := b.fill(current)
+		if complete {
+			return
+		}
+		if len(current.members) > 0 {
+			now := time.Now()
+			if began.IsZero() {
+				began = now
+			}
+			due := began.Add(b.patience(current))
+			if !due.After(now) {
+				return
+			}
+			wakeAt = earlier(wakeAt, due)
+		}
+
+		var timer <-chan time.Time
+		if !wakeAt.IsZero() {
+			timer = time.After(time.Until(wakeAt))
+		}
+		select {
+		case <-b.wake:
+		case <-timer:
+		case <-current.halted:
+			return
+		case <-b.quit:
+			return
+		}
+	}
+}
+
+// patience is how long after its first record an incomplete batch goes out.
+func (b *batcher) patience(current *batch) time.Duration {
+	// Waiting would throttle a partition that has used up its share of the buffer.
+	if slices.ContainsFunc(current.lanes, func(l *lane) bool { return l.claim.Full(l.taken) }) {
+		return 0
+	}
+	if b.config.MaxWaitTime == 0 && slices.ContainsFunc(current.lanes, func(l *lane) bool {
+		return l.restUntil.IsZero() && l.claim.Expects(l.taken)
+	}) {
+		return backlogWait
+	}
+	return b.config.MaxWaitTime
+}
+
+// fill takes the records that have arrived, one from each lane in turn. Unless
+// that completes the batch, it also returns when the next lane's rest ends.
+func (b *batcher) fill(current *batch) (complete bool, wakeAt time.Time) {
+	b.mu.Lock()
+	all := append(b.open[:0], b.lanes...)
+	b.mu.Unlock()
+	b.open = all
+	defer clear(all)
+
+	now := time.Now()
+	for took := true; took; {
+		took = false
+		for range all {
+			b.first %= len(all)
+			if l := all[b.first]; l != nil {
+				record := l.next(now)
+				if record != nil && len(current.members) > 0 && current.bytes+source.RecordBytes(record) > b.config.MaxBatchBytes {
+					return true, time.Time{} // this lane goes first next time, so a large record cannot starve
+				}
+				if record != nil && b.take(current, l, record) {
+					took = true
+				} else {
+					all[b.first] = nil
+					wakeAt = earlier(wakeAt, l.restUntil)
+				}
+			}
+			b.first++
+			if len(current.members) == b.config.MaxBatchSize || current.bytes >= b.config.MaxBatchBytes || retry.Stopped(current.halted) {
+				return true, time.Time{}
+			}
+		}
+	}
+	return false, wakeAt
+}
+
+// next returns the lane's first record that is not in the batch, or nil if it has none or rests.
+func (l *lane) next(now time.Time) *sarama.ConsumerMessage {
+	if now.Before(l.restUntil) {
+		return nil
+	}
+	l.restUntil = time.Time{}
+	return l.claim.At(l.taken)
+}
+
+// take adds the lane's next record to the batch, unless its claim is draining or it cannot be decoded.
+func (b *batcher) take(current *batch, l *lane, record *sarama.ConsumerMessage) bool {
+	// Before the record is decoded, so that a drain waits for OnUnmarshalError.
+	if l.taken == 0 && !b.enrol(l, current) {
+		return false
+	}
+
+	var a attempt
+	if !l.skipped[record] {
+		var ok bool
+		if a, ok = b.delivery.prepare(l.claim, record); !ok {
+			l.restUntil = time.Now().Add(l.undecodable.Next())
+			if l.taken == 0 {
+				b.enrol(l, nil)
+			}
+			return false
+		}
+		l.undecodable.Reset()
+		if a.skipped() {
+			l.skipped[record] = true
+		}
+	}
+
+	if l.taken == 0 {
+		l.result = acked
+		current.lanes = append(current.lanes, l)
+	}
+	l.taken++
+	current.members = append(current.members, member{a, l, record})
+	current.bytes += source.RecordBytes(record)
+	return true
+}
+
+// enrol tells serve which batch to wait for. It refuses once serve may have looked.
+func (b *batcher) enrol(l *lane, current *batch) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if retry.Stopped(l.claim.Draining()) {
+		return false
+	}
+	l.batch = current
+	return true
+}
+
+// earlier returns the earlier time, where zero means never.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}

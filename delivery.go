@@ -1,0 +1,184 @@
+package millrace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/source"
+)
+
+// delivery takes a record to a message, and the message to its ack or nack.
+// Every model uses it. The path of a healthy message builds no log fields.
+type delivery struct {
+	output           chan<- *message.Message
+	values           context.Context // Subscribe's, without its cancellation
+	unmarshaler      Unmarshaler
+	onUnmarshalError func(context.Context, *sarama.ConsumerMessage, error) error
+	nackSleep        time.Duration
+}
+
+func newDelivery(ctx context.Context, config SubscriberConfig, output chan<- *message.Message) *delivery {
+	return &delivery{
+		output:           output,
+		values:           context.WithoutCancel(ctx),
+		unmarshaler:      config.Unmarshaler,
+		onUnmarshalError: config.OnUnmarshalError,
+		nackSleep:        config.NackResendSleep,
+	}
+}
+
+type outcome int
+
+const (
+	abandoned outcome = iota // not sent, or not answered in time
+	acked
+	nacked
+)
+
+// attempt is one delivery of a record. Once msg is sent it belongs to the
+// receiver, and only Acked and Nacked may be called on it.
+type attempt struct {
+	msg *message.Message // nil if the record is to be skipped
+	ctx *messageContext
+}
+
+func (a attempt) skipped() bool { return a.msg == nil }
+
+// await waits for the answer, until expired is closed.
+func (a attempt) await(expired <-chan struct{}) outcome {
+	if a.skipped() {
+		return acked
+	}
+	select {
+	case <-a.msg.Acked():
+		return acked
+	case <-a.msg.Nacked():
+		return nacked
+	case <-expired:
+		if retry.Stopped(a.msg.Acked()) {
+			return acked
+		}
+		return abandoned
+	}
+}
+
+// end cancels the message's context. The outcome must be known by then: an ack
+// that answers the cancellation does not mean that the work was done.
+func (a attempt) end() {
+	if !a.skipped() {
+		a.ctx.cancel()
+	}
+}
+
+// inOrder runs a claim's records through deliver, each until it is acked.
+func (d *delivery) inOrder(claim *source.Claim, deliver func(*source.Claim, attempt) outcome) {
+	undecodable := newDecodeBackoff()
+	for record := claim.Oldest(); record != nil; record = claim.Oldest() {
+		a, ok := d.prepare(claim, record)
+		if !ok {
+			undecodable.Wait(claim.Draining())
+			continue
+		}
+		undecodable.Reset()
+
+		result := acked
+		if !a.skipped() {
+			result = deliver(claim, a)
+		}
+		switch result {
+		case acked:
+			claim.Finish()
+			claim.Sync()
+		case nacked:
+			retry.Sleep(d.nackSleep, claim.Draining())
+		case abandoned:
+			return
+		}
+	}
+}
+
+// deliver sends one message, unless the claim is draining, and waits for the answer.
+func (d *delivery) deliver(claim *source.Claim, a attempt) outcome {
+	defer a.end()
+	if retry.Stopped(claim.Draining()) {
+		return abandoned
+	}
+	select {
+	case d.output <- a.msg:
+		return a.await(claim.Expired())
+	case <-claim.Draining():
+		return abandoned
+	}
+}
+
+func newDecodeBackoff() *retry.Backoff { return retry.NewBackoff(100*time.Millisecond, 5*time.Second) }
+
+// prepare makes a fresh message of the record. If it can neither decode nor
+// skip the record it logs why and returns false; the partition must then wait.
+func (d *delivery) prepare(claim *source.Claim, record *sarama.ConsumerMessage) (attempt, bool) {
+	msg, err := d.unmarshal(record)
+	if err != nil {
+		err = fmt.Errorf("cannot unmarshal topic %s, partition %d, offset %d: %w", record.Topic, record.Partition, record.Offset, err)
+		return attempt{}, d.skip(claim, record, err)
+	}
+
+	ctx := &messageContext{values: d.values, record: record}
+	if own := msg.Context(); own != context.Background() {
+		ctx.values = layered{d.values, context.WithoutCancel(own)}
+	}
+	msg.SetContext(ctx)
+	return attempt{msg, ctx}, true
+}
+
+func (d *delivery) unmarshal(record *sarama.ConsumerMessage) (msg *message.Message, err error) {
+	defer recoverAs(&err)
+	msg, err = d.unmarshaler.Unmarshal(record)
+	switch {
+	case err != nil:
+		return nil, err
+	case msg == nil:
+		return nil, errors.New("the Unmarshaler returned no message and no error")
+	case msg.Acked() == nil: // a struct literal, whose ack could not be awaited
+		return msg.CopyWithContext(), nil
+	}
+	return msg, nil
+}
+
+// skip reports whether OnUnmarshalError lets the record go.
+func (d *delivery) skip(claim *source.Claim, record *sarama.ConsumerMessage, cause error) bool {
+	fields := watermill.LogFields{"kafka_partition_offset": record.Offset}
+	if d.onUnmarshalError == nil {
+		claim.Logger().Error("The partition waits at a record that cannot be unmarshalled; set OnUnmarshalError to skip such records", cause, fields)
+		return false
+	}
+
+	ctx := &messageContext{values: d.values, record: record}
+	defer ctx.cancel()
+	defer claim.OnExpiry(ctx.cancel)()
+	err := func() (err error) {
+		defer recoverAs(&err)
+		return d.onUnmarshalError(ctx, record, cause)
+	}()
+	if err != nil {
+		if !errors.Is(err, cause) {
+			err = fmt.Errorf("%w; OnUnmarshalError: %w", cause, err)
+		}
+		claim.Logger().Error("The partition waits at a record that cannot be unmarshalled", err, fields)
+		return false
+	}
+	return ctx.Err() == nil // as with an ack, an answer after the drain is ignored
+}
+
+// recoverAs turns a panic into an error, so that one bad record cannot crash every restart.
+func recoverAs(err *error) {
+	if r := recover(); r != nil {
+		*err = fmt.Errorf("panic: %v", r)
+	}
+}

@@ -1,0 +1,15 @@
+// Package millrace is a Kafka Pub/Sub for Watermill with a choice of
+// consumption models.
+//
+// It offers all that watermill-kafka v3 exports, so a program moves over by
+// changing one import:
+//
+//	import kafka "github.com/millrace/millrace"
+//
+// [SubscriberConfig.ConsumerModel] decides how many messages are in flight.
+// [PartitionConcurrent] is the equal of watermill-kafka; [Default] is serial.
+//
+// Delivery is at least once: an offset is committed only when every record
+// before it is acked. A graceful stop or a rebalance lets the messages in
+// flight finish, and repeats none that are acked in time.
+package millrace

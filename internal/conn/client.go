@@ -1,0 +1,73 @@
+// Package conn gives sarama clients whose requests can be interrupted.
+//
+// sarama takes no context: a request waits for its answer or for
+// Net.ReadTimeout. Closing the socket under it is the only way to end it sooner.
+package conn
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/IBM/sarama"
+)
+
+// Client is a sarama.Client that connects at its first request.
+type Client struct {
+	sarama.Client
+	dialer *dialer
+}
+
+// New returns a Client that works on a copy of config, because sarama writes into it.
+func New(brokers []string, config *sarama.Config) (*Client, error) {
+	d := newDialer(config)
+
+	own := *config
+	own.Net.Proxy.Enable, own.Net.Proxy.Dialer = true, d
+	own.Metadata.Full = false
+	pause, pauseFunc := own.Metadata.Retry.Backoff, own.Metadata.Retry.BackoffFunc
+	own.Metadata.Retry.BackoffFunc = func(retries, maxRetries int) time.Duration {
+		switch {
+		case d.severed():
+			return 0
+		case pauseFunc != nil:
+			return pauseFunc(retries, maxRetries)
+		default:
+			return pause
+		}
+	}
+
+	client, err := sarama.NewClient(brokers, &own)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{Client: client, dialer: d}, nil
+}
+
+// Interrupt fails the requests in progress. Later ones connect again.
+func (c *Client) Interrupt() { c.dialer.closeAll() }
+
+// Sever fails the requests in progress and all later ones.
+func (c *Client) Sever() { c.dialer.sever() }
+
+// Release frees the Client. Nothing may be using it any more.
+func (c *Client) Release() {
+	c.Sever()
+	_ = c.Close() // fails only when already closed
+}
+
+// Do runs requests, severing the Client if ctx ends first. The error is then ctx's.
+func (c *Client) Do(ctx context.Context, requests func() error) error {
+	stop := context.AfterFunc(ctx, c.Sever)
+	err := requests()
+	if !stop() {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
+// NameBrokers adds the addresses to err. sarama's errors often leave them out.
+func NameBrokers(brokers []string, err error) error {
+	return fmt.Errorf("brokers %s: %w", strings.Join(brokers, ","), err)
+}

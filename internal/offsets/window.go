@@ -1,0 +1,98 @@
+// Package offsets decides what may be committed. It is pure: no goroutine,
+// clock, lock or Kafka client.
+package offsets
+
+// Window holds the records of one partition that were received and are not yet
+// finished, oldest first. It follows what was received and never counts
+// offsets, because compaction and transactions leave gaps.
+type Window[T any] struct {
+	ring  []entry[T] // its length is zero or a power of two
+	head  int        // index in ring of the oldest record
+	count int
+	lent  int // how many of the oldest records At has handed out; at most count
+	bytes int
+	next  int64
+}
+
+type entry[T any] struct {
+	offset int64
+	size   int
+	value  T
+}
+
+// Next returns the offset at which fetching goes on.
+func (w *Window[T]) Next() int64 { return w.next }
+
+// MoveTo makes fetching go on at offset, which may be lower than before.
+// Records already received stay.
+func (w *Window[T]) MoveTo(offset int64) { w.next = offset }
+
+// Position returns the offset to commit: reading from there misses no
+// unfinished record.
+func (w *Window[T]) Position() int64 {
+	if w.count == 0 {
+		return w.next
+	}
+	return w.slot(0).offset
+}
+
+// Len returns the number of unfinished records.
+func (w *Window[T]) Len() int { return w.count }
+
+// Bytes returns the sum of their sizes.
+func (w *Window[T]) Bytes() int { return w.bytes }
+
+// Push adds a received record.
+func (w *Window[T]) Push(offset int64, size int, value T) {
+	if w.count == len(w.ring) {
+		grown := make([]entry[T], max(16, 2*len(w.ring)))
+		n := copy(grown, w.ring[w.head:])
+		copy(grown[n:], w.ring[:w.head])
+		w.ring, w.head = grown, 0
+	}
+	*w.slot(w.count) = entry[T]{offset, size, value}
+	w.count++
+	w.bytes += size
+	w.next = offset + 1
+}
+
+// At returns the i-th unfinished record, if there is one.
+func (w *Window[T]) At(i int) (value T, ok bool) {
+	if i >= w.count {
+		return value, false
+	}
+	w.lent = max(w.lent, i+1)
+	return w.slot(i).value, true
+}
+
+// Finish removes the oldest record, which At must have handed out.
+func (w *Window[T]) Finish() {
+	if w.lent == 0 {
+		panic("offsets: Finish without a record handed out")
+	}
+	w.clear(0)
+	w.head = (w.head + 1) & (len(w.ring) - 1)
+	w.lent--
+}
+
+// Shed drops the newest records until the rest fit in limit bytes, and moves
+// Next back so that they are fetched again. It keeps the oldest record, those
+// handed out, and those from before a MoveTo that went backwards. It reports
+// whether it dropped any.
+func (w *Window[T]) Shed(limit int) bool {
+	before := w.count
+	for w.bytes > limit && w.count > max(w.lent, 1) && w.slot(w.count-1).offset < w.next {
+		w.next = w.slot(w.count - 1).offset
+		w.clear(w.count - 1)
+	}
+	return w.count < before
+}
+
+func (w *Window[T]) slot(i int) *entry[T] { return &w.ring[(w.head+i)&(len(w.ring)-1)] }
+
+func (w *Window[T]) clear(i int) {
+	e := w.slot(i)
+	w.bytes -= e.size
+	w.count--
+	*e = entry[T]{}
+}

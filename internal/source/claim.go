@@ -1,0 +1,147 @@
+package source
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/millrace/millrace/internal/offsets"
+	"github.com/millrace/millrace/internal/retry"
+)
+
+// Claim is the ownership of one partition for a while. It is live, then
+// draining (deliver nothing new), then expired (give up what is in flight).
+//
+// It buffers the partition's unfinished records. One goroutine at a time may
+// read and finish them.
+type Claim struct {
+	partition int32
+	logger    watermill.LoggerAdapter
+
+	draining, expired context.Context
+	drain, expire     context.CancelFunc
+	lost              atomic.Bool
+	sync              func() // may be nil; set before the claim is handed out
+
+	mu     sync.Mutex
+	window offsets.Window[*sarama.ConsumerMessage]
+	intake
+	wake    chan struct{} // signalled when starved ends
+	starved bool          // At found no record
+}
+
+func (s *Source) newClaim(partition int32) *Claim {
+	c := &Claim{
+		partition: partition,
+		logger:    s.config.Logger.With(watermill.LogFields{"kafka_partition": partition}),
+		wake:      make(chan struct{}, 1),
+		intake:    intake{room: make(chan struct{}, 1)},
+	}
+	c.draining, c.drain = context.WithCancel(s.stop)
+	c.expired, c.expire = context.WithCancel(context.Background())
+	return c
+}
+
+// Logger returns a logger whose lines name the topic and the partition.
+func (c *Claim) Logger() watermill.LoggerAdapter { return c.logger }
+
+// Draining is closed once nothing new may be delivered.
+func (c *Claim) Draining() <-chan struct{} { return c.draining.Done() }
+
+// Expired is closed once what is in flight must be given up.
+func (c *Claim) Expired() <-chan struct{} { return c.expired.Done() }
+
+// OnExpiry is context.AfterFunc for Expired.
+func (c *Claim) OnExpiry(f func()) (stop func() bool) { return context.AfterFunc(c.expired, f) }
+
+// lose ends a claim whose partition is no longer ours: no drain, no commit.
+func (c *Claim) lose() {
+	c.lost.Store(true)
+	c.drain()
+	c.expire()
+}
+
+// Oldest waits for the oldest unfinished record. It returns nil once the claim is draining.
+func (c *Claim) Oldest() *sarama.ConsumerMessage {
+	for !retry.Stopped(c.Draining()) {
+		if record := c.At(0); record != nil {
+			return record
+		}
+		select {
+		case <-c.wake:
+		case <-c.Draining():
+		}
+	}
+	return nil
+}
+
+// At returns the i-th unfinished record, or nil if it has not arrived.
+func (c *Claim) At(i int) *sarama.ConsumerMessage {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	record, ok := c.window.At(i)
+	c.starved = !ok
+	return record
+}
+
+// Notify has wake signalled when, after At returned nil, a record arrives or
+// the claim becomes Full. wake needs a buffer. Call it before At.
+func (c *Claim) Notify(wake chan struct{}) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.wake = wake
+}
+
+// Finish marks the oldest unfinished record as done, so that the commit may pass it.
+func (c *Claim) Finish() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.window.Finish()
+	c.offerRoom()
+}
+
+// Sync waits, if sarama's AutoCommit is off, until what is finished is
+// committed or the claim is draining.
+func (c *Claim) Sync() {
+	if c.sync != nil {
+		c.sync()
+	}
+}
+
+// Full reports whether there are just n unfinished records, and no more can
+// arrive until some are finished.
+func (c *Claim) Full(n int) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.blocked && c.window.Len() == n
+}
+
+// Expects reports whether the partition is known to hold more than its n oldest unfinished records.
+func (c *Claim) Expects(n int) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// The last offset may be a transaction marker, which never arrives.
+	return c.window.Len() > n || c.window.Next() < c.end-1
+}
+
+func (c *Claim) position() int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.window.Position()
+}
+
+func (c *Claim) moveTo(offset int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.window.MoveTo(offset)
+}
+
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,179 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/millrace/millrace/internal/retry"
+)
+
+const noCommit int64 = -1
+
+var errNoAnswer = errors.New("the coordinator did not answer")
+
+// committer commits the positions of a member's claims, all in one request:
+// every AutoCommit.Interval, and whenever a claim waits for it.
+type committer struct {
+	coordinator *coordinator
+	start       *start
+	logger      watermill.LoggerAdapter
+	kick        chan struct{}
+
+	mu        sync.Mutex
+	session   sarama.ConsumerGroupSession // of every claim: sarama ends one session before the next
+	claims    map[*Claim]*commitState
+	roundDone chan struct{} // closed and replaced after each round
+	lastErr   error         // of the last round
+}
+
+type commitState struct {
+	stored int64 // confirmed by the broker, or noCommit
+	probe  bool  // commit even if nothing changed
+}
+
+func newCommitter(s *Source, coordinator *coordinator) *committer {
+	return &committer{
+		coordinator: coordinator,
+		start:       s.start,
+		logger:      s.config.Logger,
+		kick:        make(chan struct{}, 1),
+		claims:      map[*Claim]*commitState{},
+		roundDone:   make(chan struct{}),
+	}
+}
+
+// add takes on a claim. A start that is not yet committed is committed at once.
+func (m *committer) add(c *Claim, session sarama.ConsumerGroupSession, from origin) {
+	if !m.coordinator.client.Config().Consumer.Offsets.AutoCommit.Enable {
+		c.sync = func() { _ = m.await(c, c.Draining()) } // run logs failures
+	}
+	state := &commitState{stored: from.offset}
+	if !from.committed {
+		state.stored = noCommit
+		defer signal(m.kick)
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.session, m.claims[c] = session, state
+}
+
+// probe makes every round commit c. sarama tells nothing more once a session
+// has ended, so during a drain only a refused commit shows that the member is out.
+func (m *committer) probe(c *Claim) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.claims[c].probe = true
+	signal(m.kick)
+}
+
+// finish makes a claim's last commit and forgets it.
+func (m *committer) finish(c *Claim) {
+	ctx, cancel := context.WithTimeout(context.Background(), commitTimeout)
+	defer cancel()
+	if err := m.await(c, ctx.Done()); err != nil {
+		c.logger.Error("Cannot commit before releasing the partition; messages acked since the last commit will be delivered again",
+			err, watermill.LogFields{"offset": c.position()})
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.claims, c)
+}
+
+// await returns nil once c's position is stored, or an error if c is lost or stop is closed first.
+func (m *committer) await(c *Claim, stop <-chan struct{}) error {
+	for {
+		m.mu.Lock()
+		state, roundDone, lastErr := m.claims[c], m.roundDone, m.lastErr
+		stored, lost := state != nil && state.stored == c.position(), state == nil || c.lost.Load()
+		m.mu.Unlock()
+
+		switch {
+		case stored:
+			return nil
+		case lost:
+			return sarama.ErrUnknownMemberId
+		case retry.Stopped(stop) && lastErr != nil:
+			return lastErr
+		case retry.Stopped(stop):
+			return errNoAnswer
+		}
+		signal(m.kick)
+		select {
+		case <-roundDone:
+		case <-stop:
+		}
+	}
+}
+
+// run commits until stop is closed.
+func (m *committer) run(stop <-chan struct{}) {
+	ticker := time.NewTicker(m.coordinator.client.Config().Consumer.Offsets.AutoCommit.Interval)
+	defer ticker.Stop()
+	backoff := retry.NewBackoff(0, time.Second)
+	for {
+		select {
+		case <-ticker.C:
+		case <-m.kick:
+		case <-stop:
+			return
+		}
+		err := m.round()
+		switch {
+		case err == nil || retry.Stopped(stop):
+			backoff.Reset()
+			continue
+		case rebalancing(err):
+			m.logger.Debug("Commit met a rebalance; will try again", nil)
+		case expelled(err):
+			m.logger.Error("This member is no longer in the group; messages in flight are cancelled", err, nil)
+		default:
+			m.logger.Error("Cannot commit; will try again", err, nil)
+		}
+		backoff.Wait(stop)
+		signal(m.kick)
+	}
+}
+
+func (m *committer) round() (err error) {
+	offsets, claims := map[int32]int64{}, map[int32]*Claim{}
+	m.mu.Lock()
+	for c, state := range m.claims {
+		if position := c.position(); !c.lost.Load() && (state.probe || position != state.stored) {
+			offsets[c.partition], claims[c.partition] = position, c
+		}
+	}
+	// Read while the claims are still ours: a later generation might own the partitions no more.
+	session, who := m.session, identity{}
+	if len(offsets) > 0 {
+		who = identity{session.MemberID(), session.GenerationID()}
+	}
+	m.mu.Unlock()
+
+	var stored []int32
+	if len(offsets) > 0 {
+		stored, err = m.coordinator.commit(who, offsets)
+	}
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, partition := range stored {
+		m.start.unpin(partition)
+		if state := m.claims[claims[partition]]; state != nil {
+			state.stored = offsets[partition]
+		}
+	}
+	if expelled(err) && m.session == session && session.MemberID() == who.memberID {
+		for c := range m.claims {
+			c.lose()
+		}
+	}
+	m.lastErr = err
+	close(m.roundDone)
+	m.roundDone = make(chan struct{})
+	return err
+}

@@ -1,0 +1,105 @@
+package source
+
+import (
+	"errors"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/IBM/sarama"
+)
+
+// DefaultRefresh is how often new partitions are looked for. A group's leader
+// notices one within two periods.
+const DefaultRefresh = 10 * time.Second
+
+// saramaRefresh is sarama's default, too slow to count as a choice.
+const saramaRefresh = 10 * time.Minute
+
+func refreshPeriod(config *sarama.Config) time.Duration {
+	if period := config.Metadata.RefreshFrequency; period != 0 && period != saramaRefresh {
+		return period
+	}
+	return DefaultRefresh
+}
+
+// MaxDrain returns the longest drain that config allows. The group waits
+// Rebalance.Timeout for a member, the others' joins time out after
+// Net.ReadTimeout, and the member must also hear of the rebalance and commit.
+func MaxDrain(config *sarama.Config) time.Duration {
+	limit := min(config.Consumer.Group.Rebalance.Timeout, config.Net.ReadTimeout)
+	return max(limit-limit/5-config.Consumer.Group.Heartbeat.Interval, limit/2)
+}
+
+func fetchConfig(user *sarama.Config) *sarama.Config {
+	config := *user
+	config.ChannelBufferSize = 0  // counts records, of any size; claims buffer by bytes instead
+	config.Consumer.Fetch.Max = 0 // reaching it skips a record
+	config.Consumer.Retry.Max = 0 // never give up
+	config.Consumer.Return.Errors = true
+	// How long a stuck partition holds up the broker's others, times two.
+	config.Consumer.MaxProcessingTime = 100 * time.Millisecond
+	return &config
+}
+
+func groupConfig(user *sarama.Config, cooperative bool) (*sarama.Config, error) {
+	strategies, err := Strategies(user, cooperative)
+	if err != nil {
+		return nil, err
+	}
+	config := *user
+	config.Consumer.Group.Rebalance.Strategy = nil //nolint:staticcheck // Strategies has taken it over
+	config.Consumer.Group.Rebalance.GroupStrategies = strategies
+	config.Metadata.RefreshFrequency = refreshPeriod(user)
+	config.Consumer.Return.Errors = true
+	// The rest is for sarama's own claims, which read and commit nothing.
+	config.ChannelBufferSize = 16
+	config.Consumer.Offsets.AutoCommit.Enable = false
+	config.Consumer.Group.ResetInvalidOffsets = true
+	config.Consumer.Retry.Max = 0
+	return &config, nil
+}
+
+// Strategies returns the assignors for one group member.
+//
+// sarama's default, range alone, becomes [cooperative-sticky, range]. That runs
+// eager and mixes with members of either kind, so a group can go from
+// watermill-kafka to cooperative rebalancing in two rolling deploys.
+func Strategies(config *sarama.Config, cooperative bool) ([]sarama.BalanceStrategy, error) {
+	rebalance := config.Consumer.Group.Rebalance
+	strategies := slices.Clone(rebalance.GroupStrategies)
+	if one := rebalance.Strategy; one != nil { //nolint:staticcheck // sarama still honours it
+		strategies = []sarama.BalanceStrategy{one}
+	}
+	if len(strategies) == 1 && sameKind(strategies[0], sarama.NewBalanceStrategyRange()) {
+		strategies = slices.Insert(strategies, 0, sarama.NewBalanceStrategyCooperativeSticky())
+	}
+
+	// The sticky ones hold state, and one config serves many members.
+	for i, strategy := range strategies {
+		for _, fresh := range []sarama.BalanceStrategy{sarama.NewBalanceStrategySticky(), sarama.NewBalanceStrategyCooperativeSticky()} {
+			if sameKind(strategy, fresh) {
+				strategies[i] = fresh
+			}
+		}
+	}
+
+	if !cooperative {
+		return strategies, nil
+	}
+	if !config.Version.IsAtLeast(sarama.V2_4_0_0) {
+		return nil, errors.New("needs OverwriteSaramaConfig.Version 2.4 or later, not " + config.Version.String())
+	}
+	strategies = slices.DeleteFunc(strategies, func(strategy sarama.BalanceStrategy) bool {
+		s, ok := strategy.(sarama.RebalanceProtocolBalanceStrategy)
+		return !ok || !slices.Contains(s.SupportedProtocols(), sarama.RebalanceProtocolCooperative)
+	})
+	if len(strategies) == 0 {
+		return nil, errors.New("needs a cooperative strategy in OverwriteSaramaConfig.Consumer.Group.Rebalance.GroupStrategies, or that field's default")
+	}
+	return strategies, nil
+}
+
+func sameKind(a, b sarama.BalanceStrategy) bool {
+	return reflect.TypeOf(a) == reflect.TypeOf(b) && a.Name() == b.Name()
+}

@@ -1,0 +1,129 @@
+package source
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/IBM/sarama"
+)
+
+// coordinator reads and writes a group's commits for one topic. sarama's
+// offset manager will not do: it does not say whether a commit was stored.
+type coordinator struct {
+	client       sarama.Client
+	group, topic string
+
+	mu    sync.Mutex
+	stale bool // the last request failed, so look the broker up again
+}
+
+// identity is who commits. The broker refuses an old generation, which keeps a
+// late commit from overwriting the next owner's.
+type identity struct {
+	memberID   string
+	generation int32
+}
+
+// outsider is accepted only while the group has no members.
+var outsider = identity{generation: sarama.GroupGenerationUndefined}
+
+// fetch returns the commits of those partitions that have one.
+func (c *coordinator) fetch(partitions []int32) (map[int32]int64, error) {
+	commits := map[int32]int64{}
+	err := c.request(func(broker *sarama.Broker) error {
+		request := sarama.NewOffsetFetchRequest(c.client.Config().Version, c.group, map[string][]int32{c.topic: partitions})
+		response, err := broker.FetchOffset(request)
+		if err != nil {
+			return err
+		}
+		if code := response.GroupError(); code != sarama.ErrNoError {
+			return code
+		}
+		for _, partition := range partitions {
+			switch block := response.GetBlock(c.topic, partition); {
+			case block == nil:
+				return sarama.ErrIncompleteResponse
+			case block.Err != sarama.ErrNoError:
+				return block.Err
+			case block.Offset >= 0:
+				commits[partition] = block.Offset
+			}
+		}
+		return nil
+	})
+	return commits, err
+}
+
+// commit returns the partitions whose offsets were stored, and why the others were not.
+func (c *coordinator) commit(who identity, offsets map[int32]int64) (stored []int32, err error) {
+	config := c.client.Config()
+	request := sarama.NewOffsetCommitRequest(config, c.group)
+	request.ConsumerID, request.ConsumerGroupGeneration = who.memberID, who.generation
+	if id := config.Consumer.Group.InstanceId; id != "" && who != outsider {
+		request.GroupInstanceId = &id
+	}
+	const noEpoch = -1
+	for partition, offset := range offsets {
+		request.AddBlockWithLeaderEpoch(c.topic, partition, offset, noEpoch, 0, "")
+	}
+
+	err = c.request(func(broker *sarama.Broker) error {
+		response, err := broker.CommitOffset(request)
+		if err != nil {
+			return err
+		}
+		for partition, offset := range offsets {
+			switch code, ok := response.Errors[c.topic][partition]; {
+			case !ok:
+				err = sarama.ErrIncompleteResponse
+			case code != sarama.ErrNoError:
+				err = fmt.Errorf("partition %d, offset %d: %w", partition, offset, code)
+			default:
+				stored = append(stored, partition)
+			}
+		}
+		return err
+	})
+	return stored, err
+}
+
+func (c *coordinator) request(send func(*sarama.Broker) error) error {
+	broker, err := c.broker()
+	if err != nil {
+		return err
+	}
+	if err = send(broker); err == nil || rebalancing(err) {
+		return err
+	}
+	if _, answered := errors.AsType[sarama.KError](err); !answered {
+		_ = broker.Close() // sarama keeps a connection that has timed out, and fails every request on it
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stale = true
+	return err
+}
+
+func (c *coordinator) broker() (*sarama.Broker, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.stale {
+		if err := c.client.RefreshCoordinator(c.group); err != nil {
+			return nil, err
+		}
+		c.stale = false
+	}
+	return c.client.Coordinator(c.group)
+}
+
+// rebalancing reports whether a commit met a change of generation. A
+// cooperative member keeps its claims through one, and commits afterwards.
+func rebalancing(err error) bool {
+	return errors.Is(err, sarama.ErrRebalanceInProgress) || errors.Is(err, sarama.ErrIllegalGeneration)
+}
+
+// expelled reports whether the group has gone on without this member.
+func expelled(err error) bool {
+	return errors.Is(err, sarama.ErrUnknownMemberId) || errors.Is(err, sarama.ErrFencedInstancedId)
+}

@@ -1,0 +1,203 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/internal/conn"
+	"github.com/millrace/millrace/internal/retry"
+)
+
+// leaveTimeout bounds each of the requests that follow the last commit.
+const leaveTimeout = 2 * time.Second
+
+// group is the membership of a consumer group.
+//
+// sarama's ConsumerGroup serves only to say which partitions are ours. Its
+// claims stay paused and the fetcher reads instead, because they cannot choose
+// their start, end the whole session when one of them fails, and hide a
+// cooperative revocation behind their buffered records.
+type group struct {
+	source      *Source
+	client      *conn.Client
+	member      sarama.ConsumerGroup
+	coordinator *coordinator
+	committer   *committer
+
+	quit       context.CancelFunc
+	consumed   chan struct{} // closed when consume has returned
+	sessionEnd error         // why the last session ended; used by consume's goroutine only
+}
+
+// idleClient keeps sarama's claims away from the partitions' leaders.
+type idleClient struct {
+	sarama.Client
+	nowhere *sarama.Broker // never opened
+}
+
+func (idleClient) GetOffset(string, int32, int64) (int64, error) { return 0, nil }
+func (idleClient) PartitionNotReadable(string, int32) bool       { return false }
+
+func (c idleClient) LeaderAndEpoch(string, int32) (*sarama.Broker, int32, error) {
+	return c.nowhere, 0, nil
+}
+
+func newGroup(s *Source) (*group, error) {
+	config, err := groupConfig(s.config.Sarama, s.config.Cooperative)
+	if err != nil {
+		return nil, err
+	}
+	client, err := conn.New(s.config.Brokers, config)
+	if err != nil {
+		return nil, err
+	}
+	member, err := sarama.NewConsumerGroupFromClient(s.config.Group, idleClient{client, sarama.NewBroker("")})
+	if err != nil {
+		client.Release()
+		return nil, err
+	}
+	coordinator := &coordinator{client: s.control, group: s.config.Group, topic: s.config.Topic}
+	return &group{
+		source:      s,
+		client:      client,
+		member:      member,
+		coordinator: coordinator,
+		committer:   newCommitter(s, coordinator),
+		consumed:    make(chan struct{}),
+	}, nil
+}
+
+// join starts the membership. It outlasts the Source's stop, until leave: the
+// last commits need the current generation.
+func (g *group) join() {
+	var ctx context.Context
+	ctx, g.quit = context.WithCancel(context.Background())
+	workers := &g.source.workers
+	workers.Go(func() { g.committer.run(ctx.Done()) })
+	workers.Go(func() { g.consume(ctx) })
+	workers.Go(func() {
+		for err := range g.member.Errors() {
+			// ErrNotConnected comes from a claim that was paused late.
+			if ctx.Err() == nil && !errors.Is(err, sarama.ErrNotConnected) {
+				g.source.config.Logger.Error("Consumer group error", err, nil)
+			}
+		}
+	})
+}
+
+// consume runs one session after another.
+func (g *group) consume(ctx context.Context) {
+	defer close(g.consumed)
+	s := g.source
+	backoff := s.backoff()
+	for s.stop.Err() == nil {
+		began := time.Now()
+		g.sessionEnd = nil
+		err := g.member.Consume(ctx, []string{s.config.Topic}, g)
+		if err == nil {
+			err = g.sessionEnd
+		}
+		rebalanced := errors.Is(err, sarama.ErrRebalanceInProgress) || errors.Is(err, sarama.ErrSessionPartitionCountChanged)
+		if g.sessionEnd != nil && (rebalanced || time.Since(began) > longestPause) {
+			backoff.Reset()
+		}
+		if s.stop.Err() != nil || g.sessionEnd != nil && rebalanced {
+			continue
+		}
+		s.config.Logger.Error("Cannot consume as a member of the group; will try again", err, nil)
+		if backoff.Wait(s.stop.Done()) {
+			_ = g.client.RefreshCoordinator(s.config.Group) // sarama does not after a network error; Consume reports a failure
+		}
+	}
+}
+
+// Setup implements sarama.ConsumerGroupHandler.
+func (g *group) Setup(session sarama.ConsumerGroupSession) error {
+	return g.source.fetcher.tracing.beginSession(session)
+}
+
+// Cleanup implements sarama.ConsumerGroupHandler.
+func (g *group) Cleanup(session sarama.ConsumerGroupSession) error {
+	g.sessionEnd = context.Cause(session.Context())
+	return g.source.fetcher.tracing.endSession(session)
+}
+
+// ConsumeClaim implements sarama.ConsumerGroupHandler. The partition is ours until it returns.
+func (g *group) ConsumeClaim(session sarama.ConsumerGroupSession, idle sarama.ConsumerGroupClaim) error {
+	s := g.source
+	g.member.Pause(map[string][]int32{idle.Topic(): {idle.Partition()}})
+
+	// An eager rebalance ends the session; a cooperative one closes only the channel.
+	revoked := make(chan struct{})
+	c := s.newClaim(idle.Partition())
+	s.workers.Go(func() {
+		defer close(revoked)
+		select {
+		case <-session.Context().Done():
+		case <-idle.Messages():
+		}
+		if cause := context.Cause(session.Context()); expelled(cause) || errors.Is(cause, sarama.ErrIllegalGeneration) {
+			c.lose()
+		}
+		c.drain()
+	})
+
+	if s.admit() {
+		s.serve(c, session)
+	}
+	if s.stop.Err() != nil {
+		<-revoked // returning would end the session under the claims that still drain
+	}
+	return nil
+}
+
+// leave ends the membership, once every claim is released.
+func (g *group) leave() {
+	s := g.source
+	g.quit()
+
+	// A join waits for the other members, and sarama cannot cancel it. Before Kafka 2.2 a
+	// first join must end, or the member has no id to leave with: allow for the broker's initial delay.
+	patience := 500 * time.Millisecond
+	if !g.client.Config().Version.IsAtLeast(sarama.V2_2_0_0) {
+		patience = 4 * time.Second
+	}
+	giveUp := time.AfterFunc(patience+leaveTimeout, g.client.Sever)
+	defer giveUp.Stop()
+	if retry.Sleep(patience, g.consumed) {
+		g.client.Interrupt()
+		<-g.consumed
+	}
+	if err := g.member.Close(); err != nil {
+		s.config.Logger.Error("Cannot leave the group; it will go on after the session timeout", err, nil)
+	}
+	g.commitUnclaimedStarts()
+}
+
+// commitUnclaimedStarts keeps "newest" in place for a subscription that stops
+// before its first claims. If the group has members the broker refuses, and
+// their starts hold.
+func (g *group) commitUnclaimedStarts() {
+	starts := g.source.start.pinned()
+	if len(starts) == 0 {
+		return
+	}
+	giveUp := time.AfterFunc(leaveTimeout, g.source.control.Sever)
+	defer giveUp.Stop()
+
+	commits, err := g.coordinator.fetch(slices.Collect(maps.Keys(starts)))
+	for partition := range commits {
+		delete(starts, partition)
+	}
+	if err == nil && len(starts) > 0 {
+		_, err = g.coordinator.commit(outsider, starts)
+	}
+	if err != nil && !expelled(err) && !rebalancing(err) {
+		g.source.config.Logger.Error("Cannot commit the starting offsets; a partition without a commit will start at its end again", err, nil)
+	}
+}

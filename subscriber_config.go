@@ -1,0 +1,180 @@
+package millrace
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/internal/source"
+)
+
+// NoSleep turns off the pause of NackResendSleep, and makes that of ReconnectRetrySleep the shortest.
+const NoSleep time.Duration = -1
+
+// SubscriberConfig configures a Subscriber. Only Brokers is required.
+type SubscriberConfig struct {
+	// Brokers are the host:port addresses to connect to first.
+	Brokers []string
+
+	// Unmarshaler turns records into messages. Nil means DefaultMarshaler.
+	Unmarshaler Unmarshaler
+
+	// OverwriteSaramaConfig replaces DefaultSaramaSubscriberConfig. NewSubscriber copies it.
+	OverwriteSaramaConfig *sarama.Config
+
+	// ConsumerGroup is the group to join. When it is empty, every subscription
+	// reads all partitions and commits nothing.
+	ConsumerGroup string
+
+	// NackResendSleep is the pause before a nacked message comes again. Zero means 100 ms; see NoSleep.
+	NackResendSleep time.Duration
+
+	// ReconnectRetrySleep is the first pause after a fault. It doubles up to 5 s. Zero means 1 s.
+	ReconnectRetrySleep time.Duration
+
+	// InitializeTopicDetails describes the topics that SubscribeInitialize creates.
+	InitializeTopicDetails *sarama.TopicDetail
+
+	// DoNotWaitForTopicCreation lets SubscribeInitialize return before the partitions have leaders.
+	DoNotWaitForTopicCreation bool
+
+	// WaitForTopicCreationTimeout limits that wait. Zero means 10 s.
+	WaitForTopicCreationTimeout time.Duration
+
+	// OTELEnabled makes NewOTELSaramaTracer the Tracer, if there is none.
+	OTELEnabled bool
+
+	// Tracer sees each record as it is fetched. Nil means no tracing.
+	Tracer SaramaTracer
+
+	// ConsumerModel decides which messages may be in flight together. The zero
+	// value is serial; PartitionConcurrent is the equal of watermill-kafka.
+	ConsumerModel ConsumerModel
+
+	// BatchConsumerConfig shapes the batches of the Batch model, and is an error
+	// with any other. Nil means its defaults.
+	BatchConsumerConfig *BatchConsumerConfig
+
+	// MaxBufferedBytes bounds the unacked records that one subscription holds,
+	// in equal shares per partition. sarama holds about one fetch per partition
+	// on top. A record larger than its share travels alone. Zero means 64 MiB.
+	MaxBufferedBytes int
+
+	// DrainTimeout is how long messages in flight may go on, with a live
+	// context, after Close, a cancelled Subscribe context or a revoked
+	// partition. Zero means 10 s; negative means no drain. In a group it is
+	// capped below sarama's Rebalance.Timeout and Net.ReadTimeout.
+	DrainTimeout time.Duration
+
+	// CooperativeRebalance keeps the partitions that do not move running through
+	// a rebalance. Every member of the group must already offer a cooperative
+	// assignor, as Millrace does by default and watermill-kafka does not.
+	CooperativeRebalance bool
+
+	// OnUnmarshalError decides about a record that the Unmarshaler rejects. If
+	// it returns nil, the record is skipped. If it returns an error, or is nil,
+	// the record's partition waits and tries again. It may run concurrently for
+	// different partitions, and again for the same record. ctx ends with the
+	// drain. Close waits for it, so it must not wait for Close.
+	OnUnmarshalError func(ctx context.Context, record *sarama.ConsumerMessage, err error) error
+}
+
+// BatchConsumerConfig says when a batch is complete: at the first limit it reaches.
+type BatchConsumerConfig struct {
+	// MaxBatchSize is the most messages in a batch. Zero means 300.
+	MaxBatchSize int
+
+	// MaxBatchBytes is the most bytes of keys, values and headers in a batch. A
+	// larger record travels alone. Zero means that only MaxBufferedBytes limits it.
+	MaxBatchBytes int
+
+	// MaxWaitTime is how long a batch waits for more, from its first record.
+	// Zero hands over what has arrived, at once.
+	MaxWaitTime time.Duration
+
+	// PerPartition runs one batch per partition, side by side, instead of one across them.
+	PerPartition bool
+}
+
+// DefaultSaramaSubscriberConfig returns the sarama settings that a Subscriber
+// uses unless OverwriteSaramaConfig is set. Change the result and pass it there:
+//
+//	config := DefaultSaramaSubscriberConfig()
+//	config.Consumer.Offsets.Initial = sarama.OffsetOldest
+func DefaultSaramaSubscriberConfig() *sarama.Config {
+	config := sarama.NewConfig()
+	config.ClientID = clientID
+	config.Consumer.Return.Errors = true
+	config.Consumer.Group.Heartbeat.Interval = time.Second // how soon a member hears of a rebalance
+	config.Metadata.RefreshFrequency = source.DefaultRefresh
+	return config
+}
+
+// setDefaults also replaces what the caller could still change with copies.
+func (c *SubscriberConfig) setDefaults() {
+	c.Brokers = cleanBrokers(c.Brokers)
+	if c.Unmarshaler == nil {
+		c.Unmarshaler = DefaultMarshaler{}
+	}
+	if c.OverwriteSaramaConfig == nil {
+		c.OverwriteSaramaConfig = DefaultSaramaSubscriberConfig()
+	} else {
+		c.OverwriteSaramaConfig = new(*c.OverwriteSaramaConfig)
+	}
+	c.NackResendSleep = cmp.Or(c.NackResendSleep, 100*time.Millisecond)
+	c.ReconnectRetrySleep = cmp.Or(c.ReconnectRetrySleep, time.Second)
+	c.WaitForTopicCreationTimeout = cmp.Or(c.WaitForTopicCreationTimeout, 10*time.Second)
+	c.MaxBufferedBytes = cmp.Or(c.MaxBufferedBytes, 64<<20)
+	c.DrainTimeout = cmp.Or(c.DrainTimeout, 10*time.Second)
+	c.Tracer = chooseTracer(c.Tracer, c.OTELEnabled)
+
+	if c.ConsumerModel == Batch {
+		batch := *cmp.Or(c.BatchConsumerConfig, &BatchConsumerConfig{})
+		batch.MaxBatchSize = cmp.Or(batch.MaxBatchSize, 300)
+		batch.MaxBatchBytes = cmp.Or(batch.MaxBatchBytes, c.MaxBufferedBytes)
+		c.BatchConsumerConfig = &batch
+	}
+}
+
+// Validate returns the error that NewSubscriber would. It names the field at fault.
+func (c SubscriberConfig) Validate() error {
+	c.setDefaults()
+	if err := validateConnection(c.Brokers, c.OverwriteSaramaConfig); err != nil {
+		return err
+	}
+	if err := c.ConsumerModel.validate(); err != nil {
+		return fmt.Errorf("invalid ConsumerModel: %w", err)
+	}
+	if _, err := source.Strategies(c.OverwriteSaramaConfig, c.CooperativeRebalance); err != nil {
+		return fmt.Errorf("invalid CooperativeRebalance: %w", err)
+	}
+	if err := cmp.Or(
+		notNegative("MaxBufferedBytes", c.MaxBufferedBytes),
+		notNegative("WaitForTopicCreationTimeout", c.WaitForTopicCreationTimeout),
+	); err != nil {
+		return err
+	}
+
+	batch := c.BatchConsumerConfig
+	if batch == nil {
+		return nil
+	}
+	if c.ConsumerModel != Batch {
+		return fmt.Errorf("invalid BatchConsumerConfig: the %s model would ignore it; set ConsumerModel to Batch, or remove it", c.ConsumerModel)
+	}
+	return cmp.Or(
+		notNegative("BatchConsumerConfig.MaxBatchSize", batch.MaxBatchSize),
+		notNegative("BatchConsumerConfig.MaxBatchBytes", batch.MaxBatchBytes),
+		notNegative("BatchConsumerConfig.MaxWaitTime", batch.MaxWaitTime),
+	)
+}
+
+func notNegative[T int | time.Duration](field string, value T) error {
+	if value < 0 {
+		return fmt.Errorf("invalid %s: %v is negative; use 0 for the default", field, value)
+	}
+	return nil
+}

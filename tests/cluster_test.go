@@ -1,0 +1,300 @@
+package tests
+
+import (
+	"errors"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+
+	"github.com/millrace/millrace"
+)
+
+const (
+	// patience is how long a test waits for something that must happen.
+	patience = 45 * time.Second
+	// quiet is how long a test watches for something that must not.
+	quiet = 500 * time.Millisecond
+)
+
+type cluster struct {
+	t       testing.TB
+	brokers []string
+	fake    *kfake.Cluster // nil on a real cluster
+	client  sarama.Client
+	admin   sarama.ClusterAdmin
+}
+
+func newCluster(t testing.TB) *cluster {
+	t.Helper()
+	c := &cluster{t: t}
+	if brokers := os.Getenv("MILLRACE_TEST_BROKERS"); brokers != "" {
+		c.brokers = strings.Split(brokers, ",")
+	} else {
+		var err error
+		c.fake, err = kfake.NewCluster(kfake.NumBrokers(2), kfake.GroupMinSessionTimeout(time.Second))
+		require.NoError(t, err)
+		t.Cleanup(c.fake.Close)
+		c.brokers = c.fake.ListenAddrs()
+	}
+
+	var err error
+	c.client, err = sarama.NewClient(c.brokers, producerConfig())
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, c.client.Close()) })
+	c.admin, err = sarama.NewClusterAdminFromClient(c.client)
+	require.NoError(t, err)
+	return c
+}
+
+func producerConfig() *sarama.Config {
+	config := sarama.NewConfig()
+	config.Admin.Timeout = patience
+	config.Metadata.Full = false
+	config.Metadata.AllowAutoTopicCreation = false
+	config.Producer.Return.Successes = true
+	config.Producer.RequiredAcks = sarama.WaitForAll
+	config.Producer.Partitioner = sarama.NewManualPartitioner
+	config.Producer.Retry.Max = 20
+	config.Producer.Idempotent = true
+	config.Net.MaxOpenRequests = 1
+	return config
+}
+
+func uniqueName() string { return "millrace-test-" + watermill.NewShortUUID() }
+
+// until waits for a condition that gives no event, such as a broker's state.
+func until(t testing.TB, what string, condition func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !condition(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("timed out waiting until %s", what)
+		}
+	}
+}
+
+// topic is a topic of one test, with a group name to go with it.
+type topic struct {
+	*cluster
+	name, group string
+	partitions  int
+	published   map[int32]int // how many records publish has written
+}
+
+// newTopic starts a cluster and creates a topic in it.
+func newTopic(t testing.TB, partitions int) *topic {
+	t.Helper()
+	tp := newCluster(t).missingTopic()
+	tp.create(partitions)
+	return tp
+}
+
+func (c *cluster) missingTopic() *topic {
+	name := uniqueName()
+	c.deleteLater(name)
+	return &topic{cluster: c, name: name, group: name, published: map[int32]int{}}
+}
+
+func (c *cluster) deleteLater(topic string) {
+	c.t.Cleanup(func() {
+		if err := c.admin.DeleteTopic(topic); !errors.Is(err, sarama.ErrUnknownTopicOrPartition) {
+			require.NoError(c.t, err)
+		}
+	})
+}
+
+func (tp *topic) create(partitions int) {
+	tp.t.Helper()
+	until(tp.t, "the topic is created", func() bool { // its namesake may still be on the way out
+		return tp.admin.CreateTopic(tp.name, &sarama.TopicDetail{NumPartitions: int32(partitions), ReplicationFactor: -1}, false) == nil
+	})
+	tp.awaitLeaders(partitions)
+}
+
+func (tp *topic) grow(partitions int) {
+	tp.t.Helper()
+	require.NoError(tp.t, tp.admin.CreatePartitions(tp.name, int32(partitions), nil, false))
+	tp.awaitLeaders(partitions)
+}
+
+func (tp *topic) awaitLeaders(partitions int) {
+	tp.t.Helper()
+	tp.partitions = partitions
+	for partition := range int32(partitions) {
+		until(tp.t, "every partition has a leader", func() bool {
+			_, err := tp.client.GetOffset(tp.name, partition, sarama.OffsetNewest)
+			return err == nil
+		})
+	}
+}
+
+// publish writes n records of 100 bytes to each given partition, or to all.
+// A record's UUID is its id: the partition, and its number there.
+func (tp *topic) publish(n int, partitions ...int32) {
+	tp.t.Helper()
+	tp.publishSized(n, 100, partitions...)
+}
+
+func (tp *topic) publishSized(n, size int, partitions ...int32) {
+	tp.t.Helper()
+	if len(partitions) == 0 {
+		for partition := range int32(tp.partitions) {
+			partitions = append(partitions, partition)
+		}
+	}
+	var records []*sarama.ProducerMessage
+	value := make([]byte, size)
+	for range n {
+		for _, partition := range partitions {
+			records = append(records, tp.nextRecord(partition, value))
+		}
+	}
+	tp.send(records...)
+}
+
+func (tp *topic) nextRecord(partition int32, value []byte) *sarama.ProducerMessage {
+	uuid := id{partition, tp.published[partition]}.String()
+	tp.published[partition]++
+	return &sarama.ProducerMessage{
+		Topic:     tp.name,
+		Partition: partition,
+		Value:     sarama.ByteEncoder(value),
+		Headers:   []sarama.RecordHeader{{Key: []byte(millrace.UUIDHeaderKey), Value: []byte(uuid)}},
+	}
+}
+
+func (tp *topic) send(records ...*sarama.ProducerMessage) {
+	tp.t.Helper()
+	config := producerConfig()
+	config.Producer.MaxMessageBytes = 1_020_000 // below the brokers' default limit
+	producer, err := sarama.NewSyncProducer(tp.brokers, config)
+	require.NoError(tp.t, err)
+	defer func() { require.NoError(tp.t, producer.Close()) }()
+	require.NoError(tp.t, producer.SendMessages(records))
+}
+
+// transaction begins a transaction. The caller ends it.
+func (tp *topic) transaction(records ...*sarama.ProducerMessage) sarama.SyncProducer {
+	tp.t.Helper()
+	config := producerConfig()
+	config.Producer.Transaction.ID = uniqueName()
+	producer, err := sarama.NewSyncProducer(tp.brokers, config)
+	require.NoError(tp.t, err)
+	tp.t.Cleanup(func() { require.NoError(tp.t, producer.Close()) })
+	require.NoError(tp.t, producer.BeginTxn())
+	require.NoError(tp.t, producer.SendMessages(records))
+	return producer
+}
+
+func (tp *topic) total() (n int) {
+	for _, count := range tp.published {
+		n += count
+	}
+	return n
+}
+
+// commits returns the group's committed offset for each partition, or -1.
+func (tp *topic) commits() []int64 {
+	tp.t.Helper()
+	partitions := make([]int32, tp.partitions)
+	for i := range partitions {
+		partitions[i] = int32(i)
+	}
+	var response *sarama.OffsetFetchResponse
+	until(tp.t, "the coordinator answers", func() bool {
+		var err error
+		response, err = tp.admin.ListConsumerGroupOffsets(tp.group, map[string][]int32{tp.name: partitions})
+		return err == nil || errors.Is(err, sarama.ErrGroupIDNotFound)
+	})
+	commits := slices.Repeat([]int64{-1}, tp.partitions)
+	for _, partition := range partitions {
+		if response != nil && response.GetBlock(tp.name, partition) != nil {
+			commits[partition] = response.GetBlock(tp.name, partition).Offset
+		}
+	}
+	return commits
+}
+
+func (tp *topic) awaitCommits(want ...int64) {
+	tp.t.Helper()
+	until(tp.t, "the commits are as expected", func() bool { return slices.Equal(tp.commits(), want) })
+}
+
+// assignment returns each member's partitions, or nil unless the group is stable.
+func (tp *topic) assignment() map[string][]int32 {
+	groups, err := tp.admin.DescribeConsumerGroups([]string{tp.group})
+	if err != nil || len(groups) != 1 || groups[0].State != "Stable" {
+		return nil
+	}
+	owned := map[string][]int32{}
+	for memberID, member := range groups[0].Members {
+		owned[memberID] = nil
+		if assignment, err := member.GetMemberAssignment(); err == nil && assignment != nil {
+			owned[memberID] = assignment.Topics[tp.name]
+		}
+	}
+	return owned
+}
+
+// awaitMembers waits until the group has n members, who own every partition between them.
+func (tp *topic) awaitMembers(n int) (owned map[string][]int32) {
+	tp.t.Helper()
+	until(tp.t, "the group is stable with "+strconv.Itoa(n)+" members", func() bool {
+		owned = tp.assignment()
+		return len(owned) == n && len(slices.Concat(slices.Collect(maps.Values(owned))...)) == tp.partitions
+	})
+	return owned
+}
+
+// expel removes a member from the group, as a session timeout would.
+func (tp *topic) expel(memberID string) {
+	tp.t.Helper()
+	coordinator, err := tp.client.Coordinator(tp.group)
+	require.NoError(tp.t, err)
+	response, err := coordinator.LeaveGroup(&sarama.LeaveGroupRequest{Version: 2, GroupId: tp.group, MemberId: memberID})
+	require.NoError(tp.t, err)
+	require.Equal(tp.t, sarama.ErrNoError, response.Err)
+}
+
+// deny refuses all access to the group or the topic until allow is called.
+func (tp *topic) deny(kind sarama.AclResourceType) (allow func()) {
+	tp.t.Helper()
+	if tp.fake != nil {
+		fault := kfake.Fault{Group: tp.group, Err: kerr.GroupAuthorizationFailed, Count: -1}
+		if kind == sarama.AclResourceTopic {
+			fault = kfake.Fault{Topic: tp.name, Err: kerr.TopicAuthorizationFailed, Count: -1}
+		}
+		return tp.fake.Fault(fault).Remove
+	}
+
+	// With any ACL on a resource, those it does not name are denied.
+	require.NoError(tp.t, tp.admin.CreateACLs([]*sarama.ResourceAcls{{
+		Resource: sarama.Resource{ResourceType: kind, ResourceName: tp.name, ResourcePatternType: sarama.AclPatternLiteral},
+		Acls:     []*sarama.Acl{{Principal: "User:other", Host: "*", Operation: sarama.AclOperationAll, PermissionType: sarama.AclPermissionAllow}},
+	}}))
+	filter := sarama.AclFilter{
+		ResourceType: kind, ResourceName: &tp.name, ResourcePatternTypeFilter: sarama.AclPatternLiteral,
+		Operation: sarama.AclOperationAny, PermissionType: sarama.AclPermissionAny,
+	}
+	awaitACLs := func(n int) {
+		until(tp.t, "the ACL has changed", func() bool {
+			acls, err := tp.admin.ListAcls(filter)
+			return err == nil && len(acls) == n
+		})
+	}
+	awaitACLs(1)
+	return func() {
+		_, err := tp.admin.DeleteACL(filter, false)
+		require.NoError(tp.t, err)
+		awaitACLs(0)
+	}
+}

@@ -1,0 +1,182 @@
+#!/usr/bin/env bash
+# Runs Apache Kafka (KRaft) on loopback. Needs Java 17 or later, and Maven.
+set -euo pipefail
+
+usage() {
+  cat >&2 <<'END'
+usage: cluster.sh start [1|3]      start an empty cluster and print its addresses
+       cluster.sh stop             stop it and delete its data
+       cluster.sh restart [NODE]   restart one node, or each in turn; data is kept
+       cluster.sh brokers          print the addresses, once no restart is under way
+
+MILLRACE_KAFKA_PORT  first of the six ports it may use (default 19092)
+MILLRACE_KAFKA_DIR   where data and logs go (default: target/cluster beside this script)
+END
+  exit 2
+}
+
+here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+libs=$here/target/libs
+dir=${MILLRACE_KAFKA_DIR:-$here/target/cluster}
+port=${MILLRACE_KAFKA_PORT:-19092}
+[[ $dir == /* ]] || dir=$PWD/$dir
+java=(java -cp "$libs/*" -XX:+UseSerialGC -Dorg.slf4j.simpleLogger.showDateTime=true
+  -Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS)
+
+fail() {
+  echo "cluster.sh: $*" >&2
+  exit 1
+}
+
+# Commands take turns: Watermill's reconnect test starts a restart while one is running.
+lock() {
+  mkdir -p "$dir"
+  local tries=0
+  until mkdir "$dir/lock" 2>/dev/null; do
+    ((++tries < 1500)) || fail "still locked after 5 minutes; remove $dir/lock if no other cluster.sh runs"
+    sleep 0.2
+  done
+  trap 'rmdir "$dir/lock"' EXIT
+}
+
+fetch_jars() {
+  cmp -s "$here/pom.xml" "$libs/pom.xml" && return
+  command -v mvn >/dev/null || fail "Maven (mvn) is not on PATH"
+  echo "Fetching Apache Kafka with Maven" >&2
+  rm -rf "$libs"
+  mvn -B -q -f "$here/pom.xml" dependency:copy-dependencies -DoutputDirectory="$libs" >&2
+  cp "$here/pom.xml" "$libs/pom.xml"
+}
+
+nodes() {
+  local node
+  for node in 1 2 3; do
+    [[ ! -f $dir/node$node/server.properties ]] || echo "$node"
+  done
+}
+
+# Succeeds only if the recorded process id still belongs to this node.
+running() {
+  local pid
+  pid=$(cat "$dir/node$1/pid" 2>/dev/null) || return 1
+  [[ $(ps -ww -p "$pid" -o args= 2>/dev/null) == *"$dir/node$1/server.properties"* ]]
+}
+
+configure() {
+  local node=$1 count=$2 voters=() n
+  for ((n = 1; n <= count; n++)); do voters+=("$n@127.0.0.1:$((port + 2 + n))"); done
+  mkdir -p "$dir/node$node"
+  cat >"$dir/node$node/server.properties" <<END
+process.roles=broker,controller
+node.id=$node
+controller.quorum.voters=$(IFS=,; echo "${voters[*]}")
+controller.listener.names=CONTROLLER
+listeners=PLAINTEXT://127.0.0.1:$((port + node - 1)),CONTROLLER://127.0.0.1:$((port + 2 + node))
+advertised.listeners=PLAINTEXT://127.0.0.1:$((port + node - 1))
+log.dirs=$dir/node$node/data
+default.replication.factor=$count
+min.insync.replicas=$((count / 2 + 1))
+offsets.topic.replication.factor=$count
+offsets.topic.num.partitions=4
+transaction.state.log.replication.factor=$count
+transaction.state.log.min.isr=$((count / 2 + 1))
+transaction.state.log.num.partitions=4
+auto.create.topics.enable=false
+group.initial.rebalance.delay.ms=0
+group.min.session.timeout.ms=1000
+log.index.size.max.bytes=262144
+log.cleaner.dedupe.buffer.size=8388608
+authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+allow.everyone.if.no.acl.found=true
+# Until the quorum has formed the authorizer admits only super users. So the nodes log in,
+# and clients stay anonymous and subject to ACLs.
+super.users=User:node
+listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:SASL_PLAINTEXT
+sasl.mechanism.controller.protocol=PLAIN
+listener.name.controller.sasl.enabled.mechanisms=PLAIN
+listener.name.controller.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required username="node" password="node" user_node="node";
+END
+}
+
+launch() {
+  local home=$dir/node$1
+  [[ ! -f $home/log ]] || cat "$home/log" >>"$home/log.old"
+  : >"$home/log"
+  nohup "${java[@]}" -Xms512m -Xmx1g kafka.Kafka "$home/server.properties" >>"$home/log" 2>&1 </dev/null &
+  echo $! >"$home/pid"
+  disown
+}
+
+await() {
+  local home=$dir/node$1 tries=0
+  until grep -q 'Kafka Server started' "$home/log"; do
+    sleep 0.2
+    if ! running "$1" || ((++tries >= 600)); then
+      { grep -m 10 -E ' ERROR |Exception' "$home/log" || tail -n 10 "$home/log"; } >&2
+      return 1
+    fi
+  done
+}
+
+# halt NODE SIGNAL
+halt() {
+  local tries=0 pid
+  running "$1" || return 0
+  pid=$(cat "$dir/node$1/pid")
+  kill "-$2" "$pid"
+  while running "$1"; do
+    ((++tries != 300)) || kill -KILL "$pid"
+    sleep 0.2
+  done
+}
+
+stop() {
+  local node
+  for node in $(nodes); do
+    halt "$node" KILL
+    rm -rf "${dir:?}/node$node"
+  done
+}
+
+start() {
+  local count=${1:-1} node id
+  [[ $count == [13] ]] || fail "a cluster has 1 or 3 nodes, not '$count'"
+  command -v java >/dev/null || fail "Java 17 or later is not on PATH"
+  for node in $(nodes); do
+    ! running "$node" || fail "a cluster is already running; stop it first"
+  done
+  stop
+  fetch_jars
+  id=$("${java[@]}" kafka.tools.StorageTool random-uuid 2>/dev/null) || fail "Kafka does not run on this Java; it needs 17 or later"
+  for ((node = 1; node <= count; node++)); do
+    configure "$node" "$count"
+    "${java[@]}" kafka.tools.StorageTool format --cluster-id="$id" --config "$dir/node$node/server.properties" \
+      >"$dir/node$node/log" 2>&1 || fail "cannot format node $node: $(tail -n 5 "$dir/node$node/log")"
+  done
+  for node in $(nodes); do launch "$node"; done
+  for node in $(nodes); do
+    await "$node" || { stop; fail "node $node did not start"; }
+  done
+  brokers
+}
+
+restart() {
+  local node
+  [[ -n $(nodes) ]] || fail "no cluster is running"
+  for node in ${1:-$(nodes)}; do
+    [[ -f $dir/node$node/server.properties ]] || fail "there is no node '$node'"
+    halt "$node" TERM
+    launch "$node"
+    await "$node" || fail "node $node did not come back"
+  done
+}
+
+brokers() {
+  [[ -n $(nodes) ]] || fail "no cluster is running"
+  sed -n 's|^advertised.listeners=PLAINTEXT://||p' "$dir"/node?/server.properties | paste -sd, -
+}
+
+case ${1:-} in
+  start | stop | restart | brokers) lock; "$@" ;;
+  *) usage ;;
+esac

@@ -1,0 +1,27 @@
+// Package tests holds the black-box tests and benchmarks. They run against the
+// cluster in MILLRACE_TEST_BROKERS, or else against kfake.
+package tests
+
+import (
+	"flag"
+	"io"
+	"log"
+	"testing"
+
+	"go.uber.org/goleak"
+)
+
+func TestMain(m *testing.M) {
+	// These tests mostly wait, so run more of them than there are cores. The command line overrides it.
+	if err := flag.Set("test.parallel", "12"); err != nil {
+		panic(err)
+	}
+	log.SetOutput(io.Discard) // Watermill's suite is talkative
+	goleak.VerifyTestMain(m,
+		goleak.IgnoreAnyFunction("github.com/rcrowley/go-metrics.(*meterArbiter).tick"),
+		// Watermill's suite stops reading, and so strands the goroutines that merge its subscribers.
+		goleak.IgnoreTopFunction("github.com/ThreeDotsLabs/watermill/internal/subscriber.(*multiplier).Subscribe.func2"),
+		goleak.IgnoreAnyFunction("github.com/ThreeDotsLabs/watermill/internal/subscriber.(*multiplier).Subscribe.func3"),
+		goleak.IgnoreAnyFunction("github.com/ThreeDotsLabs/watermill/pubsub/tests.TestReconnect.func2"),
+	)
+}

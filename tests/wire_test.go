@@ -1,0 +1,123 @@
+package tests
+
+import (
+	"encoding/binary"
+	"errors"
+	"net"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace/millrace"
+)
+
+// wire stands between a subscriber and either kind of broker, to count requests and to break them.
+type wire struct {
+	mu       sync.Mutex
+	open     map[*wireConn]bool
+	requests map[kmsg.Key]int
+	dials    int
+	down     bool              // dials fail
+	silent   bool              // requests vanish
+	broken   map[kmsg.Key]bool // these requests break their connection
+}
+
+var errWire = errors.New("broken by the test")
+
+func tap(config *millrace.SubscriberConfig) *wire {
+	w := &wire{open: map[*wireConn]bool{}, requests: map[kmsg.Key]int{}, broken: map[kmsg.Key]bool{}}
+	config.OverwriteSaramaConfig.Net.Proxy.Enable = true
+	config.OverwriteSaramaConfig.Net.Proxy.Dialer = w
+	return w
+}
+
+func (w *wire) Dial(network, address string) (net.Conn, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.dials++
+	if w.down {
+		return nil, errWire
+	}
+	conn, err := net.Dial(network, address) //nolint:noctx // the interface has no context
+	if err != nil {
+		return nil, err
+	}
+	c := &wireConn{conn, w}
+	w.open[c] = true
+	return c, nil
+}
+
+// setDown cuts every connection and refuses new ones, or allows them again.
+func (w *wire) setDown(down bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.down = down
+	for c := range w.open {
+		if down {
+			_ = c.Conn.Close()
+		}
+	}
+}
+
+func (w *wire) setSilent() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.silent = true
+}
+
+func (w *wire) setBroken(key kmsg.Key, broken bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.broken[key] = broken
+}
+
+func (w *wire) count(keys ...kmsg.Key) (n int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, key := range keys {
+		n += w.requests[key]
+	}
+	return n
+}
+
+func (w *wire) dialled() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.dials
+}
+
+func (w *wire) sockets() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.open)
+}
+
+type wireConn struct {
+	net.Conn
+	wire *wire
+}
+
+// Write gets one whole request: its length, then its key.
+func (c *wireConn) Write(request []byte) (int, error) {
+	key := kmsg.Key(binary.BigEndian.Uint16(request[4:]))
+	c.wire.mu.Lock()
+	c.wire.requests[key]++
+	silent, broken := c.wire.silent, c.wire.broken[key]
+	c.wire.mu.Unlock()
+
+	switch {
+	case broken:
+		_ = c.Conn.Close()
+		return 0, errWire
+	case silent:
+		return len(request), nil
+	}
+	return c.Conn.Write(request)
+}
+
+func (c *wireConn) Close() error {
+	c.wire.mu.Lock()
+	delete(c.wire.open, c)
+	c.wire.mu.Unlock()
+	return c.Conn.Close()
+}
