@@ -53,7 +53,7 @@ func (a attempt) skipped() bool { return a.msg == nil }
 
 // await waits for the answer, until expired is closed.
 func (a attempt) await(expired <-chan struct{}) outcome {
-	if a.skipped() {
+	if a.skipped() || retry.Stopped(a.msg.Acked()) { // a select costs more
 		return acked
 	}
 	select {
@@ -110,11 +110,24 @@ func (d *delivery) deliver(claim *source.Claim, a attempt) outcome {
 	if retry.Stopped(claim.Draining()) {
 		return abandoned
 	}
+	if d.offer(a) {
+		return a.await(claim.Expired())
+	}
 	select {
 	case d.output <- a.msg:
 		return a.await(claim.Expired())
 	case <-claim.Draining():
 		return abandoned
+	}
+}
+
+// offer sends the message if a receiver is waiting, for less than a select costs.
+func (d *delivery) offer(a attempt) bool {
+	select {
+	case d.output <- a.msg:
+		return true
+	default:
+		return false
 	}
 }
 

@@ -58,7 +58,7 @@ func (h *batchedHandler) deliver(b *batch) {
 	members := b.members
 	sent, settled := 0, 0
 	for sent < len(members) && !retry.Stopped(b.halted) {
-		if members[sent].skipped() {
+		if members[sent].skipped() || h.delivery.offer(members[sent].attempt) {
 			sent++
 			continue
 		}

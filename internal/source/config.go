@@ -31,14 +31,14 @@ func MaxDrain(config *sarama.Config) time.Duration {
 	return max(limit-limit/5-config.Consumer.Group.Heartbeat.Interval, limit/2)
 }
 
-func fetchConfig(user *sarama.Config) *sarama.Config {
+func fetchConfig(user *sarama.Config, valves *valves) *sarama.Config {
 	config := *user
-	config.ChannelBufferSize = 0  // counts records, of any size; claims buffer by bytes instead
+	config.ChannelBufferSize = channelRecords
+	config.Consumer.MaxProcessingTime = stallTime
+	config.Consumer.Interceptors = append(slices.Clip(user.Consumer.Interceptors), valves)
 	config.Consumer.Fetch.Max = 0 // reaching it skips a record
 	config.Consumer.Retry.Max = 0 // never give up
 	config.Consumer.Return.Errors = true
-	// How long a stuck partition holds up the broker's others, times two.
-	config.Consumer.MaxProcessingTime = 100 * time.Millisecond
 	return &config
 }
 

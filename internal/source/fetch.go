@@ -19,6 +19,7 @@ type fetcher struct {
 	source   *Source
 	client   *conn.Client
 	consumer sarama.Consumer
+	valves   *valves
 	tracing  *tracing
 
 	mu    sync.Mutex
@@ -36,11 +37,12 @@ func (c fetchClient) GetOffset(topic string, partition int32, time int64) (int64
 }
 
 func newFetcher(s *Source) (*fetcher, error) {
-	client, err := conn.New(s.config.Brokers, fetchConfig(s.config.Sarama))
+	valves := &valves{}
+	client, err := conn.New(s.config.Brokers, fetchConfig(s.config.Sarama, valves))
 	if err != nil {
 		return nil, err
 	}
-	consumer, err := sarama.NewConsumerFromClient(fetchClient{client, s.control})
+	valves.Consumer, err = sarama.NewConsumerFromClient(fetchClient{client, s.control})
 	if err != nil {
 		client.Release()
 		return nil, err
@@ -49,7 +51,8 @@ func newFetcher(s *Source) (*fetcher, error) {
 	return &fetcher{
 		source:   s,
 		client:   client,
-		consumer: tracing.wrapConsumer(consumer),
+		consumer: tracing.wrapConsumer(valves),
+		valves:   valves,
 		tracing:  tracing,
 		feeds:    map[int32]chan struct{}{},
 	}, nil
@@ -94,6 +97,7 @@ func (f *fetcher) stream(c *Claim, backoff *retry.Backoff) error {
 		return fmt.Errorf("offset %d: %w", offset, err)
 	}
 	context.AfterFunc(stream, pc.AsyncClose)
+	valve := f.valves.of(c.partition)
 
 	var logging sync.WaitGroup
 	logging.Go(func() {
@@ -111,12 +115,15 @@ func (f *fetcher) stream(c *Claim, backoff *retry.Backoff) error {
 		for record := range records {
 			if stream.Err() == nil {
 				received = true
-				c.push(stream, record, memory.adopt(record), pc.HighWaterMarkOffset())
+				record, size := memory.adopt(record)
+				c.push(stream, record, size, pc.HighWaterMarkOffset(), valve)
 			}
+			valve.took()
 		}
 	})
 	wasCut := stream.Err() != nil
 	cancel()
+	valve.pause()  // lets sarama's goroutine go, should a tracer have stopped reading
 	logging.Wait() // until pc is closed
 
 	switch {

@@ -3,6 +3,7 @@ package source
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/IBM/sarama"
 )
@@ -11,7 +12,7 @@ import (
 //
 // Taking them one by one, as a slow handler frees them, would hold up the
 // broker's other partitions: sarama fetches again only when each partition has
-// taken its records, or has taken none for MaxProcessingTime.
+// taken its records, or has taken none for stallTime.
 const largestRefill = 1 << 20
 
 // intake is the fetching side of a Claim, guarded by its mutex.
@@ -34,17 +35,14 @@ func (c *Claim) openStream() (stream context.Context, offset int64, cancel conte
 
 // push buffers a record, waiting for room, unless stream ends. A record larger
 // than the limit is taken once it is alone.
-func (c *Claim) push(stream context.Context, record *sarama.ConsumerMessage, size int, end int64) {
+func (c *Claim) push(stream context.Context, record *sarama.ConsumerMessage, size int, end int64, valve *valve) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for stream.Err() == nil && c.window.Len() > 0 && c.window.Bytes()+size > c.limit {
 		c.blocked = true
 		c.wakeReader()
 		c.mu.Unlock()
-		select {
-		case <-c.room:
-		case <-stream.Done():
-		}
+		c.awaitRoom(stream, valve)
 		c.mu.Lock()
 		c.blocked = false
 	}
@@ -53,6 +51,19 @@ func (c *Claim) push(stream context.Context, record *sarama.ConsumerMessage, siz
 		c.window.Push(record.Offset, size, record)
 		c.end = end
 		c.wakeReader()
+	}
+}
+
+func (c *Claim) awaitRoom(stream context.Context, valve *valve) {
+	for stalled := time.After(stallTime); ; {
+		select {
+		case <-stalled:
+			valve.pause()
+		case <-c.room:
+			return
+		case <-stream.Done():
+			return
+		}
 	}
 }
 

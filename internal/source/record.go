@@ -7,7 +7,9 @@ const (
 	recordOverhead = 200
 	headerOverhead = 56
 
-	chunkSize = 16 << 10
+	slabRecords = 32
+	slabBytes   = 16 << 10
+	largeRecord = slabBytes / 8
 )
 
 // RecordBytes returns the size of a record's key, value and headers.
@@ -21,37 +23,64 @@ func RecordBytes(record *sarama.ConsumerMessage) int {
 	return size
 }
 
-// arena moves records out of the fetch response that sarama slices them from.
+// arena copies records out of the fetch response that sarama slices them from.
 // Left there, one buffered record would pin the whole response, with every
 // other partition's data, and an append to it would overwrite its neighbour.
-type arena struct{ free []byte }
+// The copies lie side by side, which also makes a long buffer cheap to read and to collect.
+type arena struct {
+	records  slab[sarama.ConsumerMessage]
+	headers  slab[sarama.RecordHeader]
+	pointers slab[*sarama.RecordHeader]
+	bytes    slab[byte]
+}
 
-// adopt copies the record's bytes and returns the memory it now holds.
-func (a *arena) adopt(record *sarama.ConsumerMessage) int {
-	size := RecordBytes(record)
-	var space []byte
-	if size > chunkSize/4 {
-		space = make([]byte, size)
-	} else {
-		if a.free == nil || size > len(a.free) {
-			a.free = make([]byte, chunkSize)
+// adopt returns a copy of the record, and the memory that it holds.
+func (a *arena) adopt(fetched *sarama.ConsumerMessage) (*sarama.ConsumerMessage, int) {
+	size := RecordBytes(fetched)
+	if size > largeRecord {
+		// On its own: in a slab, its neighbours would keep it in memory after it is finished.
+		a = &arena{
+			records:  make(slab[sarama.ConsumerMessage], 1),
+			headers:  make(slab[sarama.RecordHeader], len(fetched.Headers)),
+			pointers: make(slab[*sarama.RecordHeader], len(fetched.Headers)),
+			bytes:    make(slab[byte], size),
 		}
-		space, a.free = a.free[:size], a.free[size:]
 	}
 
-	move := func(b *[]byte) {
-		if *b != nil { // nil stays apart from empty
-			n := copy(space, *b)
-			*b, space = space[:n:n], space[n:]
+	record := &a.records.take(1, slabRecords)[0]
+	*record = *fetched
+	record.Key, record.Value = a.clone(fetched.Key), a.clone(fetched.Value)
+	if fetched.Headers != nil {
+		record.Headers = a.pointers.take(len(fetched.Headers), slabRecords)
+		headers := a.headers.take(len(fetched.Headers), slabRecords)
+		for i, header := range fetched.Headers {
+			if header != nil {
+				headers[i] = sarama.RecordHeader{Key: a.clone(header.Key), Value: a.clone(header.Value)}
+				record.Headers[i] = &headers[i]
+			}
 		}
 	}
-	move(&record.Key)
-	move(&record.Value)
-	for _, header := range record.Headers {
-		if header != nil {
-			move(&header.Key)
-			move(&header.Value)
-		}
+	return record, size + recordOverhead + headerOverhead*len(fetched.Headers)
+}
+
+func (a *arena) clone(b []byte) []byte {
+	if b == nil { // nil stays apart from empty
+		return nil
 	}
-	return size + recordOverhead + headerOverhead*len(record.Headers)
+	clone := a.bytes.take(len(b), slabBytes)
+	copy(clone, b)
+	return clone
+}
+
+// slab is the unused rest of one allocation.
+type slab[T any] []T
+
+// take returns n elements, never nil and with no spare capacity. It allocates at least grow at a time.
+func (s *slab[T]) take(n, grow int) []T {
+	if *s == nil || n > len(*s) {
+		*s = make([]T, max(n, grow))
+	}
+	taken := (*s)[:n:n]
+	*s = (*s)[n:]
+	return taken
 }
