@@ -60,8 +60,8 @@ func NewSubscriber(config SubscriberConfig, logger watermill.LoggerAdapter) (*Su
 // Subscribe fails if no broker can be reached. After that, faults are logged
 // and retried, a missing topic among them.
 func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
-	if topic == "" {
-		return nil, errors.New("cannot subscribe: the topic is empty")
+	if err := validateTopic(topic); err != nil {
+		return nil, fmt.Errorf("cannot subscribe to topic %q: %w", topic, err)
 	}
 	sub, err := s.register(ctx)
 	if err != nil {

@@ -59,6 +59,9 @@ func (c *Client) Release() {
 
 // Do runs requests, severing the Client if ctx ends first. The error is then ctx's.
 func (c *Client) Do(ctx context.Context, requests func() error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
 	stop := context.AfterFunc(ctx, c.Sever)
 	err := requests()
 	if !stop() {

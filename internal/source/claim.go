@@ -84,6 +84,10 @@ func (c *Claim) At(i int) *sarama.ConsumerMessage {
 	defer c.mu.Unlock()
 	record, ok := c.window.At(i)
 	c.starved = !ok
+	if c.starved && c.waiting > 0 && !c.atShare() { // a batch wants more than the claim has read ahead
+		c.deep = true
+		c.makeRoom()
+	}
 	return record
 }
 
@@ -116,7 +120,7 @@ func (c *Claim) Sync() {
 func (c *Claim) Full(n int) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.blocked && c.window.Len() == n
+	return c.atShare() && c.window.Len() == n
 }
 
 // Expects reports whether the partition is known to hold more than its n oldest unfinished records.

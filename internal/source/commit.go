@@ -127,10 +127,8 @@ func (m *committer) run(stop <-chan struct{}) {
 		case err == nil || retry.Stopped(stop):
 			backoff.Reset()
 			continue
-		case rebalancing(err):
-			m.logger.Debug("Commit met a rebalance; will try again", nil)
-		case expelled(err):
-			m.logger.Error("This member is no longer in the group; messages in flight are cancelled", err, nil)
+		case rebalancing(err) || expelled(err):
+			m.logger.Debug("Commit met a rebalance", watermill.LogFields{"err": err})
 		default:
 			m.logger.Error("Cannot commit; will try again", err, nil)
 		}
@@ -150,7 +148,7 @@ func (m *committer) round() (err error) {
 	// Read while the claims are still ours: a later generation might own the partitions no more.
 	session, who := m.session, identity{}
 	if len(offsets) > 0 {
-		who = identity{session.MemberID(), session.GenerationID()}
+		who = identityIn(session)
 	}
 	m.mu.Unlock()
 
@@ -167,7 +165,8 @@ func (m *committer) round() (err error) {
 			state.stored = offsets[partition]
 		}
 	}
-	if expelled(err) && m.session == session && session.MemberID() == who.memberID {
+	if err != nil && m.session == session && who == identityIn(session) && isOut(session, err) {
+		m.logger.Error("This member is no longer in the group; messages in flight are cancelled", err, nil)
 		for c := range m.claims {
 			c.lose()
 		}
@@ -176,4 +175,14 @@ func (m *committer) round() (err error) {
 	close(m.roundDone)
 	m.roundDone = make(chan struct{})
 	return err
+}
+
+func identityIn(session sarama.ConsumerGroupSession) identity {
+	return identity{session.MemberID(), session.GenerationID()}
+}
+
+// isOut reports whether err means that the session's partitions are no longer
+// ours. Only a session that goes on can still catch up with a newer generation.
+func isOut(session sarama.ConsumerGroupSession, err error) bool {
+	return expelled(err) || errors.Is(err, sarama.ErrIllegalGeneration) && session.Context().Err() != nil
 }

@@ -37,7 +37,11 @@ func (c *coordinator) fetch(partitions []int32) (map[int32]int64, error) {
 		if err != nil {
 			return err
 		}
-		if code := response.GroupError(); code != sarama.ErrNoError {
+		switch code := response.GroupError(); code {
+		case sarama.ErrNoError:
+		case sarama.ErrGroupIDNotFound:
+			return nil
+		default:
 			return code
 		}
 		for _, partition := range partitions {

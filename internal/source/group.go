@@ -141,7 +141,7 @@ func (g *group) ConsumeClaim(session sarama.ConsumerGroupSession, idle sarama.Co
 		case <-session.Context().Done():
 		case <-idle.Messages():
 		}
-		if cause := context.Cause(session.Context()); expelled(cause) || errors.Is(cause, sarama.ErrIllegalGeneration) {
+		if isOut(session, context.Cause(session.Context())) {
 			c.lose()
 		}
 		c.drain()

@@ -15,13 +15,26 @@ import (
 // taken its records, or has taken none for stallTime.
 const largestRefill = 1 << 20
 
+// shallowLimit is how far a claim reads ahead while that is enough: a buffer
+// that stays in the CPU's cache is a tenth faster. A claim goes deep, up to its
+// share, once a batch needs more or fetching would have to pause.
+const shallowLimit = 2 << 20
+
 // intake is the fetching side of a Claim, guarded by its mutex.
 type intake struct {
-	limit   int                // bytes: this claim's share of the budget
+	share   int // of the budget, in bytes
+	deep    bool
 	end     int64              // the partition's end when it was last fetched
-	blocked bool               // a record waits for room
-	room    chan struct{}      // signalled when blocked ends
+	waiting int                // size of the record that waits for room, or 0
+	room    chan struct{}      // signalled when that record should try again
 	cut     context.CancelFunc // ends the current stream
+}
+
+func (in *intake) limit() int {
+	if in.deep {
+		return in.share
+	}
+	return min(in.share, shallowLimit)
 }
 
 // openStream returns the offset to fetch from, and a context that ends when
@@ -38,15 +51,20 @@ func (c *Claim) openStream() (stream context.Context, offset int64, cancel conte
 func (c *Claim) push(stream context.Context, record *sarama.ConsumerMessage, size int, end int64, valve *valve) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for stream.Err() == nil && c.window.Len() > 0 && c.window.Bytes()+size > c.limit {
-		c.blocked = true
+	for stream.Err() == nil && c.window.Len() > 0 && c.window.Bytes()+size > c.limit() {
+		c.waiting = size
 		c.wakeReader()
+		canDeepen := c.limit() < c.share
 		c.mu.Unlock()
-		c.awaitRoom(stream, valve)
+		stalled := !c.awaitRoom(stream, time.After(stallTime))
+		if stalled && !canDeepen {
+			valve.pause()
+			c.awaitRoom(stream, nil)
+		}
 		c.mu.Lock()
-		c.blocked = false
+		c.waiting, c.deep = 0, c.deep || stalled
 	}
-	// Checked under the lock that setLimit cuts under: a record from a cut stream would leave a hole.
+	// Checked under the lock that setShare cuts under: a record from a cut stream would leave a hole.
 	if stream.Err() == nil {
 		c.window.Push(record.Offset, size, record)
 		c.end = end
@@ -54,17 +72,15 @@ func (c *Claim) push(stream context.Context, record *sarama.ConsumerMessage, siz
 	}
 }
 
-func (c *Claim) awaitRoom(stream context.Context, valve *valve) {
-	for stalled := time.After(stallTime); ; {
-		select {
-		case <-stalled:
-			valve.pause()
-		case <-c.room:
-			return
-		case <-stream.Done():
-			return
-		}
+// awaitRoom returns false if timeout comes first.
+func (c *Claim) awaitRoom(stream context.Context, timeout <-chan time.Time) bool {
+	select {
+	case <-timeout:
+		return false
+	case <-c.room:
+	case <-stream.Done():
 	}
+	return true
 }
 
 func (c *Claim) wakeReader() {
@@ -75,19 +91,26 @@ func (c *Claim) wakeReader() {
 }
 
 func (c *Claim) offerRoom() {
-	if c.blocked && c.window.Bytes() <= c.limit-min(c.limit/2, largestRefill) {
-		c.blocked = false
-		signal(c.room)
+	if c.waiting > 0 && c.window.Bytes() <= c.limit()-min(c.limit()/2, largestRefill) {
+		c.makeRoom()
 	}
 }
 
-// setLimit gives up records beyond a smaller limit, so that a stuck partition
+func (c *Claim) makeRoom() {
+	c.waiting = 0
+	signal(c.room)
+}
+
+// atShare reports whether a record waits that the share has no room for.
+func (c *Claim) atShare() bool { return c.waiting > 0 && c.window.Bytes()+c.waiting > c.share }
+
+// setShare gives up records beyond a smaller share, so that a stuck partition
 // cannot keep the bytes that newer claims are due. They are fetched again.
-func (c *Claim) setLimit(limit int) {
+func (c *Claim) setShare(share int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.limit = limit
-	if c.window.Shed(limit) {
+	c.share = share
+	if c.window.Shed(share) {
 		c.cut()
 	}
 	c.offerRoom()
@@ -120,6 +143,6 @@ func (b *budget) remove(c *Claim) {
 
 func (b *budget) split() {
 	for c := range b.claims {
-		c.setLimit(b.total / len(b.claims))
+		c.setShare(b.total / len(b.claims))
 	}
 }

@@ -1,0 +1,152 @@
+package tests
+
+import (
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/require"
+
+	"github.com/millrace/millrace"
+)
+
+// These tests weigh the heap, so none of them runs in parallel.
+
+const megabyte = 1_000_000
+
+func liveHeap() int {
+	runtime.GC()
+	runtime.GC() // empties the pools
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
+// settledHeap waits until the subscriber has taken in all that it will.
+func settledHeap() int {
+	for last := 0; ; {
+		time.Sleep(quiet)
+		heap := liveHeap()
+		if heap < last+megabyte/2 {
+			return heap
+		}
+		last = heap
+	}
+}
+
+func TestBacklogOfLargeRecordsStaysNearTheBound(t *testing.T) {
+	const partitions, bound = 2, 8 * megabyte
+	tp := newTopic(t, partitions)
+	tp.publishSized(40, megabyte)
+
+	for _, s := range models {
+		s.membership = groupless
+		config := tp.config(s)
+		config.MaxBufferedBytes = bound
+		before := liveHeap()
+		m := tp.subscribe(config)
+		held := m.next()
+
+		// Beside the bound, a partition has the record that waits for room, and one in sarama's channel, and a fetch.
+		require.Less(t, settledHeap()-before, bound+partitions*4*megabyte, s.String())
+
+		var l ledger
+		l.ack(held)
+		m.handle(l.ack)
+		l.requireEachOnceInOrder(tp)
+		m.stop()
+	}
+}
+
+// sarama's records are slices of a response that holds other partitions' records too.
+func TestBufferedRecordDoesNotPinItsFetch(t *testing.T) {
+	const rounds = 20
+	tp := newTopic(t, 4)
+	for range rounds {
+		tp.publishSized(1, megabyte, 1, 2, 3)
+	}
+	// Each fetch gets one of these, in a batch of its own, and a large record for each other partition.
+	for range rounds {
+		tp.publish(1, 0)
+	}
+	config := tp.config(plain)
+	config.NackResendSleep = time.Hour
+	config.OverwriteSaramaConfig.Consumer.Fetch.Default = 300
+	before := liveHeap()
+
+	var l ledger
+	tp.subscribe(config).handle(func(msg *message.Message) {
+		if idOf(msg).partition == 0 {
+			msg.Nack()
+			return
+		}
+		l.ack(msg)
+	})
+	l.await(tp, 3*rounds)
+	require.Less(t, settledHeap()-before, 6*megabyte)
+}
+
+func TestStuckPartitionGivesUpBufferToNewPartitions(t *testing.T) {
+	const bound = 24 * megabyte
+	tp := newTopic(t, 1)
+	tp.publishSized(300, megabyte/10)
+	config := tp.config(setup{model: millrace.PartitionConcurrent, membership: groupless})
+	config.MaxBufferedBytes = bound
+	config.OverwriteSaramaConfig.Metadata.RefreshFrequency = 100 * time.Millisecond
+	before := liveHeap()
+	m := tp.subscribe(config)
+	held := m.next()
+	require.Greater(t, settledHeap()-before, bound*3/4)
+
+	tp.grow(8)
+	until(t, "all are claimed", func() bool { return len(m.logs.matching("Claimed")) == 8 })
+	require.Less(t, settledHeap()-before, bound/8+4*megabyte)
+
+	var l ledger
+	l.ack(held)
+	m.handle(l.ack)
+	l.requireEachOnceInOrder(tp)
+}
+
+func TestRecordAboveEveryByteBoundStillArrives(t *testing.T) {
+	eachModel(t, withAndWithout, func(t *testing.T, s setup) {
+		tp := newTopic(t, 2)
+		tp.publish(2)
+		tp.publishSized(2, 100_000)
+		tp.publish(2)
+		config := tp.config(s)
+		config.MaxBufferedBytes = 1
+		config.OverwriteSaramaConfig.Consumer.Fetch.Default = 1000
+		config.OverwriteSaramaConfig.Consumer.Fetch.Max = 1000 // sarama would skip the record
+		var l ledger
+		tp.subscribe(config).handle(l.ack)
+		l.requireEachOnceInOrder(tp)
+	})
+}
+
+func TestRecordKeepsItsBytesAndSharesNoSpareCapacity(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	headers := []sarama.RecordHeader{{Key: []byte("h"), Value: []byte("1")}, {Key: []byte("h"), Value: []byte{}}, {Key: []byte("nil")}}
+	tp.send(
+		&sarama.ProducerMessage{Topic: tp.name, Key: sarama.StringEncoder("key"), Value: sarama.StringEncoder("value"), Headers: headers},
+		&sarama.ProducerMessage{Topic: tp.name, Key: sarama.ByteEncoder{}},
+	)
+	m := tp.subscribe(tp.config(plain))
+
+	msg := m.next()
+	_ = append(msg.Payload, "overwrites what follows, if it can"...)
+	record, ok := millrace.MessageRecordFromCtx(msg.Context())
+	require.True(t, ok)
+	require.Equal(t, []byte("key"), record.Key)
+	require.Equal(t, []*sarama.RecordHeader{&headers[0], &headers[1], &headers[2]}, record.Headers)
+	msg.Ack()
+
+	msg = m.next()
+	record, _ = millrace.MessageRecordFromCtx(msg.Context())
+	require.Equal(t, []byte{}, record.Key)
+	require.Nil(t, record.Value)
+	msg.Ack()
+}

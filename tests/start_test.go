@@ -1,0 +1,207 @@
+package tests
+
+import (
+	"testing"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace/millrace"
+)
+
+func (tp *topic) fromNewest(s setup) millrace.SubscriberConfig {
+	config := tp.config(s)
+	config.OverwriteSaramaConfig.Consumer.Offsets.Initial = sarama.OffsetNewest
+	config.OverwriteSaramaConfig.Consumer.Offsets.AutoCommit.Interval = time.Hour
+	return config
+}
+
+// publishHistory writes records that a subscriber which starts at newest must not see.
+func (tp *topic) publishHistory(n int) {
+	tp.t.Helper()
+	tp.publish(n)
+	clear(tp.published) // so a record from the history counts as handled twice
+}
+
+func TestRecordsThatArriveDuringARestartAreNotSkipped(t *testing.T) {
+	eachModel(t, inGroup, func(t *testing.T, s setup) {
+		tp := newTopic(t, 8)
+		tp.publishHistory(2)
+		m := tp.subscribe(tp.fromNewest(s))
+		tp.awaitCommits(2, 2, 2, 2, 2, 2, 2, 2) // at the first claim, so a crash would keep it too
+		m.stop()
+
+		tp.publish(5)
+		var l ledger
+		tp.subscribe(tp.fromNewest(s)).handle(l.ack)
+		l.requireEachOnceInOrder(tp)
+	})
+}
+
+func TestStartIsKeptByASubscriberThatStopsBeforeItJoins(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 2)
+	tp.publishHistory(2)
+	config := tp.fromNewest(plain)
+	tap(&config).setBroken(kmsg.JoinGroup, true)
+	tp.subscribe(config).stop()
+	require.Equal(t, []int64{2, 2}, tp.commits())
+}
+
+func TestNewestIsTheEndWhenSubscribeWasCalled(t *testing.T) {
+	eachModel(t, anyMembership, func(t *testing.T, s setup) {
+		tp := newTopic(t, 4)
+		tp.publishHistory(3)
+		config := tp.fromNewest(s)
+		wire := tap(&config)
+		wire.setBroken(kmsg.JoinGroup, true)
+		var l ledger
+		tp.subscribe(config).handle(l.ack)
+
+		tp.publish(5)
+		wire.setBroken(kmsg.JoinGroup, false)
+		l.requireEachOnceInOrder(tp)
+	})
+}
+
+func TestNewestIsFoundByTimeIfTheEndsCannotBeAsked(t *testing.T) {
+	each(t, []setup{plain}, withAndWithout, func(t *testing.T, s setup) {
+		tp := newTopic(t, 2)
+		tp.publishHistory(3)
+		config := tp.fromNewest(s)
+		wire := tap(&config)
+		wire.setBroken(kmsg.ListOffsets, true)
+		var l ledger
+		m := tp.subscribe(config).handle(l.ack)
+
+		tp.publish(5, 0)
+		wire.setBroken(kmsg.ListOffsets, false)
+		until(t, "both are claimed", func() bool { return len(m.logs.matching("Claimed")) == 2 })
+		tp.publish(5, 1)
+		l.requireEachOnceInOrder(tp)
+	})
+}
+
+func TestNewestWithReadCommittedIsBeforeAnOpenTransaction(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	tp.publishHistory(1)
+	open := tp.transaction(tp.nextRecord(0, nil))
+	config := tp.fromNewest(plain)
+	config.OverwriteSaramaConfig.Consumer.IsolationLevel = sarama.ReadCommitted
+	var l ledger
+	tp.subscribe(config).handle(l.ack)
+
+	require.NoError(t, open.CommitTxn())
+	l.requireEachOnceInOrder(tp)
+}
+
+func TestAddedPartitionIsReadFromItsBeginning(t *testing.T) {
+	eachModel(t, anyMembership, func(t *testing.T, s setup) {
+		tp := newTopic(t, 1)
+		config := tp.fromNewest(s)
+		config.OverwriteSaramaConfig.Metadata.RefreshFrequency = 500 * time.Millisecond
+		var l ledger
+		tp.subscribe(config).handle(l.ack)
+		tp.publish(1)
+		l.await(tp, 1)
+
+		tp.grow(2)
+		tp.publish(5)
+		l.requireEachOnceInOrder(tp)
+	})
+}
+
+// sarama's own default would take up to 20 minutes.
+func TestAddedPartitionIsSeenWithSaramasDefaultConfig(t *testing.T) {
+	each(t, []setup{plain}, withAndWithout, func(t *testing.T, s setup) {
+		tp := newTopic(t, 1)
+		config := tp.config(s)
+		config.OverwriteSaramaConfig = sarama.NewConfig()
+		var l ledger
+		tp.subscribe(config).handle(l.ack)
+		tp.publish(1)
+		l.await(tp, 1)
+
+		began := time.Now()
+		tp.grow(2)
+		tp.publish(5)
+		l.requireEachOnceInOrder(tp)
+		require.Less(t, time.Since(began), 30*time.Second)
+	})
+}
+
+func TestCommitThatRetentionOvertookResumesAtTheOldestRecord(t *testing.T) {
+	each(t, []setup{plain}, inGroup, func(t *testing.T, s setup) {
+		tp := newTopic(t, 1)
+		m := tp.subscribe(tp.fromNewest(s))
+		tp.awaitCommits(0)
+		m.stop()
+		tp.publish(10)
+		require.NoError(t, tp.admin.DeleteRecords(tp.name, map[int32]int64{0: 6}))
+
+		strict := tp.fromNewest(s)
+		strict.OverwriteSaramaConfig.Consumer.Group.ResetInvalidOffsets = false
+		m = tp.subscribe(strict)
+		m.logs.await("ResetInvalidOffsets")
+		m.expectNothing()
+		m.stop()
+
+		m = tp.subscribe(tp.fromNewest(s))
+		msg := m.next()
+		defer msg.Ack()
+		require.Equal(t, "0/6", msg.UUID)
+		m.logs.await("resuming at the oldest record")
+	})
+}
+
+func TestRetentionThatOvertakesARunningSubscriberSkipsNothingThatIsLeft(t *testing.T) {
+	each(t, []setup{plain}, anyMembership, func(t *testing.T, s setup) {
+		tp := newTopic(t, 1)
+		config := tp.fromNewest(s)
+		wire := tap(&config)
+		m := tp.subscribe(config)
+		tp.publish(1)
+		held := m.next()
+
+		wire.setBroken(kmsg.Fetch, true)
+		m.logs.await("Fetch failed")
+		tp.publish(9)
+		require.NoError(t, tp.admin.DeleteRecords(tp.name, map[int32]int64{0: 6}))
+		joins := wire.count(kmsg.JoinGroup)
+		wire.setBroken(kmsg.Fetch, false)
+
+		m.logs.await("resuming at the oldest record")
+		held.Ack()
+		msg := m.next()
+		defer msg.Ack()
+		require.Equal(t, "0/6", msg.UUID)
+		require.Equal(t, joins, wire.count(kmsg.JoinGroup))
+	})
+}
+
+func TestCommitsCrossTheGapsThatTransactionsLeave(t *testing.T) {
+	eachModel(t, []membership{eager}, func(t *testing.T, s setup) {
+		tp := newTopic(t, 1)
+		require.NoError(t, tp.transaction(tp.nextRecord(0, nil), tp.nextRecord(0, nil)).CommitTxn())
+		awaitEnd := func(end int64) {
+			until(t, "the marker is written", func() bool {
+				got, err := tp.client.GetOffset(tp.name, 0, sarama.OffsetNewest)
+				return err == nil && got == end
+			})
+		}
+		awaitEnd(3)
+		require.NoError(t, tp.transaction(&sarama.ProducerMessage{Topic: tp.name, Value: sarama.StringEncoder("aborted")}).AbortTxn())
+		awaitEnd(5)
+		tp.publish(2)
+
+		config := tp.config(s)
+		config.OverwriteSaramaConfig.Consumer.IsolationLevel = sarama.ReadCommitted
+		var l ledger
+		tp.subscribe(config).handle(l.ack)
+		l.requireEachOnceInOrder(tp)
+		tp.awaitCommits(7)
+	})
+}
