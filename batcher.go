@@ -154,9 +154,9 @@ func (b *batcher) patience(current *batch) time.Duration {
 // that completes the batch, it also returns when the next lane's rest ends.
 func (b *batcher) fill(current *batch) (complete bool, wakeAt time.Time) {
 	b.mu.Lock()
-	all := append(b.open[:0], b.lanes...)
+	b.open = append(b.open[:0], b.lanes...)
 	b.mu.Unlock()
-	b.open = all
+	all := b.open // a lane with nothing more to give becomes nil
 	defer clear(all)
 
 	now := time.Now()

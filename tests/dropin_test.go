@@ -263,7 +263,7 @@ func TestSaramaConfigsThatWorkWithWatermillKafkaWorkHere(t *testing.T) {
 			c.Consumer.Group.Rebalance.GroupStrategies = []sarama.BalanceStrategy{sarama.NewBalanceStrategyCooperativeSticky()}
 		},
 		"deprecated Strategy": func(c *sarama.Config) {
-			c.Consumer.Group.Rebalance.Strategy = sarama.NewBalanceStrategyRoundRobin() //nolint:staticcheck // the point of the case
+			c.Consumer.Group.Rebalance.Strategy = sarama.NewBalanceStrategyRoundRobin()
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

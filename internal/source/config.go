@@ -48,7 +48,7 @@ func groupConfig(user *sarama.Config, cooperative bool) (*sarama.Config, error) 
 		return nil, err
 	}
 	config := *user
-	config.Consumer.Group.Rebalance.Strategy = nil //nolint:staticcheck // Strategies has taken it over
+	config.Consumer.Group.Rebalance.Strategy = nil
 	config.Consumer.Group.Rebalance.GroupStrategies = strategies
 	config.Metadata.RefreshFrequency = refreshPeriod(user)
 	config.Consumer.Return.Errors = true
@@ -68,7 +68,7 @@ func groupConfig(user *sarama.Config, cooperative bool) (*sarama.Config, error) 
 func Strategies(config *sarama.Config, cooperative bool) ([]sarama.BalanceStrategy, error) {
 	rebalance := config.Consumer.Group.Rebalance
 	strategies := slices.Clone(rebalance.GroupStrategies)
-	if one := rebalance.Strategy; one != nil { //nolint:staticcheck // sarama still honours it
+	if one := rebalance.Strategy; one != nil {
 		strategies = []sarama.BalanceStrategy{one}
 	}
 	if len(strategies) == 1 && sameKind(strategies[0], sarama.NewBalanceStrategyRange()) {

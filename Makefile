@@ -1,0 +1,44 @@
+LINT_VERSION := v2.15.0
+LINT := bin/golangci-lint-$(LINT_VERSION)
+KAFKA := tests/kafka/cluster.sh
+
+# Runs a command against a new Apache Kafka of NODES nodes, and fails if that does not start.
+NODES ?= 1
+ON_KAFKA = set -e; MILLRACE_TEST_BROKERS=$$($(KAFKA) start $(NODES)); export MILLRACE_TEST_BROKERS; \
+	trap '$(KAFKA) stop' EXIT; trap 'exit 1' INT TERM;
+
+.PHONY: ci fmt vet lint tidy test race kafka reconnect bench
+.NOTPARALLEL:
+
+ci: fmt vet lint tidy test race kafka reconnect
+
+fmt:
+	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
+
+vet:
+	go vet -tags reconnect ./...
+
+lint: $(LINT)
+	$(LINT) run
+
+$(LINT):
+	GOBIN="$(CURDIR)/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	mv bin/golangci-lint $@
+
+tidy:
+	go mod tidy -diff
+
+test:
+	go test ./...
+
+race:
+	go test -race ./...
+
+kafka:
+	$(ON_KAFKA) go test -race -count=1 ./tests/
+
+reconnect:
+	$(ON_KAFKA) go test -count=1 -tags reconnect -run TestWatermillReconnect ./tests/
+
+bench:
+	$(ON_KAFKA) go test -run '^$$' -bench . -benchtime 9x ./tests/

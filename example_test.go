@@ -1,0 +1,165 @@
+package millrace_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/twmb/franz-go/pkg/kfake"
+
+	kafka "github.com/millrace/millrace"
+)
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+// startBroker starts an embedded broker, whose topic "orders" holds the payloads.
+func startBroker(payloads ...string) (brokers []string, stop func()) {
+	cluster := kfake.MustCluster(kfake.NumBrokers(1), kfake.SeedTopics(1, "orders", "invoices"))
+	publish(cluster.ListenAddrs(), payloads...)
+	return cluster.ListenAddrs(), cluster.Close
+}
+
+func publish(brokers []string, payloads ...string) {
+	publisher, err := kafka.NewPublisher(kafka.PublisherConfig{Brokers: brokers}, nil)
+	check(err)
+	for _, payload := range payloads {
+		check(publisher.Publish("orders", message.NewMessage(watermill.NewUUID(), []byte(payload))))
+	}
+	check(publisher.Close())
+}
+
+func oldest() *sarama.Config {
+	saramaConfig := kafka.DefaultSaramaSubscriberConfig()
+	saramaConfig.Consumer.Offsets.Initial = sarama.OffsetOldest
+	return saramaConfig
+}
+
+func Example() {
+	brokers, stop := startBroker()
+	defer stop()
+	logger := watermill.NopLogger{}
+	router, err := message.NewRouter(message.RouterConfig{}, logger)
+	check(err)
+	ctx, cancel := context.WithCancel(context.Background())
+	charge := func(order []byte) error {
+		fmt.Printf("charged %s\n", order)
+		cancel()
+		return nil
+	}
+	go func() {
+		<-router.Running()
+		publish(brokers, "order 1")
+	}()
+
+	subscriber, err := kafka.NewSubscriber(kafka.SubscriberConfig{
+		Brokers:       brokers,
+		ConsumerGroup: "billing",
+		ConsumerModel: kafka.PartitionConcurrent,
+	}, logger)
+	if err != nil {
+		log.Panic(err)
+	}
+	router.AddConsumerHandler("charge", "orders", subscriber, func(msg *message.Message) error {
+		return charge(msg.Payload) // an error nacks the message, and it comes again
+	})
+	err = router.Run(ctx)
+
+	check(err)
+	// Output: charged order 1
+}
+
+func ExampleBatchConsumerConfig() {
+	brokers, stop := startBroker("a", "b", "c")
+	defer stop()
+	config := kafka.SubscriberConfig{Brokers: brokers, ConsumerGroup: "billing", OverwriteSaramaConfig: oldest()}
+
+	config.ConsumerModel = kafka.Batch
+	config.BatchConsumerConfig = &kafka.BatchConsumerConfig{
+		MaxBatchSize:  500,
+		MaxBatchBytes: 1 << 20,
+		MaxWaitTime:   50 * time.Millisecond,
+	}
+
+	subscriber, err := kafka.NewSubscriber(config, nil)
+	check(err)
+	messages, err := subscriber.Subscribe(context.Background(), "orders")
+	check(err)
+	for _, msg := range []*message.Message{<-messages, <-messages, <-messages} { // none waited for an ack
+		fmt.Printf("%s ", msg.Payload)
+		msg.Ack()
+	}
+	check(subscriber.Close())
+	// Output: a b c
+}
+
+type strictUnmarshaler struct{ kafka.DefaultMarshaler }
+
+func (u strictUnmarshaler) Unmarshal(record *sarama.ConsumerMessage) (*message.Message, error) {
+	if len(record.Value) == 0 {
+		return nil, fmt.Errorf("no value")
+	}
+	return u.DefaultMarshaler.Unmarshal(record)
+}
+
+func ExampleSubscriberConfig_onUnmarshalError() {
+	brokers, stop := startBroker("", "order 1")
+	defer stop()
+	config := kafka.SubscriberConfig{Brokers: brokers, Unmarshaler: strictUnmarshaler{}, OverwriteSaramaConfig: oldest()}
+	keep := func(_ context.Context, _ *sarama.ConsumerMessage, err error) error {
+		fmt.Println(err)
+		return nil
+	}
+
+	config.OnUnmarshalError = func(ctx context.Context, record *sarama.ConsumerMessage, err error) error {
+		return keep(ctx, record, err) // nil skips the record; an error makes its partition wait
+	}
+
+	subscriber, err := kafka.NewSubscriber(config, nil)
+	check(err)
+	messages, err := subscriber.Subscribe(context.Background(), "orders")
+	check(err)
+	msg := <-messages
+	fmt.Printf("%s\n", msg.Payload)
+	msg.Ack()
+	check(subscriber.Close())
+	// Output:
+	// cannot unmarshal topic orders, partition 0, offset 0: no value
+	// order 1
+}
+
+// keepOpen hides a publisher's Close from the Router.
+type keepOpen struct{ message.Publisher }
+
+func (keepOpen) Close() error { return nil }
+
+func ExamplePublisher_shared() {
+	brokers, stop := startBroker("order 1")
+	defer stop()
+	publisher, err := kafka.NewPublisher(kafka.PublisherConfig{Brokers: brokers}, nil)
+	check(err)
+	subscriber, err := kafka.NewSubscriber(kafka.SubscriberConfig{Brokers: brokers, OverwriteSaramaConfig: oldest()}, nil)
+	check(err)
+	router, err := message.NewRouter(message.RouterConfig{}, nil)
+	check(err)
+	ctx, cancel := context.WithCancel(context.Background())
+	invoice := func(msg *message.Message) ([]*message.Message, error) {
+		cancel()
+		return []*message.Message{msg.Copy()}, nil
+	}
+
+	router.AddHandler("invoice", "orders", subscriber, "invoices", keepOpen{publisher}, invoice)
+
+	check(router.Run(ctx))
+	check(publisher.Publish("invoices", message.NewMessage("still open", nil)))
+	check(publisher.Close())
+	fmt.Println(subscriber.PartitionOffset("invoices"))
+	// Output: map[0:2] <nil>
+}

@@ -1,0 +1,132 @@
+// Package demo runs one Router handler under each consumption model and reports what it measured.
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/internal/conn"
+)
+
+const (
+	partitions  = 8
+	messages    = 1600
+	handlerTime = 2 * time.Millisecond
+)
+
+var models = []millrace.ConsumerModel{millrace.Default, millrace.PartitionConcurrent, millrace.Batch}
+
+// Run writes the report to out, and progress to status. With no brokers it starts one on loopback.
+func Run(ctx context.Context, brokers []string, out, status io.Writer) (err error) {
+	where := strings.Join(brokers, ",")
+	if len(brokers) == 0 {
+		cluster, err := kfake.NewCluster(kfake.NumBrokers(1))
+		if err != nil {
+			return fmt.Errorf("cannot start the embedded broker: %w", err)
+		}
+		defer cluster.Close()
+		brokers = cluster.ListenAddrs()
+		where = "an embedded broker at " + brokers[0]
+	}
+
+	d := &demo{brokers: brokers, topic: "millrace-demo-" + watermill.NewShortUUID(), status: status}
+	if err := d.createTopic(ctx); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, d.cleanUp()) }()
+
+	_, _ = fmt.Fprintf(out, "%d messages in %d partitions, on %s.\nOne Router handler, which waits %v per message, under each model:\n\n",
+		messages, partitions, where, handlerTime)
+	if err := d.publish(ctx); err != nil {
+		return err
+	}
+	var results []result
+	for _, model := range models {
+		r, err := d.measure(ctx, model)
+		if err != nil {
+			return fmt.Errorf("%s: %w", model, err)
+		}
+		results = append(results, r)
+	}
+	return report(out, results)
+}
+
+type demo struct {
+	brokers []string
+	topic   string
+	status  io.Writer
+}
+
+func (d *demo) group(model millrace.ConsumerModel) string { return d.topic + "-" + model.String() }
+
+func saramaConfig() *sarama.Config {
+	config := millrace.DefaultSaramaSubscriberConfig()
+	config.Consumer.Offsets.Initial = sarama.OffsetOldest
+	config.Metadata.AllowAutoTopicCreation = false
+	config.Metadata.Retry.Max = 1
+	config.Net.DialTimeout = 5 * time.Second
+	return config
+}
+
+func (d *demo) createTopic(ctx context.Context) error {
+	sub, err := millrace.NewSubscriber(millrace.SubscriberConfig{
+		Brokers:                d.brokers,
+		OverwriteSaramaConfig:  saramaConfig(),
+		InitializeTopicDetails: &sarama.TopicDetail{NumPartitions: partitions, ReplicationFactor: -1}, // the cluster's default
+	}, nil)
+	if err != nil {
+		return err
+	}
+	return errors.Join(sub.SubscribeInitializeWithContext(ctx, d.topic), sub.Close())
+}
+
+// publish writes messages whose UUIDs count from 0, the same number to each partition.
+func (d *demo) publish(ctx context.Context) error {
+	config := millrace.DefaultSaramaSyncPublisherConfig()
+	config.Producer.Partitioner = sarama.NewRoundRobinPartitioner
+	pub, err := millrace.NewPublisher(millrace.PublisherConfig{Brokers: d.brokers, OverwriteSaramaConfig: config}, nil)
+	if err != nil {
+		return err
+	}
+
+	progress := newProgress(d.status, "publishing")
+	defer progress.end()
+	sending, ctx := errgroup.WithContext(ctx)
+	sending.SetLimit(64) // so that a distant cluster costs few round trips
+	for i := range messages {
+		sending.Go(func() error {
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
+			defer progress.step()
+			return pub.Publish(d.topic, message.NewMessage(strconv.Itoa(i), make([]byte, 100)))
+		})
+	}
+	return errors.Join(sending.Wait(), pub.Close())
+}
+
+func (d *demo) cleanUp() error {
+	admin, err := sarama.NewClusterAdmin(d.brokers, saramaConfig())
+	if err == nil {
+		for _, model := range models {
+			_ = admin.DeleteConsumerGroup(d.group(model)) // it may not exist, and an empty group expires
+		}
+		err = errors.Join(admin.DeleteTopic(d.topic), admin.Close())
+	}
+	if err != nil {
+		return fmt.Errorf("cannot delete topic %s: %w", d.topic, conn.NameBrokers(d.brokers, err))
+	}
+	return nil
+}
