@@ -1,6 +1,7 @@
 package millrace
 
 import (
+	"context"
 	"slices"
 	"sync"
 	"time"
@@ -70,7 +71,7 @@ func (b *batcher) serve(claim *source.Claim) {
 	b.mu.Unlock()
 	if current != nil {
 		current.halt()
-		defer claim.OnExpiry(current.expire)()
+		defer context.AfterFunc(claim.Lifetime(), current.expire)()
 		<-current.done
 	}
 }
@@ -138,7 +139,7 @@ func (b *batcher) collect(current *batch) {
 
 // patience is how long after its first record an incomplete batch goes out.
 func (b *batcher) patience(current *batch) time.Duration {
-	// Waiting would throttle a partition that has used up its share of the buffer.
+	// Waiting would throttle a partition that has used up its share of the buffer, or delay the end of a job.
 	if slices.ContainsFunc(current.lanes, func(l *lane) bool { return l.claim.Full(l.taken) }) {
 		return 0
 	}

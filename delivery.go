@@ -2,8 +2,6 @@ package millrace
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -17,21 +15,14 @@ import (
 // delivery takes a record to a message, and the message to its ack or nack.
 // Every model uses it. The path of a healthy message builds no log fields.
 type delivery struct {
-	output           chan<- *message.Message
-	values           context.Context // Subscribe's, without its cancellation
-	unmarshaler      Unmarshaler
-	onUnmarshalError func(context.Context, *sarama.ConsumerMessage, error) error
-	nackSleep        time.Duration
+	decoder
+	output    chan<- *message.Message
+	reader    *readerState
+	nackSleep time.Duration
 }
 
-func newDelivery(ctx context.Context, config SubscriberConfig, output chan<- *message.Message) *delivery {
-	return &delivery{
-		output:           output,
-		values:           context.WithoutCancel(ctx),
-		unmarshaler:      config.Unmarshaler,
-		onUnmarshalError: config.OnUnmarshalError,
-		nackSleep:        config.NackResendSleep,
-	}
+func newDelivery(ctx context.Context, config SubscriberConfig, output chan<- *message.Message, reader *readerState) *delivery {
+	return &delivery{decoder: newDecoder(ctx, config), output: output, reader: reader, nackSleep: config.NackResendSleep}
 }
 
 type outcome int
@@ -115,6 +106,7 @@ func (d *delivery) deliver(claim *source.Claim, a attempt) outcome {
 	}
 	select {
 	case d.output <- a.msg:
+		d.reader.took()
 		return a.await(claim.Expired())
 	case <-claim.Draining():
 		return abandoned
@@ -125,8 +117,10 @@ func (d *delivery) deliver(claim *source.Claim, a attempt) outcome {
 func (d *delivery) offer(a attempt) bool {
 	select {
 	case d.output <- a.msg:
+		d.reader.took()
 		return true
 	default:
+		d.reader.missed()
 		return false
 	}
 }
@@ -136,62 +130,10 @@ func newDecodeBackoff() *retry.Backoff { return retry.NewBackoff(100*time.Millis
 // prepare makes a fresh message of the record. If it can neither decode nor
 // skip the record it logs why and returns false; the partition must then wait.
 func (d *delivery) prepare(claim *source.Claim, record *sarama.ConsumerMessage) (attempt, bool) {
-	msg, err := d.unmarshal(record)
-	if err != nil {
-		err = fmt.Errorf("cannot unmarshal topic %s, partition %d, offset %d: %w", record.Topic, record.Partition, record.Offset, err)
-		return attempt{}, d.skip(claim, record, err)
+	a, err := d.decode(claim.Lifetime(), record)
+	if err != nil && claim.Lifetime().Err() == nil {
+		claim.Logger().Error("The partition waits at a record that cannot be unmarshalled, until OnUnmarshalError skips it", err,
+			watermill.LogFields{"kafka_partition_offset": record.Offset})
 	}
-
-	ctx := &messageContext{values: d.values, record: record}
-	if own := msg.Context(); own != context.Background() {
-		ctx.values = layered{d.values, context.WithoutCancel(own)}
-	}
-	msg.SetContext(ctx)
-	return attempt{msg, ctx}, true
-}
-
-func (d *delivery) unmarshal(record *sarama.ConsumerMessage) (msg *message.Message, err error) {
-	defer recoverAs(&err)
-	msg, err = d.unmarshaler.Unmarshal(record)
-	switch {
-	case err != nil:
-		return nil, err
-	case msg == nil:
-		return nil, errors.New("the Unmarshaler returned no message and no error")
-	case msg.Acked() == nil: // a struct literal, whose ack could not be awaited
-		return msg.CopyWithContext(), nil
-	}
-	return msg, nil
-}
-
-// skip reports whether OnUnmarshalError lets the record go.
-func (d *delivery) skip(claim *source.Claim, record *sarama.ConsumerMessage, cause error) bool {
-	fields := watermill.LogFields{"kafka_partition_offset": record.Offset}
-	if d.onUnmarshalError == nil {
-		claim.Logger().Error("The partition waits at a record that cannot be unmarshalled; set OnUnmarshalError to skip such records", cause, fields)
-		return false
-	}
-
-	ctx := &messageContext{values: d.values, record: record}
-	defer ctx.cancel()
-	defer claim.OnExpiry(ctx.cancel)()
-	err := func() (err error) {
-		defer recoverAs(&err)
-		return d.onUnmarshalError(ctx, record, cause)
-	}()
-	if err != nil {
-		if !errors.Is(err, cause) {
-			err = fmt.Errorf("%w; OnUnmarshalError: %w", cause, err)
-		}
-		claim.Logger().Error("The partition waits at a record that cannot be unmarshalled", err, fields)
-		return false
-	}
-	return ctx.Err() == nil // as with an ack, an answer after the drain is ignored
-}
-
-// recoverAs turns a panic into an error, so that one bad record cannot crash every restart.
-func recoverAs(err *error) {
-	if r := recover(); r != nil {
-		*err = fmt.Errorf("panic: %v", r)
-	}
+	return a, err == nil
 }

@@ -73,6 +73,7 @@ func (h *batchedHandler) deliver(b *batch) {
 		}
 		select {
 		case h.delivery.output <- members[sent].msg:
+			h.delivery.reader.took()
 			sent++
 		case <-oldest.Acked():
 		case <-oldest.Nacked():

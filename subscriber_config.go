@@ -74,6 +74,16 @@ type SubscriberConfig struct {
 	// assignor, as Millrace does by default and watermill-kafka does not.
 	CooperativeRebalance bool
 
+	// StartAt is where a partition begins if the group has no commit for it, or
+	// there is no group. The zero value means sarama's Consumer.Offsets.Initial,
+	// but the oldest record for Snapshot and StopAtEnd.
+	StartAt StartPosition
+
+	// StopAtEnd makes a subscription a job: it delivers what the topic held when
+	// Subscribe was called, and closes its channel once all of that is acked, by
+	// any member of the group. A Router then ends by itself.
+	StopAtEnd bool
+
 	// OnUnmarshalError decides about a record that the Unmarshaler rejects. If
 	// it returns nil, the record is skipped. If it returns an error, or is nil,
 	// the record's partition waits and tries again. It may run concurrently for

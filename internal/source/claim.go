@@ -2,6 +2,7 @@ package source
 
 import (
 	"context"
+	"math"
 	"sync"
 	"sync/atomic"
 
@@ -38,7 +39,7 @@ func (s *Source) newClaim(partition int32) *Claim {
 		partition: partition,
 		logger:    s.config.Logger.With(watermill.LogFields{"kafka_partition": partition}),
 		wake:      make(chan struct{}, 1),
-		intake:    intake{room: make(chan struct{}, 1)},
+		intake:    intake{room: make(chan struct{}, 1), bound: math.MaxInt64},
 	}
 	c.draining, c.drain = context.WithCancel(s.stop)
 	c.expired, c.expire = context.WithCancel(context.Background())
@@ -54,8 +55,8 @@ func (c *Claim) Draining() <-chan struct{} { return c.draining.Done() }
 // Expired is closed once what is in flight must be given up.
 func (c *Claim) Expired() <-chan struct{} { return c.expired.Done() }
 
-// OnExpiry is context.AfterFunc for Expired.
-func (c *Claim) OnExpiry(f func()) (stop func() bool) { return context.AfterFunc(c.expired, f) }
+// Lifetime is Expired as a context.
+func (c *Claim) Lifetime() context.Context { return c.expired }
 
 // lose ends a claim whose partition is no longer ours: no drain, no commit.
 func (c *Claim) lose() {
@@ -105,6 +106,7 @@ func (c *Claim) Finish() {
 	defer c.mu.Unlock()
 	c.window.Finish()
 	c.offerRoom()
+	c.noteEnd()
 }
 
 // Sync waits, if sarama's AutoCommit is off, until what is finished is
@@ -116,11 +118,11 @@ func (c *Claim) Sync() {
 }
 
 // Full reports whether there are just n unfinished records, and no more can
-// arrive until some are finished.
+// arrive: until some are finished, or at all.
 func (c *Claim) Full(n int) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.atShare() && c.window.Len() == n
+	return (c.atShare() || c.window.Next() >= c.bound) && c.window.Len() == n
 }
 
 // Expects reports whether the partition is known to hold more than its n oldest unfinished records.
@@ -141,6 +143,7 @@ func (c *Claim) moveTo(offset int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.window.MoveTo(offset)
+	c.noteEnd()
 }
 
 func signal(ch chan<- struct{}) {

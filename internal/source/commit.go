@@ -36,9 +36,9 @@ type commitState struct {
 	probe  bool  // commit even if nothing changed
 }
 
-func newCommitter(s *Source, coordinator *coordinator) *committer {
+func newCommitter(s *Source) *committer {
 	return &committer{
-		coordinator: coordinator,
+		coordinator: s.coordinator,
 		start:       s.start,
 		logger:      s.config.Logger,
 		kick:        make(chan struct{}, 1),

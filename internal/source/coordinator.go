@@ -18,6 +18,14 @@ type coordinator struct {
 	stale bool // the last request failed, so look the broker up again
 }
 
+// newCoordinator returns nil without a group.
+func newCoordinator(client sarama.Client, config Config) *coordinator {
+	if config.Group == "" {
+		return nil
+	}
+	return &coordinator{client: client, group: config.Group, topic: config.Topic}
+}
+
 // identity is who commits. The broker refuses an old generation, which keeps a
 // late commit from overwriting the next owner's.
 type identity struct {
@@ -90,6 +98,26 @@ func (c *coordinator) commit(who identity, offsets map[int32]int64) (stored []in
 		return err
 	})
 	return stored, err
+}
+
+// members returns how many members the group has.
+func (c *coordinator) members() (n int, err error) {
+	err = c.request(func(broker *sarama.Broker) error {
+		response, err := broker.DescribeGroups(&sarama.DescribeGroupsRequest{Groups: []string{c.group}})
+		if err != nil {
+			return err
+		}
+		if len(response.Groups) != 1 {
+			return sarama.ErrIncompleteResponse
+		}
+		group := response.Groups[0]
+		if code := sarama.KError(group.ErrorCode); code != sarama.ErrNoError && code != sarama.ErrGroupIDNotFound {
+			return code
+		}
+		n = len(group.Members)
+		return nil
+	})
+	return n, err
 }
 
 func (c *coordinator) request(send func(*sarama.Broker) error) error {

@@ -113,6 +113,10 @@ func (f *fetcher) stream(c *Claim, backoff *retry.Backoff) error {
 	err = f.tracing.read(pc, c.partition, offset, func(records <-chan *sarama.ConsumerMessage) {
 		// Read to the close, or a tracer's goroutine would be left holding a record.
 		for record := range records {
+			if record.Offset >= c.bound {
+				valve.pause()
+				<-stream.Done()
+			}
 			if stream.Err() == nil {
 				received = true
 				record, size := memory.adopt(record)
@@ -151,8 +155,12 @@ func (f *fetcher) resetToOldest(c *Claim, offset int64) error {
 	if oldest == offset {
 		return fmt.Errorf("offset %d: %w", offset, sarama.ErrOffsetOutOfRange)
 	}
-	c.logger.Error("The log no longer holds the next offset (retention, or a recreated topic); resuming at the oldest record",
-		sarama.ErrOffsetOutOfRange, watermill.LogFields{"offset": offset, "oldest_offset": oldest})
+	logReset(c.logger, offset, oldest)
 	c.moveTo(oldest)
 	return nil
+}
+
+func logReset(logger watermill.LoggerAdapter, offset, oldest int64) {
+	logger.Error("The log no longer holds the next offset (retention, or a recreated topic); resuming at the oldest record",
+		sarama.ErrOffsetOutOfRange, watermill.LogFields{"offset": offset, "oldest_offset": oldest})
 }

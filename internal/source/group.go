@@ -23,11 +23,10 @@ const leaveTimeout = 2 * time.Second
 // their start, end the whole session when one of them fails, and hide a
 // cooperative revocation behind their buffered records.
 type group struct {
-	source      *Source
-	client      *conn.Client
-	member      sarama.ConsumerGroup
-	coordinator *coordinator
-	committer   *committer
+	source    *Source
+	client    *conn.Client
+	member    sarama.ConsumerGroup
+	committer *committer
 
 	quit       context.CancelFunc
 	consumed   chan struct{} // closed when consume has returned
@@ -61,14 +60,12 @@ func newGroup(s *Source) (*group, error) {
 		client.Release()
 		return nil, err
 	}
-	coordinator := &coordinator{client: s.control, group: s.config.Group, topic: s.config.Topic}
 	return &group{
-		source:      s,
-		client:      client,
-		member:      member,
-		coordinator: coordinator,
-		committer:   newCommitter(s, coordinator),
-		consumed:    make(chan struct{}),
+		source:    s,
+		client:    client,
+		member:    member,
+		committer: newCommitter(s),
+		consumed:  make(chan struct{}),
 	}, nil
 }
 
@@ -190,12 +187,12 @@ func (g *group) commitUnclaimedStarts() {
 	giveUp := time.AfterFunc(leaveTimeout, g.source.control.Sever)
 	defer giveUp.Stop()
 
-	commits, err := g.coordinator.fetch(slices.Collect(maps.Keys(starts)))
+	commits, err := g.source.coordinator.fetch(slices.Collect(maps.Keys(starts)))
 	for partition := range commits {
 		delete(starts, partition)
 	}
 	if err == nil && len(starts) > 0 {
-		_, err = g.coordinator.commit(outsider, starts)
+		_, err = g.source.coordinator.commit(outsider, starts)
 	}
 	if err != nil && !expelled(err) && !rebalancing(err) {
 		g.source.config.Logger.Error("Cannot commit the starting offsets; a partition without a commit will start at its end again", err, nil)

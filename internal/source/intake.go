@@ -28,6 +28,9 @@ type intake struct {
 	waiting int                // size of the record that waits for room, or 0
 	room    chan struct{}      // signalled when that record should try again
 	cut     context.CancelFunc // ends the current stream
+
+	bound   int64           // no record from this offset on is taken; constant once fetching begins
+	atBound chan<- struct{} // signalled when all before it is finished; nil if there is no bound
 }
 
 func (in *intake) limit() int {

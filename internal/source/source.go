@@ -31,6 +31,8 @@ type Config struct {
 	Topic            string
 	Group            string // empty: read every partition and commit nothing
 	Sarama           *sarama.Config
+	Start            Position
+	StopAtEnd        bool
 	Cooperative      bool
 	Tracer           kafka.SaramaTracer // may be nil
 	MaxBufferedBytes int
@@ -45,12 +47,14 @@ type Config struct {
 // and both a fetch and a join can hold it for long. So there are three: the
 // fetcher's, the group's, and control for offsets and commits.
 type Source struct {
-	config  Config
-	control *conn.Client
-	start   *start
-	budget  budget
-	fetcher *fetcher
-	group   *group // nil without a consumer group
+	config      Config
+	control     *conn.Client
+	start       *start
+	budget      budget
+	fetcher     *fetcher
+	coordinator *coordinator // nil without a consumer group
+	group       *group       // likewise
+	end         *end         // nil without StopAtEnd
 
 	stop   context.Context // Run's
 	handle func(*Claim)
@@ -75,7 +79,9 @@ func Open(ctx context.Context, config Config) (_ *Source, err error) {
 		return nil, err
 	}
 	err = s.control.Do(ctx, func() (err error) {
-		s.start, err = pinStart(s.control, config.Topic)
+		if s.start, err = pinStart(s.control, config.Topic, config.Start); err == nil && config.StopAtEnd {
+			s.end, err = newEnd(ctx, s)
+		}
 		return err
 	})
 	if err != nil {
@@ -84,7 +90,7 @@ func Open(ctx context.Context, config Config) (_ *Source, err error) {
 	if s.fetcher, err = newFetcher(s); err != nil {
 		return nil, err
 	}
-	if config.Group != "" {
+	if s.coordinator = newCoordinator(s.control, config); s.coordinator != nil {
 		if s.group, err = newGroup(s); err != nil {
 			return nil, err
 		}
@@ -92,11 +98,19 @@ func Open(ctx context.Context, config Config) (_ *Source, err error) {
 	return s, nil
 }
 
-// Run calls handle once per claim, concurrently, until ctx ends; then it stops
+// Run calls handle once per claim, concurrently, until ctx ends or StopAtEnd is met; then it stops
 // in order. handle must return once its claim is draining and has nothing in
 // flight, or has expired. No call of it outlives Run.
 func (s *Source) Run(ctx context.Context, handle func(*Claim)) {
+	ctx, finish := context.WithCancel(ctx)
+	defer finish()
 	s.stop, s.handle = ctx, handle
+	if s.end != nil {
+		s.workers.Go(func() {
+			defer finish()
+			s.end.await()
+		})
+	}
 	if s.group != nil {
 		s.group.join()
 	} else {
@@ -148,6 +162,9 @@ func (s *Source) serve(c *Claim, member sarama.ConsumerGroupSession) {
 	c.logger.Debug("Claimed a partition", watermill.LogFields{"offset": from.offset})
 
 	handled := make(chan struct{})
+	if s.end != nil {
+		defer s.end.watch(c)()
+	}
 	s.fetcher.feed(c)
 	s.workers.Go(func() {
 		defer close(handled)

@@ -7,29 +7,38 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/internal/logread"
 )
 
-// byTime stands for the end of a partition that could not be asked at
-// Subscribe. It is looked up later, by the records' timestamps.
+// Position is where a partition with no commit begins: sarama.OffsetOldest,
+// sarama.OffsetNewest, or a time in Unix milliseconds.
+type Position int64
+
+// byTime is the pin of a partition whose start is looked up by timestamp.
 const byTime int64 = -3
 
 // start knows where each partition begins if the group has no commit for it.
-// sarama would take the end at each claim, and so skip what came before it.
+// For "newest", sarama would take the end at each claim, and so skip what came before it.
 type start struct {
 	client sarama.Client
 	topic  string
-	at     time.Time
-	others int64 // for a partition without a pin: sarama.OffsetOldest or byTime
+	millis int64 // for byTime
+	others int64 // the pin of a partition that has none
 
 	mu   sync.Mutex
 	pins map[int32]int64 // an offset, sarama.OffsetOldest or byTime
 }
 
 // pinStart fails only if the cluster cannot be used. A topic that is missing,
-// denied or leaderless may heal, and is retried later.
-func pinStart(client sarama.Client, topic string) (*start, error) {
-	s := &start{client: client, topic: topic, at: time.Now(), others: sarama.OffsetOldest, pins: map[int32]int64{}}
-	newest := client.Config().Consumer.Offsets.Initial == sarama.OffsetNewest
+// denied or leaderless may heal, and is retried later. If its end cannot be
+// asked now, the present time stands in for it.
+func pinStart(client sarama.Client, topic string, at Position) (*start, error) {
+	s := &start{client: client, topic: topic, millis: time.Now().UnixMilli(), others: sarama.OffsetOldest, pins: map[int32]int64{}}
+	if at >= 0 {
+		s.millis, s.others = int64(at), byTime
+	}
+	newest := at == Position(sarama.OffsetNewest)
 
 	switch err := client.RefreshMetadata(topic); {
 	case errors.Is(err, sarama.ErrUnknownTopicOrPartition):
@@ -52,7 +61,7 @@ func pinStart(client sarama.Client, topic string) (*start, error) {
 	if err != nil {
 		return nil, err
 	}
-	ends, _ := s.ends(partitions...)
+	ends, _ := logread.Ends(client, topic, partitions...)
 	for _, partition := range partitions {
 		end, ok := ends[partition]
 		if !ok {
@@ -63,40 +72,35 @@ func pinStart(client sarama.Client, topic string) (*start, error) {
 	return s, nil
 }
 
-// ends returns the ends that it could get, and why it could not get the others.
-// Unlike Client.GetOffset it honours the isolation level: with ReadCommitted,
-// an open transaction lies after the end.
-func (s *start) ends(partitions ...int32) (map[int32]int64, error) {
-	ends := map[int32]int64{}
-	if !s.client.Config().Version.IsAtLeast(sarama.V0_10_1_0) { // too old for the admin's request
-		for _, partition := range partitions {
-			end, err := s.client.GetOffset(s.topic, partition, sarama.OffsetNewest)
-			if err != nil {
-				return ends, err
-			}
-			ends[partition] = end
-		}
-		return ends, nil
-	}
+// origin is where reading a partition begins.
+type origin struct {
+	offset    int64
+	committed bool
+}
 
-	admin, err := sarama.NewClusterAdminFromClient(s.client) // closing it would close the client
-	if err != nil {
-		return nil, err
-	}
-	query := map[int32]int64{}
-	for _, partition := range partitions {
-		query[partition] = sarama.OffsetNewest
-	}
-	results, err := admin.ListOffsets(map[string]map[int32]int64{s.topic: query},
-		&sarama.ListOffsetsOptions{IsolationLevel: s.client.Config().Consumer.IsolationLevel})
-	for partition, result := range results[s.topic] {
-		if result.Err == nil || errors.Is(result.Err, sarama.ErrNoError) {
-			ends[partition] = result.Offset
-		} else {
-			err = result.Err
+// origins returns where the partitions begin. commits is nil without a group.
+func (s *start) origins(commits *coordinator, partitions ...int32) (map[int32]origin, error) {
+	var committed map[int32]int64
+	if commits != nil {
+		var err error
+		if committed, err = commits.fetch(partitions); err != nil {
+			return nil, fmt.Errorf("fetch the group's commits: %w", err)
 		}
 	}
-	return ends, err
+	origins := map[int32]origin{}
+	for _, partition := range partitions {
+		offset, ok := committed[partition]
+		if ok {
+			s.unpin(partition)
+		} else {
+			var err error
+			if offset, err = s.offset(partition); err != nil {
+				return nil, fmt.Errorf("find the start of partition %d: %w", partition, err)
+			}
+		}
+		origins[partition] = origin{offset, ok}
+	}
+	return origins, nil
 }
 
 func (s *start) offset(partition int32) (int64, error) {
@@ -112,12 +116,11 @@ func (s *start) offset(partition int32) (int64, error) {
 		return s.client.GetOffset(s.topic, partition, sarama.OffsetOldest)
 	case byTime:
 		// The end comes first, so that a record written between the two requests is not before it.
-		ends, err := s.ends(partition)
+		ends, err := logread.Ends(s.client, s.topic, partition)
 		if err != nil {
-			_ = s.client.RefreshMetadata(s.topic)
 			return 0, err
 		}
-		first, err := s.client.GetOffset(s.topic, partition, s.at.UnixMilli())
+		first, err := s.client.GetOffset(s.topic, partition, s.millis)
 		if err != nil || first >= 0 {
 			return first, err
 		}
@@ -148,12 +151,6 @@ func (s *start) pinned() map[int32]int64 {
 	return pinned
 }
 
-// origin is where a claim begins.
-type origin struct {
-	offset    int64
-	committed bool
-}
-
 // awaitStart finds where c begins. It gives up if c drains first, though only
 // after a grace: even a claim that delivers nothing should commit its start.
 func (s *Source) awaitStart(c *Claim) (origin, bool) {
@@ -161,9 +158,9 @@ func (s *Source) awaitStart(c *Claim) (origin, bool) {
 	s.workers.Go(func() {
 		defer close(found)
 		for backoff := s.backoff(); ; {
-			from, err := s.findStart(c.partition)
+			origins, err := s.start.origins(s.coordinator, c.partition)
 			if err == nil {
-				found <- from
+				found <- origins[c.partition]
 				return
 			}
 			c.logger.Error("Cannot find where to start; will try again", err, nil)
@@ -184,19 +181,4 @@ func (s *Source) awaitStart(c *Claim) (origin, bool) {
 	case <-time.After(grace):
 		return origin{}, false
 	}
-}
-
-func (s *Source) findStart(partition int32) (origin, error) {
-	if s.group != nil {
-		commits, err := s.group.coordinator.fetch([]int32{partition})
-		if err != nil {
-			return origin{}, fmt.Errorf("fetch the group's commit: %w", err)
-		}
-		if offset, ok := commits[partition]; ok {
-			s.start.unpin(partition)
-			return origin{offset, true}, nil
-		}
-	}
-	offset, err := s.start.offset(partition)
-	return origin{offset: offset}, err
 }

@@ -1,0 +1,97 @@
+package produce
+
+import (
+	"context"
+	"errors"
+	"math/bits"
+	"strconv"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/millrace/millrace/internal/conn"
+)
+
+// askAgain is how long a limit that the broker did not tell is used for.
+const askAgain = time.Minute
+
+// topic is what is known of a topic's size limit.
+type topic struct {
+	limit   int       // of a record batch
+	pack    int       // the size that sarama fills batches to; it neither splits nor retries one that is refused
+	assumed time.Time // when the broker last would not tell; zero if it did
+}
+
+// Limit asks the broker for the largest record batch that the topic takes.
+func (p *Producer) Limit(ctx context.Context, name string) (int, error) {
+	if err := p.enter(ctx); err != nil {
+		return 0, err
+	}
+	defer p.busy.Done()
+	t, err := p.refresh(ctx, name)
+	return t.limit, err
+}
+
+// topic returns what is known, and asks only if that is nothing.
+func (p *Producer) topic(ctx context.Context, name string) (topic, error) {
+	p.mu.Lock()
+	t, ok := p.topics[name]
+	p.mu.Unlock()
+	if ok && (t.assumed.IsZero() || time.Since(t.assumed) < askAgain) {
+		return t, nil
+	}
+	return p.refresh(ctx, name)
+}
+
+func (p *Producer) refresh(ctx context.Context, name string) (topic, error) {
+	return await(ctx, p, func() (topic, error) {
+		t, err, _ := p.asking.Do(name, func() (any, error) { return p.ask(name) })
+		return t.(topic), err
+	})
+}
+
+func (p *Producer) ask(name string) (topic, error) {
+	// A missing topic fails here. In sarama's producer, three such failures
+	// would refuse the topic for 10 s, also once it exists.
+	if _, err := p.client.Partitions(name); err != nil {
+		return topic{}, err
+	}
+	setting, err := conn.TopicSetting(p.client, name, "max.message.bytes")
+	for attempt := 0; errors.Is(err, sarama.ErrUnknownTopicOrPartition) && attempt < 10; attempt++ {
+		time.Sleep(50 * time.Millisecond) // a new topic has not reached every broker
+		setting, err = conn.TopicSetting(p.client, name, "max.message.bytes")
+	}
+	limit := 0
+	if err == nil {
+		limit, err = strconv.Atoi(setting)
+	}
+
+	configured := p.config.Producer.MaxMessageBytes
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	t, known := p.topics[name]
+	switch {
+	case err == nil:
+		t = topic{limit: limit, pack: max(1, min(limit, configured))}
+	case !known:
+		p.logger.Info("The broker does not tell the topic's max.message.bytes; using sarama's Producer.MaxMessageBytes instead",
+			watermill.LogFields{"topic": name, "max_message_bytes": configured, "err": err})
+		t = topic{limit: configured, pack: configured, assumed: time.Now()}
+	default:
+		t.assumed = time.Now()
+	}
+	p.topics[name] = t
+	return t, nil
+}
+
+// packBelow learns from a refusal that the broker's answers did not explain.
+// Powers of two keep the number of packers small.
+func (p *Producer) packBelow(name string, refused int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if t := p.topics[name]; !t.assumed.IsZero() {
+		t.pack = 1 << max(0, bits.Len(uint(min(t.pack, refused)-1))-1)
+		p.topics[name] = t
+	}
+}

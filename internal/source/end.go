@@ -1,0 +1,214 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/internal/logread"
+	"github.com/millrace/millrace/internal/retry"
+)
+
+const (
+	// endsTimeout is how long a partition may be without a leader when a job begins.
+	endsTimeout = 10 * time.Second
+	// probeAfter is how long a claim may stand still before the log is asked whether anything is left.
+	probeAfter = 200 * time.Millisecond
+	// probeBytes keeps a probe small. The broker still returns one whole batch.
+	probeBytes = 64 << 10
+	// commitPoll is how often a member that is done looks at the other members' commits.
+	commitPoll = 500 * time.Millisecond
+)
+
+// topicEnds returns the end of every partition.
+func topicEnds(ctx context.Context, client sarama.Client, topic string) (map[int32]int64, error) {
+	partitions, err := client.Partitions(topic)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, endsTimeout)
+	defer cancel()
+	return persist(ctx, func() (map[int32]int64, error) { return logread.Ends(client, topic, partitions...) })
+}
+
+// persist repeats request until it succeeds, fails for good, or ctx ends.
+func persist[T any](ctx context.Context, request func() (T, error)) (T, error) {
+	for backoff := retry.NewBackoff(0, time.Second); ; {
+		result, err := request()
+		if err == nil || !logread.Retriable(err) || !backoff.Wait(ctx.Done()) {
+			return result, err
+		}
+	}
+}
+
+// end finds out when all that the topic held at Open is finished.
+type end struct {
+	source   *Source
+	offsets  map[int32]int64 // a partition added later has none, and so ends at 0
+	progress chan struct{}
+
+	mu     sync.Mutex
+	claims map[int32]*Claim
+}
+
+func newEnd(ctx context.Context, s *Source) (*end, error) {
+	offsets, err := topicEnds(ctx, s.control, s.config.Topic)
+	if err != nil {
+		return nil, fmt.Errorf("StopAtEnd needs the topic's end: %w", err)
+	}
+	return &end{source: s, offsets: offsets, progress: make(chan struct{}, 1), claims: map[int32]*Claim{}}, nil
+}
+
+// watch bounds a claim, before it is fed, and follows it until forget is called.
+func (e *end) watch(c *Claim) (forget func()) {
+	c.mu.Lock()
+	c.bound, c.atBound = e.offsets[c.partition], e.progress
+	c.mu.Unlock()
+	e.mu.Lock()
+	e.claims[c.partition] = c
+	e.mu.Unlock()
+	signal(e.progress)
+	e.source.workers.Go(func() { e.crossTail(c) })
+
+	return func() {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		delete(e.claims, c.partition)
+	}
+}
+
+// crossTail moves a claim over offsets before its bound that hold no record.
+// Standing still only prompts the question; the log answers it.
+func (e *end) crossTail(c *Claim) {
+	last := noCommit
+	for backoff := retry.NewBackoff(probeAfter, time.Second); backoff.Wait(c.Draining()); {
+		next, wanted := c.awaited()
+		if !wanted || next != last {
+			last = next
+			backoff.Reset()
+			continue
+		}
+		switch exhausted, err := e.exhausted(c.partition, next); {
+		case exhausted:
+			c.skipToBound(next)
+		case err != nil && !retry.Stopped(c.Draining()):
+			c.logger.Error("Cannot tell whether the partition has ended; will try again", err, nil)
+		}
+	}
+}
+
+// exhausted reports whether the partition has no record from offset up to its end.
+func (e *end) exhausted(partition int32, offset int64) (bool, error) {
+	s, end := e.source, e.offsets[partition]
+	if offset > end {
+		// Another member has read further, unless the offset is of an earlier topic and will be reset.
+		newest, err := s.control.GetOffset(s.config.Topic, partition, sarama.OffsetNewest)
+		return err == nil && offset <= newest, err
+	}
+	reader := logread.Reader{Client: s.control, Topic: s.config.Topic, Partition: partition, Next: offset, End: end, FetchBytes: probeBytes}
+	return reader.Exhausted()
+}
+
+// await returns when every partition is finished, here or by another member, or at the stop.
+func (e *end) await() {
+	s := e.source
+	unfinished := maps.Clone(e.offsets)
+	ticker := time.NewTicker(commitPoll)
+	defer ticker.Stop()
+	for len(unfinished) > 0 {
+		var err error
+		select {
+		case <-e.progress:
+			_, err = e.dropOwn(unfinished)
+		case <-ticker.C:
+			var busy bool
+			if busy, err = e.dropOwn(unfinished); !busy && err == nil && len(unfinished) > 0 && s.coordinator != nil {
+				err = e.dropCommitted(unfinished)
+			}
+		case <-s.stop.Done():
+			return
+		}
+		if err != nil && s.stop.Err() == nil {
+			s.config.Logger.Error("Cannot tell whether the topic has ended; will try again", err, nil)
+		}
+	}
+	s.config.Logger.Info("Reached the end of the topic", nil)
+}
+
+// dropOwn removes the partitions whose claims are finished, and reports whether a claim is not.
+func (e *end) dropOwn(unfinished map[int32]int64) (busy bool, err error) {
+	e.mu.Lock()
+	claims := maps.Clone(e.claims)
+	e.mu.Unlock()
+	for partition, c := range claims {
+		if _, ok := unfinished[partition]; !ok {
+			continue
+		}
+		position, finished := c.finishedAt()
+		if finished {
+			var failure error
+			finished, failure = e.exhausted(partition, position)
+			err = errors.Join(err, failure)
+		}
+		if finished {
+			delete(unfinished, partition)
+		}
+		busy = busy || !finished
+	}
+	return busy, err
+}
+
+// dropCommitted removes the partitions that the group's commits show to be finished.
+func (e *end) dropCommitted(unfinished map[int32]int64) error {
+	partitions := slices.Sorted(maps.Keys(unfinished))
+	origins, err := e.source.start.origins(e.source.coordinator, partitions...)
+	if err != nil {
+		return err
+	}
+	for _, partition := range partitions {
+		finished, err := e.exhausted(partition, origins[partition].offset)
+		if err != nil || !finished {
+			return err
+		}
+		delete(unfinished, partition)
+	}
+	return nil
+}
+
+// awaited returns the offset that fetching has come to, and whether the claim still waits for records from there.
+func (c *Claim) awaited() (next int64, wanted bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.window.Next(), c.window.Next() < c.bound && c.waiting == 0
+}
+
+// skipToBound acts on the news that there is no record from next up to the bound.
+func (c *Claim) skipToBound(next int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.window.Next() == next && c.waiting == 0 {
+		c.window.MoveTo(c.bound)
+		c.wakeReader()
+		c.noteEnd()
+	}
+}
+
+func (c *Claim) finishedAt() (position int64, finished bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.window.Position(), c.finished()
+}
+
+func (c *Claim) finished() bool { return c.window.Len() == 0 && c.window.Next() >= c.bound }
+
+func (c *Claim) noteEnd() {
+	if c.finished() {
+		signal(c.atBound)
+	}
+}

@@ -1,0 +1,202 @@
+package source
+
+import (
+	"container/heap"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/internal/conn"
+	"github.com/millrace/millrace/internal/logread"
+)
+
+// Snapshot reads every partition up to its end at the opening, without joining the group.
+//
+// It merges the partitions by timestamp. So a reader that stops early has the
+// oldest records, starves no partition, and gets the same ones if it runs again.
+type Snapshot struct {
+	config  Config
+	timeout time.Duration
+	ctx     context.Context // of the reading
+	cancel  context.CancelFunc
+	client  *conn.Client
+	readers sync.WaitGroup
+
+	cursors []*cursor
+	empty   []*cursor // those that need their next records
+	heads   heads     // the others, but for those at their end
+}
+
+// cursor is the reading of one partition.
+type cursor struct {
+	partition int32
+	position  atomic.Int64 // what Commit stores
+	chunks    chan chunk   // closed at the end
+	failure   atomic.Pointer[error]
+
+	chunk
+	head int64 // the timestamp of records[0]
+}
+
+// chunk is the result of one fetch.
+type chunk struct {
+	records []sarama.ConsumerMessage
+	next    int64
+}
+
+// OpenSnapshot finds where each partition begins and ends. Reading goes on until ctx ends; Release must follow.
+func OpenSnapshot(ctx context.Context, config Config, timeout time.Duration) (*Snapshot, error) {
+	client, err := conn.New(config.Brokers, config.Sarama)
+	if err != nil {
+		return nil, err
+	}
+	opening, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer within %v: %w", timeout, context.DeadlineExceeded))
+	defer cancel()
+	var readers []*logread.Reader
+	if err := client.Do(opening, func() (err error) {
+		readers, err = plan(opening, client, config)
+		return err
+	}); err != nil {
+		client.Release()
+		return nil, conn.NameBrokers(config.Brokers, err)
+	}
+
+	s := &Snapshot{config: config, timeout: timeout, client: client}
+	s.ctx, s.cancel = context.WithCancel(ctx)
+	for _, reader := range readers {
+		c := &cursor{partition: reader.Partition, chunks: make(chan chunk)}
+		c.position.Store(reader.Next)
+		s.cursors = append(s.cursors, c)
+		s.readers.Go(func() { s.read(reader, c) })
+	}
+	s.empty = slices.Clone(s.cursors)
+	return s, nil
+}
+
+// read keeps one fetch ahead of the cursor.
+func (s *Snapshot) read(reader *logread.Reader, c *cursor) {
+	defer close(c.chunks)
+	for !reader.Done() {
+		records, err := persist(s.ctx, func() ([]sarama.ConsumerMessage, error) {
+			records, err := reader.Fetch()
+			c.failure.Store(&err)
+			return records, err
+		})
+		if err != nil {
+			return
+		}
+		for _, interceptor := range s.config.Sarama.Consumer.Interceptors {
+			for i := range records {
+				interceptor.OnConsume(&records[i])
+			}
+		}
+		select {
+		case c.chunks <- chunk{records, reader.Next}:
+		case <-s.ctx.Done():
+			return
+		}
+	}
+}
+
+// Peek returns the next record, or nil at the end. After an error it can be called again.
+func (s *Snapshot) Peek() (*sarama.ConsumerMessage, error) {
+	if s.ctx.Err() != nil {
+		return nil, context.Cause(s.ctx)
+	}
+	for len(s.empty) > 0 {
+		if err := s.refill(s.empty[len(s.empty)-1]); err != nil {
+			return nil, err
+		}
+		s.empty = s.empty[:len(s.empty)-1]
+	}
+	if len(s.heads) == 0 {
+		return nil, nil
+	}
+	return &s.heads[0].records[0], nil
+}
+
+// refill waits until the cursor has records, and adds it to the heads, or until it has ended.
+func (s *Snapshot) refill(c *cursor) error {
+	for open := true; open; {
+		select {
+		case c.chunk, open = <-c.chunks:
+		case <-time.After(s.timeout):
+			return errors.Join(fmt.Errorf("partition %d: no answer within %v: %w", c.partition, s.timeout, context.DeadlineExceeded), c.err())
+		case <-s.ctx.Done():
+			return context.Cause(s.ctx)
+		}
+		if len(c.records) > 0 {
+			c.settle()
+			heap.Push(&s.heads, c)
+			return nil
+		}
+		if open {
+			c.settle()
+		}
+	}
+	if s.ctx.Err() != nil { // the reader gave up
+		return context.Cause(s.ctx)
+	}
+	return c.err()
+}
+
+// Advance counts the record from Peek as read.
+func (s *Snapshot) Advance() {
+	c := s.heads[0]
+	c.records = c.records[1:]
+	c.settle()
+	if len(c.records) > 0 {
+		heap.Fix(&s.heads, 0)
+		return
+	}
+	c.records = nil // frees the fetch
+	heap.Pop(&s.heads)
+	s.empty = append(s.empty, c)
+}
+
+func (c *cursor) settle() {
+	if len(c.records) == 0 {
+		c.position.Store(c.next)
+		return
+	}
+	c.position.Store(c.records[0].Offset)
+	c.head = c.records[0].Timestamp.UnixMilli()
+}
+
+// err returns the error of the partition's latest fetch.
+func (c *cursor) err() error {
+	if err := c.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// Release ends the reading and frees its connections.
+func (s *Snapshot) Release() {
+	s.cancel()
+	s.client.Sever()
+	s.readers.Wait()
+	s.client.Release()
+}
+
+// heads is a heap of cursors, by their next record's timestamp.
+type heads []*cursor
+
+func (h heads) Len() int      { return len(h) }
+func (h heads) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
+func (h *heads) Push(c any)   { *h = append(*h, c.(*cursor)) }
+
+func (h heads) Less(i, j int) bool {
+	return h[i].head < h[j].head || h[i].head == h[j].head && h[i].partition < h[j].partition
+}
+
+func (h *heads) Pop() any {
+	*h = (*h)[:len(*h)-1]
+	return nil
+}

@@ -1,0 +1,117 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/millrace/millrace/internal/conn"
+	"github.com/millrace/millrace/internal/logread"
+	"github.com/millrace/millrace/internal/retry"
+)
+
+// smallestFetch keeps a snapshot of many partitions from fetching record by record.
+const smallestFetch = 32 << 10
+
+var errGroupInUse = errors.New("the group has members, and the broker takes no commit from outside it then")
+
+// plan returns a reader for each partition.
+func plan(ctx context.Context, client sarama.Client, config Config) ([]*logread.Reader, error) {
+	start, err := pinStart(client, config.Topic, config.Start)
+	if err != nil {
+		return nil, err
+	}
+	ends, err := topicEnds(ctx, client, config.Topic)
+	if err != nil {
+		return nil, err
+	}
+	partitions := slices.Sorted(maps.Keys(ends))
+
+	coordinator := newCoordinator(client, config)
+	if coordinator != nil {
+		if members, err := persist(ctx, coordinator.members); err != nil {
+			return nil, fmt.Errorf("group %q: %w", config.Group, err)
+		} else if members > 0 {
+			return nil, fmt.Errorf("group %q: %w; stop them, or use a group of its own", config.Group, errGroupInUse)
+		}
+	}
+	origins, err := persist(ctx, func() (map[int32]origin, error) { return start.origins(coordinator, partitions...) })
+	if err != nil {
+		return nil, err
+	}
+
+	// A partition holds two fetches, which take about four times their size once decoded.
+	fetchBytes := min(int(config.Sarama.Consumer.Fetch.Default), max(config.MaxBufferedBytes/8/max(1, len(partitions)), smallestFetch))
+	var readers []*logread.Reader
+	for _, partition := range partitions {
+		reader := &logread.Reader{
+			Client: client, Topic: config.Topic, Partition: partition,
+			Next: origins[partition].offset, End: ends[partition], FetchBytes: int32(fetchBytes),
+		}
+		logger := config.Logger.With(watermill.LogFields{"kafka_partition": partition})
+		reader.OnDeleted = func(oldest int64) { logReset(logger, reader.Next, oldest) }
+		if reader.Next > reader.End {
+			if _, err := persist(ctx, func() (struct{}, error) { return struct{}{}, rewindIfBeyondTheLog(reader) }); err != nil {
+				return nil, err
+			}
+		}
+		readers = append(readers, reader)
+	}
+	return readers, nil
+}
+
+// rewindIfBeyondTheLog deals with a commit that belongs to an earlier topic of the same name.
+func rewindIfBeyondTheLog(r *logread.Reader) error {
+	newest, err := r.Client.GetOffset(r.Topic, r.Partition, sarama.OffsetNewest)
+	if err != nil || r.Next <= newest {
+		return err
+	}
+	oldest, err := r.Client.GetOffset(r.Topic, r.Partition, sarama.OffsetOldest)
+	if err == nil {
+		r.OnDeleted(oldest)
+		r.Next = oldest
+	}
+	return err
+}
+
+// Commit stores every partition's position. It may run beside the reading, and after it has ended.
+func (s *Snapshot) Commit(ctx context.Context) error {
+	positions := map[int32]int64{}
+	for _, c := range s.cursors {
+		positions[c.partition] = c.position.Load()
+	}
+	client, err := conn.New(s.config.Brokers, s.config.Sarama)
+	if err != nil {
+		return err
+	}
+	defer client.Release()
+
+	coordinator := newCoordinator(client, s.config)
+	retrying, cancel := context.WithTimeout(ctx, commitTimeout)
+	defer cancel()
+	return client.Do(ctx, func() error {
+		for backoff := retry.NewBackoff(0, time.Second); ; {
+			_, err := coordinator.commit(outsider, positions)
+			if expelled(err) || rebalancing(err) {
+				return fmt.Errorf("%w: %w", errGroupInUse, err)
+			}
+			if !transient(err) || !backoff.Wait(retrying.Done()) {
+				return err
+			}
+		}
+	})
+}
+
+// transient reports whether a commit got no answer, or the answer "not here" or "not yet".
+func transient(err error) bool {
+	code, answered := errors.AsType[sarama.KError](err)
+	return err != nil && (!answered || slices.Contains([]sarama.KError{
+		sarama.ErrNotCoordinatorForConsumer, sarama.ErrConsumerCoordinatorNotAvailable, sarama.ErrOffsetsLoadInProgress, sarama.ErrRequestTimedOut,
+	}, code))
+}

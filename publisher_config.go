@@ -1,0 +1,61 @@
+package millrace
+
+import (
+	"time"
+
+	"github.com/IBM/sarama"
+)
+
+// PublisherConfig configures a Publisher. Only Brokers is required.
+type PublisherConfig struct {
+	// Brokers are the host:port addresses to connect to first.
+	Brokers []string
+
+	// Marshaler turns messages into records. Nil means DefaultMarshaler.
+	Marshaler Marshaler
+
+	// OverwriteSaramaConfig replaces DefaultSaramaSyncPublisherConfig. NewPublisher copies it,
+	// and switches idempotence on if RequiredAcks is WaitForAll and Retry.Max is not 0.
+	OverwriteSaramaConfig *sarama.Config
+
+	// OTELEnabled makes NewOTELSaramaTracer the Tracer, if there is none.
+	OTELEnabled bool
+
+	// Tracer sees each record as it is sent. Nil means no tracing.
+	Tracer SaramaTracer
+}
+
+// DefaultSaramaSyncPublisherConfig returns the sarama settings that a Publisher
+// uses unless OverwriteSaramaConfig is set. They wait for all in-sync replicas.
+func DefaultSaramaSyncPublisherConfig() *sarama.Config {
+	config := sarama.NewConfig()
+	config.ClientID = clientID
+	config.Producer.RequiredAcks = sarama.WaitForAll
+	config.Producer.Return.Successes = true
+	config.Producer.Retry.Max = 10
+	config.Metadata.Retry.Backoff = 2 * time.Second // rides out a leader election
+	return config
+}
+
+// setDefaults also replaces what the caller could still change with copies.
+func (c *PublisherConfig) setDefaults() {
+	c.Brokers = cleanBrokers(c.Brokers)
+	if c.Marshaler == nil {
+		c.Marshaler = DefaultMarshaler{}
+	}
+	if c.OverwriteSaramaConfig == nil {
+		c.OverwriteSaramaConfig = DefaultSaramaSyncPublisherConfig()
+	} else {
+		c.OverwriteSaramaConfig = new(*c.OverwriteSaramaConfig)
+	}
+	// Publish waits for every result.
+	c.OverwriteSaramaConfig.Producer.Return.Successes = true
+	c.OverwriteSaramaConfig.Producer.Return.Errors = true
+	c.Tracer = chooseTracer(c.Tracer, c.OTELEnabled)
+}
+
+// Validate returns the error that NewPublisher would before it connects. It names the field at fault.
+func (c PublisherConfig) Validate() error {
+	c.setDefaults()
+	return validateConnection(c.Brokers, c.OverwriteSaramaConfig)
+}

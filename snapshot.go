@@ -1,0 +1,153 @@
+package millrace
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"sync/atomic"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millrace/millrace/internal/source"
+)
+
+var errSnapshotClosed = errors.New("snapshot closed")
+
+// SnapshotOptions tunes a Snapshot.
+type SnapshotOptions struct {
+	// Limit is the most messages to yield. Zero means all.
+	Limit int
+
+	// Timeout is the longest wait for the opening, and for one fetch with its
+	// retries. Running out is an error, never the end. Zero means 30 s.
+	Timeout time.Duration
+}
+
+// Snapshot is a read of what a topic held at one moment. It commits nothing until Commit.
+type Snapshot struct {
+	topic, group string
+	source       *source.Snapshot
+	sub          *subscription
+	decoder      decoder
+
+	left            int // messages until Limit; negative if there is none
+	reading, closed atomic.Bool
+}
+
+// Snapshot opens a read of the topic from the group's commit, or else from
+// StartAt, to its present end. It does not join the group, and fails if the
+// group has members, since its commit would be refused. The topic must exist.
+//
+// Reading fails once ctx ends or the Subscriber is closed. The caller must Close the Snapshot.
+func (s *Subscriber) Snapshot(ctx context.Context, topic string, o SnapshotOptions) (*Snapshot, error) {
+	snapshot, err := s.openSnapshot(ctx, topic, o)
+	if err != nil {
+		return nil, fmt.Errorf("cannot take a snapshot of topic %q: %w", topic, err)
+	}
+	return snapshot, nil
+}
+
+func (s *Subscriber) openSnapshot(ctx context.Context, topic string, o SnapshotOptions) (*Snapshot, error) {
+	if err := cmp.Or(
+		validateTopic(topic),
+		notNegative("SnapshotOptions.Limit", o.Limit),
+		notNegative("SnapshotOptions.Timeout", o.Timeout),
+	); err != nil {
+		return nil, err
+	}
+	sub, err := s.register(ctx, false)
+	if err != nil {
+		return nil, err
+	}
+	src, err := source.OpenSnapshot(sub.ctx, s.sourceConfig(topic, true), cmp.Or(o.Timeout, 30*time.Second))
+	context.AfterFunc(sub.ctx, func() {
+		defer s.running.Done()
+		if src != nil {
+			src.Release()
+		}
+		s.unregister(sub)
+	})
+	if err != nil {
+		sub.cancel(nil)
+		return nil, err
+	}
+	return &Snapshot{
+		topic: topic, group: s.config.ConsumerGroup,
+		source: src, sub: sub, decoder: newDecoder(ctx, s.config), left: cmp.Or(o.Limit, -1),
+	}, nil
+}
+
+// Messages yields the messages, each partition's in order, and merged by
+// timestamp. They need no ack. An error is the last thing it yields, and means
+// that the end was not reached. A later call goes on where the last one stopped.
+func (s *Snapshot) Messages() iter.Seq2[*message.Message, error] {
+	return func(yield func(*message.Message, error) bool) {
+		if !s.reading.CompareAndSwap(false, true) {
+			yield(nil, errors.New("the snapshot is already being read"))
+			return
+		}
+		defer s.reading.Store(false)
+		for s.left != 0 {
+			msg, err := s.next()
+			if err != nil {
+				yield(nil, fmt.Errorf("cannot read the snapshot of topic %q: %w", s.topic, err))
+				return
+			}
+			if msg == nil {
+				return
+			}
+			s.left--
+			if !yield(msg, nil) {
+				return
+			}
+		}
+	}
+}
+
+// next returns nil at the end.
+func (s *Snapshot) next() (*message.Message, error) {
+	for {
+		record, err := s.source.Peek()
+		if record == nil {
+			return nil, err
+		}
+		a, err := s.decoder.decode(s.sub.ctx, record)
+		if err != nil {
+			return nil, err
+		}
+		s.source.Advance()
+		if !a.skipped() {
+			return a.msg, nil
+		}
+	}
+}
+
+// Commit stores, for the group, that all which Messages has yielded is done,
+// including a message whose loop body is running or broke off. It returns nil
+// once the broker has confirmed that. It may be called many times.
+func (s *Snapshot) Commit(ctx context.Context) error {
+	var err error
+	switch {
+	case s.closed.Load():
+		err = errSnapshotClosed
+	case s.group == "":
+		err = errors.New("SubscriberConfig.ConsumerGroup is empty")
+	default:
+		err = s.source.Commit(ctx)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot commit the snapshot of topic %q for group %q: %w", s.topic, s.group, err)
+	}
+	return nil
+}
+
+// Close frees the Snapshot, and never commits. It is idempotent, is safe beside the other calls, and returns nil.
+func (s *Snapshot) Close() error {
+	s.closed.Store(true)
+	s.sub.cancel(errSnapshotClosed)
+	<-s.sub.stopped
+	return nil
+}
