@@ -97,6 +97,7 @@ func (b *batcher) loop() {
 		members = current.members
 		clear(members)
 		for _, l := range current.lanes {
+			l.claim.Rewind()
 			l.claim.Sync()
 		}
 	}

@@ -85,7 +85,7 @@ type SubscriberConfig struct {
 	StopAtEnd bool
 
 	// OnUnmarshalError decides about a record that the Unmarshaler rejects. If
-	// it returns nil, the record is skipped. If it returns an error, or is nil,
+	// it returns nil, the record is skipped, with no log line. If it returns an error, or is nil,
 	// the record's partition waits and tries again. It may run concurrently for
 	// different partitions, and again for the same record. ctx ends with the
 	// drain. Close waits for it, so it must not wait for Close.
@@ -102,7 +102,7 @@ type BatchConsumerConfig struct {
 	MaxBatchBytes int
 
 	// MaxWaitTime is how long a batch waits for more, from its first record.
-	// Zero hands over what has arrived, at once.
+	// Zero hands over what has arrived at once, or within 20 ms if the broker is known to hold more.
 	MaxWaitTime time.Duration
 
 	// PerPartition runs one batch per partition, side by side, instead of one across them.

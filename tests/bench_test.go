@@ -1,89 +1,19 @@
 package tests
 
 import (
-	"context"
-	"runtime"
 	"slices"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill"
-	"github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
-	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/stretchr/testify/require"
-
-	"github.com/millrace/millrace"
 )
 
-const benchRecords = 400_000
-
-// BenchmarkConsume reads a backlog of 100-byte records from 8 partitions with an
-// empty handler. Each iteration is one pass by watermill-kafka and one by
-// Millrace, in a new group and with each library's default settings. It reports medians.
-func BenchmarkConsume(b *testing.B) {
-	tp := newTopic(b, 8)
-	var records []*sarama.ProducerMessage
-	for i := range benchRecords {
-		record := tp.nextRecord(int32(i%8), make([]byte, 100))
-		record.Headers[0].Value = []byte(watermill.NewUUID())
-		records = append(records, record)
-	}
-	tp.send(records...)
-
-	theirs := func() (message.Subscriber, error) {
-		config := kafka.DefaultSaramaSubscriberConfig()
-		config.Consumer.Offsets.Initial = sarama.OffsetOldest
-		return kafka.NewSubscriber(kafka.SubscriberConfig{
-			Brokers: tp.brokers, ConsumerGroup: uniqueName(), OverwriteSaramaConfig: config, Unmarshaler: kafka.DefaultMarshaler{},
-		}, nil)
-	}
-	for _, model := range []millrace.ConsumerModel{millrace.PartitionConcurrent, millrace.Default, millrace.Batch} {
-		ours := func() (message.Subscriber, error) {
-			config := millrace.DefaultSaramaSubscriberConfig()
-			config.Consumer.Offsets.Initial = sarama.OffsetOldest
-			return millrace.NewSubscriber(millrace.SubscriberConfig{
-				Brokers: tp.brokers, ConsumerGroup: uniqueName(), OverwriteSaramaConfig: config, ConsumerModel: model,
-			}, nil)
-		}
-		b.Run(model.String()+"/channel", func(b *testing.B) { compare(b, tp.name, readChannel, theirs, ours) })
-		b.Run(model.String()+"/router", func(b *testing.B) { compare(b, tp.name, readRouter, theirs, ours) })
-	}
-}
-
-// reader starts to consume the topic, calling handled for each message.
-type reader func(b *testing.B, sub message.Subscriber, topic string, handled func()) (stop func() error)
-
-func readChannel(b *testing.B, sub message.Subscriber, topic string, handled func()) func() error {
-	messages, err := sub.Subscribe(context.Background(), topic)
-	require.NoError(b, err)
-	go func() {
-		for msg := range messages {
-			handled()
-			msg.Ack()
-		}
-	}()
-	return sub.Close
-}
-
-func readRouter(b *testing.B, sub message.Subscriber, topic string, handled func()) func() error {
-	return runRouter(b, func(router *message.Router) {
-		router.AddConsumerHandler("empty", topic, sub, func(*message.Message) error {
-			handled()
-			return nil
-		})
-	}).Close
-}
-
-func compare(b *testing.B, topic string, read reader, theirs, ours func() (message.Subscriber, error)) {
+// medians runs measure once per iteration, and reports the median of each unit.
+func medians(b *testing.B, measure func() map[string]float64) {
 	samples := map[string][]float64{}
 	for b.Loop() {
-		peerRate, peerAllocs := pass(b, topic, read, theirs)
-		rate, allocs := pass(b, topic, read, ours)
-		for unit, value := range map[string]float64{
-			"x-peer": rate / peerRate, "msg/s": rate, "peer-msg/s": peerRate, "allocs/msg": allocs, "peer-allocs/msg": peerAllocs,
-		} {
+		for unit, value := range measure() {
 			samples[unit] = append(samples[unit], value)
 		}
 	}
@@ -94,23 +24,21 @@ func compare(b *testing.B, topic string, read reader, theirs, ours func() (messa
 	}
 }
 
-// pass times the first message to the last, and counts the whole process's allocations from Subscribe on.
-func pass(b *testing.B, topic string, read reader, newSubscriber func() (message.Subscriber, error)) (rate, allocs float64) {
-	sub, err := newSubscriber()
-	require.NoError(b, err)
-	var before, after runtime.MemStats
-	runtime.GC()
-	runtime.ReadMemStats(&before)
+// perSecond times work on n messages.
+func perSecond(n int, work func()) float64 {
+	began := time.Now()
+	work()
+	return float64(n) / time.Since(began).Seconds()
+}
 
-	var count atomic.Int64
-	times := make(chan time.Time, 2)
-	stop := read(b, sub, topic, func() {
-		if n := count.Add(1); n == 1 || n == benchRecords {
-			times <- time.Now()
-		}
-	})
-	first, last := await(b, "the first message arrives", times), await(b, "the last message arrives", times)
-	runtime.ReadMemStats(&after)
-	require.NoError(b, stop())
-	return benchRecords / last.Sub(first).Seconds(), float64(after.Mallocs-before.Mallocs) / benchRecords
+// backlog returns a topic of 8 partitions with n records of 100 bytes and a UUID header.
+func backlog(b *testing.B, n int) *topic {
+	tp := newTopic(b, 8)
+	records, value := make([]*sarama.ProducerMessage, n), make([]byte, 100)
+	for i := range records {
+		records[i] = tp.nextRecord(int32(i%8), value)
+		records[i].Headers[0].Value = []byte(watermill.NewUUID())
+	}
+	tp.send(records...)
+	return tp
 }

@@ -2,10 +2,7 @@ package tests
 
 import (
 	"errors"
-	"maps"
 	"os"
-	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -13,7 +10,6 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/stretchr/testify/require"
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/millrace/millrace"
@@ -36,8 +32,14 @@ type cluster struct {
 
 func newCluster(t testing.TB) *cluster {
 	t.Helper()
+	return clusterAt(t, os.Getenv("MILLRACE_TEST_BROKERS"))
+}
+
+// clusterAt starts kfake if brokers is empty.
+func clusterAt(t testing.TB, brokers string) *cluster {
+	t.Helper()
 	c := &cluster{t: t}
-	if brokers := os.Getenv("MILLRACE_TEST_BROKERS"); brokers != "" {
+	if brokers != "" {
 		c.brokers = strings.Split(brokers, ",")
 	} else {
 		var err error
@@ -90,10 +92,18 @@ type topic struct {
 	published   map[int32]int // how many records publish has written
 }
 
-// newTopic starts a cluster and creates a topic in it.
-func newTopic(t testing.TB, partitions int) *topic {
+// newTopic starts a cluster and creates a topic in it, with settings of the form name=value.
+func newTopic(t testing.TB, partitions int, settings ...string) *topic {
 	t.Helper()
 	tp := newCluster(t).missingTopic()
+	tp.create(partitions, settings...)
+	return tp
+}
+
+// newFakeTopic is for faults that only kfake can be told to make.
+func newFakeTopic(t testing.TB, partitions int) *topic {
+	t.Helper()
+	tp := clusterAt(t, "").missingTopic()
 	tp.create(partitions)
 	return tp
 }
@@ -112,10 +122,15 @@ func (c *cluster) deleteLater(topic string) {
 	})
 }
 
-func (tp *topic) create(partitions int) {
+func (tp *topic) create(partitions int, settings ...string) {
 	tp.t.Helper()
+	detail := &sarama.TopicDetail{NumPartitions: int32(partitions), ReplicationFactor: -1, ConfigEntries: map[string]*string{}}
+	for _, setting := range settings {
+		name, value, _ := strings.Cut(setting, "=")
+		detail.ConfigEntries[name] = &value
+	}
 	until(tp.t, "the topic is created", func() bool { // its namesake may still be on the way out
-		return tp.admin.CreateTopic(tp.name, &sarama.TopicDetail{NumPartitions: int32(partitions), ReplicationFactor: -1}, false) == nil
+		return tp.admin.CreateTopic(tp.name, detail, false) == nil
 	})
 	tp.awaitLeaders(partitions)
 }
@@ -200,101 +215,4 @@ func (tp *topic) total() (n int) {
 		n += count
 	}
 	return n
-}
-
-// commits returns the group's committed offset for each partition, or -1.
-func (tp *topic) commits() []int64 {
-	tp.t.Helper()
-	partitions := make([]int32, tp.partitions)
-	for i := range partitions {
-		partitions[i] = int32(i)
-	}
-	var response *sarama.OffsetFetchResponse
-	until(tp.t, "the coordinator answers", func() bool {
-		var err error
-		response, err = tp.admin.ListConsumerGroupOffsets(tp.group, map[string][]int32{tp.name: partitions})
-		return err == nil || errors.Is(err, sarama.ErrGroupIDNotFound)
-	})
-	commits := slices.Repeat([]int64{-1}, tp.partitions)
-	for _, partition := range partitions {
-		if response != nil && response.GetBlock(tp.name, partition) != nil {
-			commits[partition] = response.GetBlock(tp.name, partition).Offset
-		}
-	}
-	return commits
-}
-
-func (tp *topic) awaitCommits(want ...int64) {
-	tp.t.Helper()
-	until(tp.t, "the commits are as expected", func() bool { return slices.Equal(tp.commits(), want) })
-}
-
-// assignment returns each member's partitions, or nil unless the group is stable.
-func (tp *topic) assignment() map[string][]int32 {
-	groups, err := tp.admin.DescribeConsumerGroups([]string{tp.group})
-	if err != nil || len(groups) != 1 || groups[0].State != "Stable" {
-		return nil
-	}
-	owned := map[string][]int32{}
-	for memberID, member := range groups[0].Members {
-		owned[memberID] = nil
-		if assignment, err := member.GetMemberAssignment(); err == nil && assignment != nil {
-			owned[memberID] = assignment.Topics[tp.name]
-		}
-	}
-	return owned
-}
-
-// awaitMembers waits until the group has n members, who own every partition between them.
-func (tp *topic) awaitMembers(n int) (owned map[string][]int32) {
-	tp.t.Helper()
-	until(tp.t, "the group is stable with "+strconv.Itoa(n)+" members", func() bool {
-		owned = tp.assignment()
-		return len(owned) == n && len(slices.Concat(slices.Collect(maps.Values(owned))...)) == tp.partitions
-	})
-	return owned
-}
-
-// expel removes a member from the group, as a session timeout would.
-func (tp *topic) expel(memberID string) {
-	tp.t.Helper()
-	coordinator, err := tp.client.Coordinator(tp.group)
-	require.NoError(tp.t, err)
-	response, err := coordinator.LeaveGroup(&sarama.LeaveGroupRequest{Version: 2, GroupId: tp.group, MemberId: memberID})
-	require.NoError(tp.t, err)
-	require.Equal(tp.t, sarama.ErrNoError, response.Err)
-}
-
-// deny refuses all access to the group or the topic until allow is called.
-func (tp *topic) deny(kind sarama.AclResourceType) (allow func()) {
-	tp.t.Helper()
-	if tp.fake != nil {
-		fault := kfake.Fault{Group: tp.group, Err: kerr.GroupAuthorizationFailed, Count: -1}
-		if kind == sarama.AclResourceTopic {
-			fault = kfake.Fault{Topic: tp.name, Err: kerr.TopicAuthorizationFailed, Count: -1}
-		}
-		return tp.fake.Fault(fault).Remove
-	}
-
-	// With any ACL on a resource, those it does not name are denied.
-	require.NoError(tp.t, tp.admin.CreateACLs([]*sarama.ResourceAcls{{
-		Resource: sarama.Resource{ResourceType: kind, ResourceName: tp.name, ResourcePatternType: sarama.AclPatternLiteral},
-		Acls:     []*sarama.Acl{{Principal: "User:other", Host: "*", Operation: sarama.AclOperationAll, PermissionType: sarama.AclPermissionAllow}},
-	}}))
-	filter := sarama.AclFilter{
-		ResourceType: kind, ResourceName: &tp.name, ResourcePatternTypeFilter: sarama.AclPatternLiteral,
-		Operation: sarama.AclOperationAny, PermissionType: sarama.AclPermissionAny,
-	}
-	awaitACLs := func(n int) {
-		until(tp.t, "the ACL has changed", func() bool {
-			acls, err := tp.admin.ListAcls(filter)
-			return err == nil && len(acls) == n
-		})
-	}
-	awaitACLs(1)
-	return func() {
-		_, err := tp.admin.DeleteACL(filter, false)
-		require.NoError(tp.t, err)
-		awaitACLs(0)
-	}
 }

@@ -73,6 +73,26 @@ func TestRecreatedTopicIsReadFromItsBeginning(t *testing.T) {
 	})
 }
 
+func TestOffsetOfAnEarlierTopicIsNotCommittedOntoItsSuccessor(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	tp.publish(8)
+	config := tp.config(plain)
+	config.DrainTimeout = -1
+	m := tp.subscribe(config)
+	for range 7 {
+		m.next().Ack()
+	}
+	m.next()
+
+	require.NoError(t, tp.admin.DeleteTopic(tp.name))
+	tp.create(1)
+	m.logs.await("resuming at the oldest record")
+	tp.publish(10)
+	m.stop()
+	require.Equal(t, []int64{0}, tp.commits())
+}
+
 func TestLostBrokersHeal(t *testing.T) {
 	eachModel(t, anyMembership, func(t *testing.T, s setup) {
 		tp := newTopic(t, 4)

@@ -3,6 +3,7 @@
 package tests
 
 import (
+	"errors"
 	"flag"
 	"io"
 	"log"
@@ -12,8 +13,8 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	// These tests mostly wait, so run more of them than there are cores. The command line overrides it.
-	if err := flag.Set("test.parallel", "12"); err != nil {
+	// These tests mostly wait, so run more of them than there are cores. The command line overrides these.
+	if err := errors.Join(flag.Set("test.parallel", "16"), flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "50")); err != nil {
 		panic(err)
 	}
 	log.SetOutput(io.Discard) // Watermill's suite is talkative

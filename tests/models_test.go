@@ -110,31 +110,42 @@ func TestNackedRecordStallsOnlyItsPartition(t *testing.T) {
 
 func TestSlowPartitionDoesNotHoldUpTheOthers(t *testing.T) {
 	t.Parallel()
-	tp := newTopic(t, 5)
-	tp.publish(6000, 0) // one fetch, and a minute's work
-	config := tp.config(plain)
-	config.MaxBufferedBytes = 2 << 20
-	var slow, others ledger
-	var handlers sync.WaitGroup
-	m := tp.subscribe(config).handle(func(msg *message.Message) {
-		if idOf(msg).partition != 0 {
-			others.ack(msg)
-			return
-		}
-		handlers.Go(func() {
-			time.Sleep(10 * time.Millisecond)
-			slow.ack(msg)
-		})
-	})
+	for name, backlog := range map[string]func(*topic){
+		"one long fetch": func(tp *topic) { tp.publish(6000, 0) },
+		"large records that wait for room": func(tp *topic) {
+			tp.publish(1000, 0)
+			tp.publishSized(8, 600_000, 0)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			tp := newTopic(t, 5)
+			backlog(tp)
+			config := tp.config(plain)
+			config.MaxBufferedBytes = 5 * 512 << 10
+			var slow, others ledger
+			var handlers sync.WaitGroup
+			m := tp.subscribe(config).handle(func(msg *message.Message) {
+				if idOf(msg).partition != 0 {
+					others.ack(msg)
+					return
+				}
+				handlers.Go(func() {
+					time.Sleep(20 * time.Millisecond)
+					slow.ack(msg)
+				})
+			})
 
-	slow.await(tp, 1)
-	for round := 1; round <= 3; round++ {
-		tp.publish(1, 1, 2, 3, 4)
-		others.await(tp, 4*round)
+			slow.await(tp, 1)
+			for round := 1; round <= 3; round++ {
+				tp.publish(1, 1, 2, 3, 4)
+				others.await(tp, 4*round)
+			}
+			m.stop()
+			handlers.Wait()
+			require.Less(t, slow.count(), 700, "the others waited for it")
+		})
 	}
-	m.stop()
-	handlers.Wait()
-	require.Less(t, slow.count(), 3000)
 }
 
 func TestDefaultGivesEachPartitionItsTurn(t *testing.T) {

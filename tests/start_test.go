@@ -186,15 +186,9 @@ func TestCommitsCrossTheGapsThatTransactionsLeave(t *testing.T) {
 	eachModel(t, []membership{eager}, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		require.NoError(t, tp.transaction(tp.nextRecord(0, nil), tp.nextRecord(0, nil)).CommitTxn())
-		awaitEnd := func(end int64) {
-			until(t, "the marker is written", func() bool {
-				got, err := tp.client.GetOffset(tp.name, 0, sarama.OffsetNewest)
-				return err == nil && got == end
-			})
-		}
-		awaitEnd(3)
+		tp.awaitEnd(0, 3)
 		require.NoError(t, tp.transaction(&sarama.ProducerMessage{Topic: tp.name, Value: sarama.StringEncoder("aborted")}).AbortTxn())
-		awaitEnd(5)
+		tp.awaitEnd(0, 5)
 		tp.publish(2)
 
 		config := tp.config(s)
@@ -204,4 +198,118 @@ func TestCommitsCrossTheGapsThatTransactionsLeave(t *testing.T) {
 		l.requireEachOnceInOrder(tp)
 		tp.awaitCommits(7)
 	})
+}
+
+// The second member subscribes after the partition was added, so its own "newest" lies behind the new records.
+func TestPartitionAddedAfterTheGroupBeganIsReadWholeByAnyMember(t *testing.T) {
+	for name, firstStops := range map[string]bool{"scale-out": false, "restart": true} {
+		t.Run(name, func(t *testing.T) {
+			each(t, []setup{plain}, inGroup, func(t *testing.T, s setup) {
+				tp := newTopic(t, 1)
+				tp.publishHistory(1)
+				var l ledger
+				first := tp.subscribe(tp.fromNewest(s)).handle(l.ack)
+				tp.awaitCommits(1)
+				if firstStops {
+					first.stop()
+				}
+				tp.grow(4)
+				tp.publish(5)
+				tp.subscribe(tp.fromNewest(s)).handle(l.ack)
+				l.requireEachOnceInOrder(tp)
+			})
+		})
+	}
+}
+
+// Format 1 is stored in users' clusters: every release must read these.
+func TestCommitMetadata(t *testing.T) {
+	t.Parallel()
+	for metadata, secondStartsAt := range map[string]int64{
+		"millrace/1;partitions=1":           0,
+		"millrace/1;later=x;partitions=1;y": 0,
+		"millrace/1;partitions=2":           3,
+		"millrace/1;partitions=-1":          3,
+		"millrace/2;partitions=1":           3,
+		"another client's":                  3,
+		"":                                  3,
+	} {
+		t.Run(metadata, func(t *testing.T) {
+			t.Parallel()
+			tp := newTopic(t, 2)
+			tp.publish(3)
+			tp.commit(0, 3, metadata)
+			config := tp.fromNewest(plain)
+			config.DrainTimeout = -1
+			m := tp.subscribe(config)
+			tp.awaitCommits(3, secondStartsAt)
+			m.stop()
+
+			stored, err := tp.admin.ListConsumerGroupOffsets(tp.group, map[string][]int32{tp.name: {0}})
+			require.NoError(t, err)
+			require.Equal(t, map[int64]string{0: "millrace/1;partitions=1", 3: "millrace/1;partitions=2"}[secondStartsAt], stored.GetBlock(tp.name, 0).Metadata)
+		})
+	}
+}
+
+func TestStartByTimeIsKeptByASubscriberThatStopsBeforeItJoins(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	tp.publishHistory(2)
+	config := tp.fromNewest(plain)
+	wire := tap(&config)
+	wire.setBroken(kmsg.JoinGroup, true)
+	wire.setBroken(kmsg.ListOffsets, true)
+	m := tp.subscribe(config)
+	wire.setBroken(kmsg.ListOffsets, false)
+	tp.publish(5)
+	m.stop()
+	require.Equal(t, []int64{2}, tp.commits())
+}
+
+// publishAt writes one record to each partition at each time.
+func (tp *topic) publishAt(times ...time.Time) {
+	tp.t.Helper()
+	var records []*sarama.ProducerMessage
+	for _, at := range times {
+		for partition := range int32(tp.partitions) {
+			record := tp.nextRecord(partition, nil)
+			record.Timestamp = at
+			records = append(records, record)
+		}
+	}
+	tp.send(records...)
+}
+
+func TestStartAt(t *testing.T) {
+	t.Parallel()
+	now := time.Now()
+	for name, c := range map[string]struct {
+		at    millrace.StartPosition
+		first int
+	}{
+		"oldest":           {millrace.StartOldest(), 0},
+		"newest":           {millrace.StartNewest(), 3},
+		"a record's time":  {millrace.StartTime(now.Add(-2 * time.Hour)), 1},
+		"between records":  {millrace.StartTime(now.Add(-90 * time.Minute)), 2},
+		"after all":        {millrace.StartTime(now.Add(time.Hour)), 3},
+		"the zero of time": {millrace.StartTime(time.Time{}), 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			each(t, []setup{plain}, withAndWithout, func(t *testing.T, s setup) {
+				tp := newTopic(t, 1)
+				tp.publishAt(now.Add(-3*time.Hour), now.Add(-2*time.Hour), now.Add(-time.Hour))
+				config := tp.fromNewest(s)
+				config.StartAt = c.at
+				require.Equal(t, []string{"0/0", "0/1", "0/2"}[c.first:], tp.readSnapshot(config, 0))
+
+				m := tp.subscribe(config)
+				m.logs.await("Claimed")
+				tp.publish(1)
+				msg := m.next()
+				msg.Ack()
+				require.Equal(t, c.first, idOf(msg).n)
+			})
+		})
+	}
 }

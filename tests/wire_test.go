@@ -5,7 +5,9 @@ import (
 	"errors"
 	"net"
 	"sync"
+	"sync/atomic"
 
+	"github.com/IBM/sarama"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace"
@@ -13,21 +15,24 @@ import (
 
 // wire stands between a subscriber and either kind of broker, to count requests and to break them.
 type wire struct {
-	mu       sync.Mutex
-	open     map[*wireConn]bool
-	requests map[kmsg.Key]int
-	dials    int
-	down     bool              // dials fail
-	silent   bool              // requests vanish
-	broken   map[kmsg.Key]bool // these requests break their connection
+	mu         sync.Mutex
+	open       map[*wireConn]bool
+	requests   map[kmsg.Key]int
+	dials      int
+	down       bool                           // dials fail
+	silent     bool                           // requests vanish
+	broken     map[kmsg.Key]bool              // these requests break their connection
+	unanswered func(key kmsg.Key, n int) bool // the n-th request of its kind arrives, but its answer does not
 }
 
 var errWire = errors.New("broken by the test")
 
-func tap(config *millrace.SubscriberConfig) *wire {
+func tap(config *millrace.SubscriberConfig) *wire { return tapSarama(config.OverwriteSaramaConfig) }
+
+func tapSarama(config *sarama.Config) *wire {
 	w := &wire{open: map[*wireConn]bool{}, requests: map[kmsg.Key]int{}, broken: map[kmsg.Key]bool{}}
-	config.OverwriteSaramaConfig.Net.Proxy.Enable = true
-	config.OverwriteSaramaConfig.Net.Proxy.Dialer = w
+	config.Net.Proxy.Enable = true
+	config.Net.Proxy.Dialer = w
 	return w
 }
 
@@ -42,7 +47,7 @@ func (w *wire) Dial(network, address string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &wireConn{conn, w}
+	c := &wireConn{Conn: conn, wire: w}
 	w.open[c] = true
 	return c, nil
 }
@@ -95,6 +100,15 @@ func (w *wire) sockets() int {
 type wireConn struct {
 	net.Conn
 	wire *wire
+	deaf atomic.Bool
+}
+
+func (c *wireConn) Read(buffer []byte) (int, error) {
+	for {
+		if n, err := c.Conn.Read(buffer); err != nil || !c.deaf.Load() {
+			return n, err
+		}
+	}
 }
 
 // Write gets one whole request: its length, then its key.
@@ -103,6 +117,9 @@ func (c *wireConn) Write(request []byte) (int, error) {
 	c.wire.mu.Lock()
 	c.wire.requests[key]++
 	silent, broken := c.wire.silent, c.wire.broken[key]
+	if c.wire.unanswered != nil && c.wire.unanswered(key, c.wire.requests[key]) {
+		c.deaf.Store(true)
+	}
 	c.wire.mu.Unlock()
 
 	switch {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"slices"
 	"strings"
 	"unicode"
@@ -32,6 +33,9 @@ func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.SetErr(stderr)
 
 	if err := root.ExecuteContext(ctx); err != nil {
+		if ctx.Err() != nil {
+			_, _ = fmt.Fprintln(stderr) // past the terminal's ^C
+		}
 		_, _ = fmt.Fprintln(stderr, "millrace:", printable(err.Error()))
 		return 1
 	}
@@ -57,6 +61,11 @@ when it ends. It fails if a message is lost.`,
 			brokers = slices.DeleteFunc(brokers, func(broker string) bool { return broker == "" })
 			if cmd.Flags().Changed("brokers") && len(brokers) == 0 {
 				return errors.New("--brokers is empty; give host:port, or leave it out for the embedded broker")
+			}
+			for _, broker := range brokers {
+				if _, _, err := net.SplitHostPort(broker); err != nil {
+					return fmt.Errorf("--brokers takes host:port: %w", err)
+				}
 			}
 			return demo.Run(cmd.Context(), brokers, cmd.OutOrStdout(), cmd.ErrOrStderr())
 		},

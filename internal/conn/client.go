@@ -6,6 +6,7 @@ package conn
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -49,7 +50,21 @@ func New(brokers []string, config *sarama.Config) (*Client, error) {
 func (c *Client) Interrupt() { c.dialer.closeAll() }
 
 // Sever fails the requests in progress and all later ones.
-func (c *Client) Sever() { c.dialer.sever() }
+func (c *Client) Sever() {
+	c.dialer.sever()
+	for _, broker := range c.Brokers() {
+		_ = broker.Close() // wakes a request that sleeps off a quota's throttle
+	}
+}
+
+// RefreshMetadata does not fail for a partition that has no leader. sarama has
+// stored the others by then, but would neither join nor resume fetching them.
+func (c *Client) RefreshMetadata(topics ...string) error {
+	if err := c.Client.RefreshMetadata(topics...); !errors.Is(err, sarama.ErrLeaderNotAvailable) {
+		return err
+	}
+	return nil
+}
 
 // Release frees the Client. Nothing may be using it any more.
 func (c *Client) Release() {

@@ -55,6 +55,9 @@ func Run(ctx context.Context, brokers []string, out, status io.Writer) (err erro
 	var results []result
 	for _, model := range models {
 		r, err := d.measure(ctx, model)
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", model, err)
 		}

@@ -45,7 +45,14 @@ func Ends(client sarama.Client, topic string, partitions ...int32) (map[int32]in
 	}
 	results, err := admin.ListOffsets(map[string]map[int32]int64{topic: query},
 		&sarama.ListOffsetsOptions{IsolationLevel: client.Config().Consumer.IsolationLevel})
-	for partition, result := range results[topic] {
+	for _, partition := range partitions {
+		result := results[topic][partition]
+		if result == nil {
+			if leader, err := client.Leader(topic, partition); err == nil {
+				_ = leader.Close() // sarama keeps a connection that has timed out
+			}
+			continue
+		}
 		if result.Err == nil || errors.Is(result.Err, sarama.ErrNoError) {
 			ends[partition] = result.Offset
 		} else {
@@ -138,7 +145,8 @@ func (r *Reader) fetch() ([]sarama.ConsumerMessage, error) {
 
 func (r *Reader) request() (*sarama.FetchResponseBlock, error) {
 	config := r.Client.Config()
-	request := &sarama.FetchRequest{MaxBytes: r.FetchBytes, Isolation: config.Consumer.IsolationLevel, SessionEpoch: -1}
+	// Only the partition's limit is to cut the response: at the request's, kfake leaves out the aborted transactions.
+	request := &sarama.FetchRequest{MaxBytes: sarama.MaxResponseSize, Isolation: config.Consumer.IsolationLevel, SessionEpoch: -1}
 	switch {
 	case config.Version.IsAtLeast(sarama.V2_1_0_0):
 		request.Version = 10 // the first with zstd, and the last that always reads from the leader

@@ -10,6 +10,7 @@ type Window[T any] struct {
 	head  int        // index in ring of the oldest record
 	count int
 	lent  int // how many of the oldest records At has handed out; at most count
+	stale int // how many of the oldest records are from a log that was replaced
 	bytes int
 	next  int64
 }
@@ -23,17 +24,22 @@ type entry[T any] struct {
 // Next returns the offset at which fetching goes on.
 func (w *Window[T]) Next() int64 { return w.next }
 
-// MoveTo makes fetching go on at offset, which may be lower than before.
-// Records already received stay.
-func (w *Window[T]) MoveTo(offset int64) { w.next = offset }
+// MoveTo makes fetching go on at offset, and records already received stay. A
+// lower offset than before means that the log was replaced.
+func (w *Window[T]) MoveTo(offset int64) {
+	if offset < w.next {
+		w.stale = w.count
+	}
+	w.next = offset
+}
 
 // Position returns the offset to commit: reading from there misses no
-// unfinished record.
+// unfinished record of the present log.
 func (w *Window[T]) Position() int64 {
-	if w.count == 0 {
+	if w.count == w.stale {
 		return w.next
 	}
-	return w.slot(0).offset
+	return w.slot(w.stale).offset
 }
 
 // Len returns the number of unfinished records.
@@ -73,15 +79,19 @@ func (w *Window[T]) Finish() {
 	w.clear(0)
 	w.head = (w.head + 1) & (len(w.ring) - 1)
 	w.lent--
+	w.stale = max(w.stale-1, 0)
 }
+
+// TakeBack notes that the records At has handed out are no longer in use.
+func (w *Window[T]) TakeBack() { w.lent = 0 }
 
 // Shed drops the newest records until the rest fit in limit bytes, and moves
 // Next back so that they are fetched again. It keeps the oldest record, those
-// handed out, and those from before a MoveTo that went backwards. It reports
+// handed out, and those of a log that was replaced. It reports
 // whether it dropped any.
 func (w *Window[T]) Shed(limit int) bool {
 	before := w.count
-	for w.bytes > limit && w.count > max(w.lent, 1) && w.slot(w.count-1).offset < w.next {
+	for w.bytes > limit && w.count > max(w.lent, w.stale, 1) {
 		w.next = w.slot(w.count - 1).offset
 		w.clear(w.count - 1)
 	}

@@ -59,6 +59,10 @@ func TestWindowHandsOutTheWholeLogInOrderAndNeverCommitsPastUnfinishedRecords(t 
 					lent--
 				}
 			},
+			"take back": func(*rapid.T) {
+				w.TakeBack()
+				lent = 0
+			},
 			"shed": func(t *rapid.T) {
 				limit, before := rapid.IntRange(0, 500).Draw(t, "limit"), w.Len()
 				dropped := w.Shed(limit)
@@ -94,9 +98,11 @@ func TestWindowKeepsTheRecordsOfALogThatWasReplaced(t *testing.T) {
 	require.Equal(t, 2, w.Len())
 	require.EqualValues(t, 0, w.Next())
 
-	w.At(1)
-	w.Finish()
-	require.EqualValues(t, 101, w.Position())
-	w.Finish()
-	require.EqualValues(t, 0, w.Position())
+	w.Push(0, 10, "new")
+	w.At(2)
+	for range 3 {
+		require.EqualValues(t, 0, w.Position(), "an old offset would skip records of the new log")
+		w.Finish()
+	}
+	require.EqualValues(t, 1, w.Position())
 }

@@ -109,6 +109,14 @@ func (c *Claim) Finish() {
 	c.noteEnd()
 }
 
+// Rewind notes that the unfinished records are no longer in flight, and will be asked for again.
+func (c *Claim) Rewind() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.window.TakeBack()
+	c.shed()
+}
+
 // Sync waits, if sarama's AutoCommit is off, until what is finished is
 // committed or the claim is draining.
 func (c *Claim) Sync() {

@@ -19,10 +19,11 @@ var errNoAnswer = errors.New("the coordinator did not answer")
 // committer commits the positions of a member's claims, all in one request:
 // every AutoCommit.Interval, and whenever a claim waits for it.
 type committer struct {
-	coordinator *coordinator
-	start       *start
-	logger      watermill.LoggerAdapter
-	kick        chan struct{}
+	coordinator  *coordinator
+	start        *start
+	logger       watermill.LoggerAdapter
+	kick         chan struct{}
+	drainTimeout time.Duration
 
 	mu        sync.Mutex
 	session   sarama.ConsumerGroupSession // of every claim: sarama ends one session before the next
@@ -38,22 +39,24 @@ type commitState struct {
 
 func newCommitter(s *Source) *committer {
 	return &committer{
-		coordinator: s.coordinator,
-		start:       s.start,
-		logger:      s.config.Logger,
-		kick:        make(chan struct{}, 1),
-		claims:      map[*Claim]*commitState{},
-		roundDone:   make(chan struct{}),
+		coordinator:  s.coordinator,
+		start:        s.start,
+		logger:       s.config.Logger,
+		drainTimeout: s.config.DrainTimeout,
+		kick:         make(chan struct{}, 1),
+		claims:       map[*Claim]*commitState{},
+		roundDone:    make(chan struct{}),
 	}
 }
 
-// add takes on a claim. A start that is not yet committed is committed at once.
+// add takes on a claim. A start that is not yet committed is committed at once, and
+// so is metadata, which the last owner may not have written.
 func (m *committer) add(c *Claim, session sarama.ConsumerGroupSession, from origin) {
 	if !m.coordinator.client.Config().Consumer.Offsets.AutoCommit.Enable {
 		c.sync = func() { _ = m.await(c, c.Draining()) } // run logs failures
 	}
 	state := &commitState{stored: from.offset}
-	if !from.committed {
+	if !from.committed || m.coordinator.metadata() != "" {
 		state.stored = noCommit
 		defer signal(m.kick)
 	}
@@ -73,9 +76,16 @@ func (m *committer) probe(c *Claim) {
 
 // finish makes a claim's last commit and forgets it.
 func (m *committer) finish(c *Claim) {
-	ctx, cancel := context.WithTimeout(context.Background(), commitTimeout)
-	defer cancel()
-	if err := m.await(c, ctx.Done()); err != nil {
+	within := func(timeout time.Duration) error {
+		ctx, cancel := context.WithTimeout(context.Background(), timeout)
+		defer cancel()
+		return m.await(c, ctx.Done())
+	}
+	err := within(commitTimeout)
+	if rebalancing(err) { // a cooperative member is rejoining, which waits for another member's drain
+		err = within(m.drainTimeout)
+	}
+	if err != nil {
 		c.logger.Error("Cannot commit before releasing the partition; messages acked since the last commit will be delivered again",
 			err, watermill.LogFields{"offset": c.position()})
 	}

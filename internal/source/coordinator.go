@@ -3,6 +3,7 @@ package source
 import (
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 
 	"github.com/IBM/sarama"
@@ -14,16 +15,44 @@ type coordinator struct {
 	client       sarama.Client
 	group, topic string
 
-	mu    sync.Mutex
-	stale bool // the last request failed, so look the broker up again
+	mu       sync.Mutex
+	stale    bool  // the last request failed, so look the broker up again
+	original int32 // the lowest partitionsField seen, or unknownCount
+	bare     bool  // the broker takes no metadata
 }
 
+const unknownCount = math.MaxInt32
+
 // newCoordinator returns nil without a group.
-func newCoordinator(client sarama.Client, config Config) *coordinator {
+func newCoordinator(client sarama.Client, config Config, start *start) *coordinator {
 	if config.Group == "" {
 		return nil
 	}
-	return &coordinator{client: client, group: config.Group, topic: config.Topic}
+	return &coordinator{client: client, group: config.Group, topic: config.Topic, original: start.partitions}
+}
+
+// cameLater reports whether the partition was added after the group began, as far as the commits fetched so far tell.
+func (c *coordinator) cameLater(partition int32) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return partition >= c.original
+}
+
+func (c *coordinator) metadata() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.original == unknownCount || c.bare {
+		return ""
+	}
+	return encodeMetadata(c.original)
+}
+
+func (c *coordinator) learn(metadata string) {
+	if partitions, ok := decodeMetadata(metadata); ok {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.original = min(c.original, partitions)
+	}
 }
 
 // identity is who commits. The broker refuses an old generation, which keeps a
@@ -60,6 +89,7 @@ func (c *coordinator) fetch(partitions []int32) (map[int32]int64, error) {
 				return block.Err
 			case block.Offset >= 0:
 				commits[partition] = block.Offset
+				c.learn(block.Metadata)
 			}
 		}
 		return nil
@@ -76,8 +106,9 @@ func (c *coordinator) commit(who identity, offsets map[int32]int64) (stored []in
 		request.GroupInstanceId = &id
 	}
 	const noEpoch = -1
+	metadata := c.metadata()
 	for partition, offset := range offsets {
-		request.AddBlockWithLeaderEpoch(c.topic, partition, offset, noEpoch, 0, "")
+		request.AddBlockWithLeaderEpoch(c.topic, partition, offset, noEpoch, 0, metadata)
 	}
 
 	err = c.request(func(broker *sarama.Broker) error {
@@ -97,7 +128,24 @@ func (c *coordinator) commit(who identity, offsets map[int32]int64) (stored []in
 		}
 		return err
 	})
+	if errors.Is(err, sarama.ErrOffsetMetadataTooLarge) && metadata != "" {
+		c.mu.Lock()
+		c.bare = true
+		c.mu.Unlock()
+		return c.commit(who, offsets)
+	}
 	return stored, err
+}
+
+// leave takes a member out of the group.
+func (c *coordinator) leave(memberID string) error {
+	return c.request(func(broker *sarama.Broker) error {
+		response, err := broker.LeaveGroup(&sarama.LeaveGroupRequest{GroupId: c.group, MemberId: memberID})
+		if err != nil || response.Err == sarama.ErrNoError || response.Err == sarama.ErrUnknownMemberId {
+			return err
+		}
+		return response.Err
+	})
 }
 
 // members returns how many members the group has.

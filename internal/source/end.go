@@ -158,6 +158,9 @@ func (e *end) dropOwn(unfinished map[int32]int64) (busy bool, err error) {
 		}
 		if finished {
 			delete(unfinished, partition)
+			if e.source.group != nil {
+				signal(e.source.group.committer.kick) // other members may be waiting to see it
+			}
 		}
 		busy = busy || !finished
 	}

@@ -3,17 +3,17 @@ package source
 import (
 	"context"
 	"errors"
-	"maps"
-	"slices"
+	"fmt"
 	"time"
 
 	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill"
 
 	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/retry"
 )
 
-// leaveTimeout bounds each of the requests that follow the last commit.
+// leaveTimeout bounds each of two steps that follow the last commit.
 const leaveTimeout = 2 * time.Second
 
 // group is the membership of a consumer group.
@@ -28,9 +28,12 @@ type group struct {
 	member    sarama.ConsumerGroup
 	committer *committer
 
-	quit       context.CancelFunc
-	consumed   chan struct{} // closed when consume has returned
-	sessionEnd error         // why the last session ended; used by consume's goroutine only
+	quit     context.CancelFunc
+	consumed chan struct{} // closed when consume has returned
+
+	// Of the last session; consume's goroutine has them to itself until it returns.
+	memberID   string
+	sessionEnd error
 }
 
 // idleClient keeps sarama's claims away from the partitions' leaders.
@@ -106,6 +109,9 @@ func (g *group) consume(ctx context.Context) {
 		if s.stop.Err() != nil || g.sessionEnd != nil && rebalanced {
 			continue
 		}
+		if errors.Is(err, sarama.ErrInconsistentGroupProtocol) {
+			err = fmt.Errorf("no assignor in common with the other members (CooperativeRebalance does not mix with watermill-kafka's): %w", err)
+		}
 		s.config.Logger.Error("Cannot consume as a member of the group; will try again", err, nil)
 		if backoff.Wait(s.stop.Done()) {
 			_ = g.client.RefreshCoordinator(s.config.Group) // sarama does not after a network error; Consume reports a failure
@@ -115,12 +121,16 @@ func (g *group) consume(ctx context.Context) {
 
 // Setup implements sarama.ConsumerGroupHandler.
 func (g *group) Setup(session sarama.ConsumerGroupSession) error {
+	config := g.source.config
+	config.Logger.Info("Joined the consumer group", watermill.LogFields{
+		"member_id": session.MemberID(), "partitions": session.Claims()[config.Topic], "cooperative_rebalance": config.Cooperative,
+	})
 	return g.source.fetcher.tracing.beginSession(session)
 }
 
 // Cleanup implements sarama.ConsumerGroupHandler.
 func (g *group) Cleanup(session sarama.ConsumerGroupSession) error {
-	g.sessionEnd = context.Cause(session.Context())
+	g.memberID, g.sessionEnd = session.MemberID(), context.Cause(session.Context())
 	return g.source.fetcher.tracing.endSession(session)
 }
 
@@ -170,31 +180,50 @@ func (g *group) leave() {
 		g.client.Interrupt()
 		<-g.consumed
 	}
-	if err := g.member.Close(); err != nil {
+	err := g.member.Close()
+
+	// sarama has tried once. The rest goes through control.
+	ctx, cancel := context.WithTimeout(context.Background(), leaveTimeout)
+	defer cancel()
+	defer context.AfterFunc(ctx, s.control.Sever)()
+	if err != nil && g.memberID != "" && g.client.Config().Consumer.Group.InstanceId == "" {
+		_, err = persist(ctx, func() (struct{}, error) { return struct{}{}, s.coordinator.leave(g.memberID) })
+	}
+	if err != nil {
 		s.config.Logger.Error("Cannot leave the group; it will go on after the session timeout", err, nil)
 	}
-	g.commitUnclaimedStarts()
+	if err := g.commitUnclaimedStarts(); err != nil {
+		s.config.Logger.Error("Cannot commit the starting offsets; a partition without a commit will start at its end again", err, nil)
+	}
 }
 
 // commitUnclaimedStarts keeps "newest" in place for a subscription that stops
 // before its first claims. If the group has members the broker refuses, and
 // their starts hold.
-func (g *group) commitUnclaimedStarts() {
-	starts := g.source.start.pinned()
-	if len(starts) == 0 {
-		return
+func (g *group) commitUnclaimedStarts() error {
+	s := g.source
+	if !s.start.unrecorded() {
+		return nil
 	}
-	giveUp := time.AfterFunc(leaveTimeout, g.source.control.Sever)
-	defer giveUp.Stop()
-
-	commits, err := g.source.coordinator.fetch(slices.Collect(maps.Keys(starts)))
-	for partition := range commits {
-		delete(starts, partition)
+	partitions, err := s.control.Partitions(s.config.Topic)
+	if errors.Is(err, sarama.ErrUnknownTopicOrPartition) {
+		return nil
 	}
-	if err == nil && len(starts) > 0 {
-		_, err = g.source.coordinator.commit(outsider, starts)
+	if err != nil {
+		return err
 	}
-	if err != nil && !expelled(err) && !rebalancing(err) {
-		g.source.config.Logger.Error("Cannot commit the starting offsets; a partition without a commit will start at its end again", err, nil)
+	origins, err := s.start.origins(s.coordinator, partitions...)
+	starts := map[int32]int64{}
+	for partition, origin := range origins {
+		if !origin.committed {
+			starts[partition] = origin.offset
+		}
 	}
+	if len(starts) > 0 {
+		_, err = s.coordinator.commit(outsider, starts)
+	}
+	if expelled(err) || rebalancing(err) {
+		return nil
+	}
+	return err
 }

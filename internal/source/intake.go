@@ -54,36 +54,35 @@ func (c *Claim) openStream() (stream context.Context, offset int64, cancel conte
 func (c *Claim) push(stream context.Context, record *sarama.ConsumerMessage, size int, end int64, valve *valve) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	var stall <-chan time.Time // runs on through wake-ups that bring too little room
 	for stream.Err() == nil && c.window.Len() > 0 && c.window.Bytes()+size > c.limit() {
+		if stall == nil {
+			stall = time.After(stallTime)
+		}
 		c.waiting = size
 		c.wakeReader()
-		canDeepen := c.limit() < c.share
 		c.mu.Unlock()
-		stalled := !c.awaitRoom(stream, time.After(stallTime))
-		if stalled && !canDeepen {
-			valve.pause()
-			c.awaitRoom(stream, nil)
+		stalled := false
+		select {
+		case <-stall:
+			stalled = true
+		case <-c.room:
+		case <-stream.Done():
 		}
 		c.mu.Lock()
-		c.waiting, c.deep = 0, c.deep || stalled
+		c.waiting = 0
+		if stalled && c.limit() < c.share {
+			c.deep, stall = true, nil
+		} else if stalled {
+			valve.pause()
+		}
 	}
-	// Checked under the lock that setShare cuts under: a record from a cut stream would leave a hole.
+	// Checked under the lock that shed cuts under: a record from a cut stream would leave a hole.
 	if stream.Err() == nil {
 		c.window.Push(record.Offset, size, record)
 		c.end = end
 		c.wakeReader()
 	}
-}
-
-// awaitRoom returns false if timeout comes first.
-func (c *Claim) awaitRoom(stream context.Context, timeout <-chan time.Time) bool {
-	select {
-	case <-timeout:
-		return false
-	case <-c.room:
-	case <-stream.Done():
-	}
-	return true
 }
 
 func (c *Claim) wakeReader() {
@@ -113,10 +112,14 @@ func (c *Claim) setShare(share int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.share = share
-	if c.window.Shed(share) {
+	c.shed()
+	c.offerRoom()
+}
+
+func (c *Claim) shed() {
+	if c.window.Shed(c.share) {
 		c.cut()
 	}
-	c.offerRoom()
 }
 
 // budget splits a subscription's buffer evenly among its claims.

@@ -21,12 +21,13 @@ import (
 // It merges the partitions by timestamp. So a reader that stops early has the
 // oldest records, starves no partition, and gets the same ones if it runs again.
 type Snapshot struct {
-	config  Config
-	timeout time.Duration
-	ctx     context.Context // of the reading
-	cancel  context.CancelFunc
-	client  *conn.Client
-	readers sync.WaitGroup
+	config      Config
+	timeout     time.Duration
+	ctx         context.Context // of the reading
+	cancel      context.CancelFunc
+	client      *conn.Client
+	readers     sync.WaitGroup
+	coordinator *coordinator // of the opening; nil without a group
 
 	cursors []*cursor
 	empty   []*cursor // those that need their next records
@@ -58,16 +59,16 @@ func OpenSnapshot(ctx context.Context, config Config, timeout time.Duration) (*S
 	}
 	opening, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer within %v: %w", timeout, context.DeadlineExceeded))
 	defer cancel()
+	s := &Snapshot{config: config, timeout: timeout, client: client}
 	var readers []*logread.Reader
 	if err := client.Do(opening, func() (err error) {
-		readers, err = plan(opening, client, config)
+		readers, err = s.plan(opening)
 		return err
 	}); err != nil {
 		client.Release()
 		return nil, conn.NameBrokers(config.Brokers, err)
 	}
 
-	s := &Snapshot{config: config, timeout: timeout, client: client}
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	for _, reader := range readers {
 		c := &cursor{partition: reader.Partition, chunks: make(chan chunk)}

@@ -22,7 +22,8 @@ const smallestFetch = 32 << 10
 var errGroupInUse = errors.New("the group has members, and the broker takes no commit from outside it then")
 
 // plan returns a reader for each partition.
-func plan(ctx context.Context, client sarama.Client, config Config) ([]*logread.Reader, error) {
+func (s *Snapshot) plan(ctx context.Context) ([]*logread.Reader, error) {
+	client, config := s.client, s.config
 	start, err := pinStart(client, config.Topic, config.Start)
 	if err != nil {
 		return nil, err
@@ -33,7 +34,8 @@ func plan(ctx context.Context, client sarama.Client, config Config) ([]*logread.
 	}
 	partitions := slices.Sorted(maps.Keys(ends))
 
-	coordinator := newCoordinator(client, config)
+	coordinator := newCoordinator(client, config, start)
+	s.coordinator = coordinator
 	if coordinator != nil {
 		if members, err := persist(ctx, coordinator.members); err != nil {
 			return nil, fmt.Errorf("group %q: %w", config.Group, err)
@@ -92,7 +94,7 @@ func (s *Snapshot) Commit(ctx context.Context) error {
 	}
 	defer client.Release()
 
-	coordinator := newCoordinator(client, s.config)
+	coordinator := &coordinator{client: client, group: s.config.Group, topic: s.config.Topic, original: s.coordinator.original}
 	retrying, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
 	return client.Do(ctx, func() error {

@@ -90,7 +90,7 @@ func Open(ctx context.Context, config Config) (_ *Source, err error) {
 	if s.fetcher, err = newFetcher(s); err != nil {
 		return nil, err
 	}
-	if s.coordinator = newCoordinator(s.control, config); s.coordinator != nil {
+	if s.coordinator = newCoordinator(s.control, config, s.start); s.coordinator != nil {
 		if s.group, err = newGroup(s); err != nil {
 			return nil, err
 		}
@@ -153,13 +153,14 @@ func (s *Source) serve(c *Claim, member sarama.ConsumerGroupSession) {
 		return
 	}
 	c.moveTo(from.offset)
+	c.logger.Info("Claimed a partition", watermill.LogFields{"offset": from.offset})
+	defer func() { c.logger.Info("Released a partition", watermill.LogFields{"offset": c.position()}) }()
 	s.budget.add(c)
 	defer s.budget.remove(c)
 	if member != nil {
 		s.group.committer.add(c, member, from)
 		defer s.group.committer.finish(c)
 	}
-	c.logger.Debug("Claimed a partition", watermill.LogFields{"offset": from.offset})
 
 	handled := make(chan struct{})
 	if s.end != nil {
@@ -181,7 +182,8 @@ func (s *Source) serve(c *Claim, member sarama.ConsumerGroupSession) {
 	case <-c.Expired():
 	case <-time.After(s.config.DrainTimeout):
 		if s.config.DrainTimeout > 0 {
-			c.logger.Info("DrainTimeout is over; unfinished messages are cancelled and will be delivered again", nil)
+			c.logger.Info("DrainTimeout is over; unfinished messages are cancelled and will be delivered again",
+				watermill.LogFields{"offset": c.position()})
 		}
 		c.expire()
 	}

@@ -21,10 +21,12 @@ const byTime int64 = -3
 // start knows where each partition begins if the group has no commit for it.
 // For "newest", sarama would take the end at each claim, and so skip what came before it.
 type start struct {
-	client sarama.Client
-	topic  string
-	millis int64 // for byTime
-	others int64 // the pin of a partition that has none
+	client     sarama.Client
+	topic      string
+	newest     bool
+	partitions int32 // how many there were, with newest; or unknownCount
+	millis     int64 // for byTime
+	others     int64 // the pin of a partition that has none
 
 	mu   sync.Mutex
 	pins map[int32]int64 // an offset, sarama.OffsetOldest or byTime
@@ -34,23 +36,28 @@ type start struct {
 // denied or leaderless may heal, and is retried later. If its end cannot be
 // asked now, the present time stands in for it.
 func pinStart(client sarama.Client, topic string, at Position) (*start, error) {
-	s := &start{client: client, topic: topic, millis: time.Now().UnixMilli(), others: sarama.OffsetOldest, pins: map[int32]int64{}}
-	if at >= 0 {
+	s := &start{
+		client: client, topic: topic, newest: at == Position(sarama.OffsetNewest),
+		partitions: unknownCount, others: sarama.OffsetOldest, pins: map[int32]int64{},
+	}
+	switch {
+	case s.newest:
+		s.millis, s.partitions = time.Now().UnixMilli(), 0
+	case at >= 0:
 		s.millis, s.others = int64(at), byTime
 	}
-	newest := at == Position(sarama.OffsetNewest)
 
 	switch err := client.RefreshMetadata(topic); {
 	case errors.Is(err, sarama.ErrUnknownTopicOrPartition):
 		return s, nil
 	case errors.Is(err, sarama.ErrTopicAuthorizationFailed):
-		if newest {
-			s.others = byTime
+		if s.newest {
+			s.partitions, s.others = unknownCount, byTime
 		}
 		return s, nil
-	case err != nil && !errors.Is(err, sarama.ErrLeaderNotAvailable):
+	case err != nil:
 		return nil, err
-	case !newest:
+	case !s.newest:
 		return s, nil
 	}
 
@@ -61,6 +68,7 @@ func pinStart(client sarama.Client, topic string, at Position) (*start, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.partitions = int32(len(partitions))
 	ends, _ := logread.Ends(client, topic, partitions...)
 	for _, partition := range partitions {
 		end, ok := ends[partition]
@@ -80,20 +88,17 @@ type origin struct {
 
 // origins returns where the partitions begin. commits is nil without a group.
 func (s *start) origins(commits *coordinator, partitions ...int32) (map[int32]origin, error) {
-	var committed map[int32]int64
-	if commits != nil {
-		var err error
-		if committed, err = commits.fetch(partitions); err != nil {
-			return nil, fmt.Errorf("fetch the group's commits: %w", err)
-		}
+	committed, err := s.fetchCommits(commits, partitions)
+	if err != nil {
+		return nil, fmt.Errorf("fetch the group's commits: %w", err)
 	}
 	origins := map[int32]origin{}
 	for _, partition := range partitions {
 		offset, ok := committed[partition]
-		if ok {
+		if ok || s.newest && commits != nil && commits.cameLater(partition) {
 			s.unpin(partition)
-		} else {
-			var err error
+		}
+		if !ok {
 			if offset, err = s.offset(partition); err != nil {
 				return nil, fmt.Errorf("find the start of partition %d: %w", partition, err)
 			}
@@ -101,6 +106,22 @@ func (s *start) origins(commits *coordinator, partitions ...int32) (map[int32]or
 		origins[partition] = origin{offset, ok}
 	}
 	return origins, nil
+}
+
+// fetchCommits also fetches the other partitions' commits, if they must tell whether one of these is new.
+func (s *start) fetchCommits(commits *coordinator, partitions []int32) (map[int32]int64, error) {
+	if commits == nil {
+		return nil, nil
+	}
+	committed, err := commits.fetch(partitions)
+	if err != nil || !s.newest || len(committed) == len(partitions) {
+		return committed, err
+	}
+	all, err := s.client.Partitions(s.topic)
+	if err == nil && len(all) > len(partitions) {
+		_, err = commits.fetch(all)
+	}
+	return committed, err
 }
 
 func (s *start) offset(partition int32) (int64, error) {
@@ -130,25 +151,24 @@ func (s *start) offset(partition int32) (int64, error) {
 	}
 }
 
-// unpin notes that the partition has had a commit. If that vanishes, the topic
-// was recreated, and the pin belongs to the old log.
+// unpin makes a partition start at its beginning: it is new to the group, or
+// has had a commit. If that vanishes, the topic was recreated, and the pin belongs to the old log.
 func (s *start) unpin(partition int32) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.pins[partition] = sarama.OffsetOldest
 }
 
-// pinned returns the ends taken at Subscribe that no known commit has replaced.
-func (s *start) pinned() map[int32]int64 {
+// unrecorded reports whether a restart might take a later end for "newest", since no commit is known to hold this one.
+func (s *start) unrecorded() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	pinned := map[int32]int64{}
-	for partition, pin := range s.pins {
-		if pin >= 0 {
-			pinned[partition] = pin
+	for _, pin := range s.pins {
+		if pin != sarama.OffsetOldest {
+			return true
 		}
 	}
-	return pinned
+	return s.newest && len(s.pins) == 0
 }
 
 // awaitStart finds where c begins. It gives up if c drains first, though only

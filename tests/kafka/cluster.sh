@@ -85,6 +85,7 @@ auto.create.topics.enable=false
 group.initial.rebalance.delay.ms=0
 group.min.session.timeout.ms=1000
 log.index.size.max.bytes=262144
+log.cleaner.backoff.ms=500
 log.cleaner.dedupe.buffer.size=8388608
 authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
 allow.everyone.if.no.acl.found=true

@@ -1,0 +1,91 @@
+package tests
+
+import (
+	"runtime"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/stretchr/testify/require"
+
+	"github.com/millrace/millrace"
+)
+
+// BenchmarkSnapshot reads a whole topic beside raw sarama, which has a goroutine
+// per partition and unmarshals nothing. Both are timed from their first record to their last.
+func BenchmarkSnapshot(b *testing.B) {
+	for _, n := range []int{100_000, 1_000_000} {
+		b.Run(strconv.Itoa(n), func(b *testing.B) {
+			tp := backlog(b, n)
+			medians(b, func() map[string]float64 {
+				peerRate := readRaw(b, tp, n)
+				runtime.GC()
+				var first time.Time
+				readSnapshotOf(b, tp, n, func(i int) {
+					if i == 0 {
+						first = time.Now()
+					}
+				})
+				rate := float64(n) / time.Since(first).Seconds()
+
+				// A pass of its own, since weighing the heap stops it.
+				before, peak := liveHeap(), 0
+				readSnapshotOf(b, tp, n, func(i int) {
+					if i%(n/50) == 0 {
+						peak = max(peak, liveHeap()-before)
+					}
+				})
+				return map[string]float64{"x-peer": rate / peerRate, "msg/s": rate, "peer-msg/s": peerRate, "peak-live-MB": float64(peak) / megabyte}
+			})
+		})
+	}
+
+	b.Run("empty", func(b *testing.B) {
+		tp := newTopic(b, 8)
+		medians(b, func() map[string]float64 {
+			began := time.Now()
+			require.Empty(b, tp.readSnapshot(tp.config(plain), 0))
+			return map[string]float64{"ms": time.Since(began).Seconds() * 1000}
+		})
+	})
+}
+
+func readSnapshotOf(b *testing.B, tp *topic, n int, each func(i int)) {
+	snapshot := tp.snapshot(millrace.SubscriberConfig{Brokers: tp.brokers}, millrace.SnapshotOptions{})
+	i := 0
+	for _, err := range snapshot.Messages() {
+		if err != nil {
+			b.Fatal(err)
+		}
+		each(i)
+		i++
+	}
+	require.Equal(b, n, i)
+	require.NoError(b, snapshot.Close())
+}
+
+func readRaw(b *testing.B, tp *topic, n int) (rate float64) {
+	runtime.GC()
+	consumer, err := sarama.NewConsumer(tp.brokers, nil)
+	require.NoError(b, err)
+	defer func() { require.NoError(b, consumer.Close()) }()
+
+	first := sync.OnceValue(time.Now)
+	var readers sync.WaitGroup
+	for partition := range int32(tp.partitions) {
+		pc, err := consumer.ConsumePartition(tp.name, partition, sarama.OffsetOldest)
+		require.NoError(b, err)
+		defer func() { require.NoError(b, pc.Close()) }()
+		readers.Go(func() {
+			<-pc.Messages()
+			first()
+			for range n/tp.partitions - 1 {
+				<-pc.Messages()
+			}
+		})
+	}
+	readers.Wait()
+	return float64(n) / time.Since(first()).Seconds()
+}
