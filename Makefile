@@ -1,5 +1,6 @@
 LINT_VERSION := v2.15.0
 LINT := bin/golangci-lint-$(LINT_VERSION)
+SQLITE := examples/sqlite
 KAFKA := tests/kafka/cluster.sh
 
 # Runs a command against a new Apache Kafka of NODES nodes, and fails if that does not start.
@@ -17,9 +18,11 @@ fmt:
 
 vet:
 	go vet -tags reconnect ./...
+	go -C $(SQLITE) vet ./...
 
 lint: $(LINT)
 	$(LINT) run
+	cd $(SQLITE) && ../../$(LINT) run
 
 $(LINT):
 	GOBIN="$(CURDIR)/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
@@ -27,18 +30,20 @@ $(LINT):
 
 tidy:
 	go mod tidy -diff
+	go -C $(SQLITE) mod tidy -diff
 
 test:
 	go test ./...
+	go -C $(SQLITE) test ./...
 
 race:
 	go test -race ./...
 
 kafka:
-	$(ON_KAFKA) go test -race -count=1 ./tests/
+	$(ON_KAFKA) go test -race -count=1 ./tests/; go -C $(SQLITE) test -count=1 ./...
 
 reconnect:
 	$(ON_KAFKA) go test -count=1 -tags reconnect -run TestWatermillReconnect ./tests/
 
 bench:
-	$(ON_KAFKA) go test -run '^$$' -bench . -benchtime 9x ./tests/
+	$(ON_KAFKA) go test -run '^$$' -bench . -benchtime 9x -timeout 30m ./tests/

@@ -9,6 +9,9 @@
 // [SubscriberConfig.ConsumerModel] decides how many messages are in flight.
 // [PartitionConcurrent] is the equal of watermill-kafka; [Default] is serial.
 //
+// [Subscriber.Snapshot] and [SubscriberConfig.StopAtEnd] read a topic to its end.
+// [Publisher.PublishAll] and [Publisher.NewBatch] write in bulk.
+//
 // Delivery is at least once: an offset is committed only when every record
 // before it is acked. A graceful stop or a rebalance lets the messages in
 // flight finish, and repeats none that are acked in time.

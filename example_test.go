@@ -36,12 +36,6 @@ func publish(brokers []string, payloads ...string) {
 	check(publisher.Close())
 }
 
-func oldest() *sarama.Config {
-	saramaConfig := kafka.DefaultSaramaSubscriberConfig()
-	saramaConfig.Consumer.Offsets.Initial = sarama.OffsetOldest
-	return saramaConfig
-}
-
 func Example() {
 	brokers, stop := startBroker()
 	defer stop()
@@ -79,7 +73,7 @@ func Example() {
 func ExampleBatchConsumerConfig() {
 	brokers, stop := startBroker("a", "b", "c")
 	defer stop()
-	config := kafka.SubscriberConfig{Brokers: brokers, ConsumerGroup: "billing", OverwriteSaramaConfig: oldest()}
+	config := kafka.SubscriberConfig{Brokers: brokers, ConsumerGroup: "billing", StartAt: kafka.StartOldest()}
 
 	config.ConsumerModel = kafka.Batch
 	config.BatchConsumerConfig = &kafka.BatchConsumerConfig{
@@ -112,7 +106,7 @@ func (u strictUnmarshaler) Unmarshal(record *sarama.ConsumerMessage) (*message.M
 func ExampleSubscriberConfig_onUnmarshalError() {
 	brokers, stop := startBroker("", "order 1")
 	defer stop()
-	config := kafka.SubscriberConfig{Brokers: brokers, Unmarshaler: strictUnmarshaler{}, OverwriteSaramaConfig: oldest()}
+	config := kafka.SubscriberConfig{Brokers: brokers, Unmarshaler: strictUnmarshaler{}, StartAt: kafka.StartOldest()}
 	keep := func(_ context.Context, _ *sarama.ConsumerMessage, err error) error {
 		fmt.Println(err)
 		return nil
@@ -145,7 +139,7 @@ func ExamplePublisher_shared() {
 	defer stop()
 	publisher, err := kafka.NewPublisher(kafka.PublisherConfig{Brokers: brokers}, nil)
 	check(err)
-	subscriber, err := kafka.NewSubscriber(kafka.SubscriberConfig{Brokers: brokers, OverwriteSaramaConfig: oldest()}, nil)
+	subscriber, err := kafka.NewSubscriber(kafka.SubscriberConfig{Brokers: brokers, StartAt: kafka.StartOldest()}, nil)
 	check(err)
 	router, err := message.NewRouter(message.RouterConfig{}, nil)
 	check(err)
@@ -162,4 +156,59 @@ func ExamplePublisher_shared() {
 	check(publisher.Close())
 	fmt.Println(subscriber.PartitionOffset("invoices"))
 	// Output: map[0:2] <nil>
+}
+
+func ExampleSubscriber_Snapshot() {
+	brokers, stop := startBroker("order 1", "order 2")
+	defer stop()
+	ctx := context.Background()
+	subscriber, err := kafka.NewSubscriber(kafka.SubscriberConfig{Brokers: brokers, ConsumerGroup: "nightly"}, nil)
+	check(err)
+	load := func(msg *message.Message) error {
+		_, err := fmt.Printf("%s\n", msg.Payload)
+		return err
+	}
+
+	job := func() error {
+		snapshot, err := subscriber.Snapshot(ctx, "orders", kafka.SnapshotOptions{Limit: 100_000})
+		if err != nil {
+			return err
+		}
+		defer func() { _ = snapshot.Close() }()
+		for msg, err := range snapshot.Messages() {
+			if err != nil {
+				return err
+			}
+			if err := load(msg); err != nil {
+				return err
+			}
+		}
+		return snapshot.Commit(ctx)
+	}
+
+	check(job())
+	check(job()) // finds nothing new
+	// Output:
+	// order 1
+	// order 2
+}
+
+func ExampleSubscriberConfig_stopAtEnd() {
+	brokers, stop := startBroker("order 1")
+	defer stop()
+	config := kafka.SubscriberConfig{Brokers: brokers, ConsumerGroup: "nightly"}
+
+	config.StopAtEnd = true
+	config.StartAt = kafka.StartTime(time.Now().Add(-24 * time.Hour))
+
+	subscriber, err := kafka.NewSubscriber(config, nil)
+	check(err)
+	router, err := message.NewRouter(message.RouterConfig{}, nil)
+	check(err)
+	router.AddConsumerHandler("report", "orders", subscriber, func(msg *message.Message) error {
+		_, err := fmt.Printf("%s\n", msg.Payload)
+		return err
+	})
+	check(router.Run(context.Background()))
+	// Output: order 1
 }

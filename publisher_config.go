@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/internal/produce"
 )
 
 // PublisherConfig configures a Publisher. Only Brokers is required.
@@ -45,6 +47,7 @@ func (c *PublisherConfig) setDefaults() {
 	}
 	if c.OverwriteSaramaConfig == nil {
 		c.OverwriteSaramaConfig = DefaultSaramaSyncPublisherConfig()
+		c.OverwriteSaramaConfig.MetricRegistry = produce.NoMetrics()
 	} else {
 		c.OverwriteSaramaConfig = new(*c.OverwriteSaramaConfig)
 	}

@@ -21,18 +21,25 @@ func BenchmarkPublish(b *testing.B) {
 		msg.UUID = watermill.NewUUID()
 	}
 
+	withAcks := func(acks sarama.RequiredAcks) *sarama.Config {
+		config := millrace.DefaultSaramaSyncPublisherConfig()
+		config.Producer.RequiredAcks = acks
+		return config
+	}
 	for _, c := range []struct {
 		name           string
 		perCall, calls int
 		peerCalls      int
-		acks, peerAcks sarama.RequiredAcks
+		config         *sarama.Config // nil: the default, which is acks=all
+		peerAcks       sarama.RequiredAcks
 	}{
-		{"1000-a-call", 1000, 25, 1, sarama.WaitForAll, sarama.WaitForLocal}, // each library's default
-		{"1-a-call/acks=all", 1, 500, 500, sarama.WaitForAll, sarama.WaitForAll},
-		{"1-a-call/acks=1", 1, 500, 500, sarama.WaitForLocal, sarama.WaitForLocal},
+		{"1000-a-call", 1000, 25, 1, nil, sarama.WaitForLocal}, // each library's default
+		{"1-a-call/acks=all", 1, 500, 500, nil, sarama.WaitForAll},
+		{"1-a-call/acks=all/own-config", 1, 500, 500, withAcks(sarama.WaitForAll), sarama.WaitForAll},
+		{"1-a-call/acks=1/own-config", 1, 500, 500, withAcks(sarama.WaitForLocal), sarama.WaitForLocal},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			ours, _ := tp.publisherWith(func(config *millrace.PublisherConfig) { config.OverwriteSaramaConfig.Producer.RequiredAcks = c.acks })
+			ours, _ := tp.publisherWith(func(config *millrace.PublisherConfig) { config.OverwriteSaramaConfig = c.config })
 			config := kafka.DefaultSaramaSyncPublisherConfig()
 			config.Producer.RequiredAcks = c.peerAcks
 			theirs, err := kafka.NewPublisher(kafka.PublisherConfig{Brokers: tp.brokers, Marshaler: kafka.DefaultMarshaler{}, OverwriteSaramaConfig: config}, nil)
@@ -42,7 +49,9 @@ func BenchmarkPublish(b *testing.B) {
 			publish := func(pub message.Publisher, calls int) float64 {
 				return perSecond(calls*c.perCall, func() {
 					for range calls {
-						require.NoError(b, pub.Publish(tp.name, msgs[:c.perCall]...))
+						if err := pub.Publish(tp.name, msgs[:c.perCall]...); err != nil {
+							b.Fatal(err)
+						}
 					}
 				})
 			}

@@ -14,7 +14,8 @@ import (
 )
 
 // BenchmarkSnapshot reads a whole topic beside raw sarama, which has a goroutine
-// per partition and unmarshals nothing. Both are timed from their first record to their last.
+// per partition and unmarshals nothing. The snapshot is timed from open to close,
+// and sarama only from its first record, since it idles for 100 ms before that.
 func BenchmarkSnapshot(b *testing.B) {
 	for _, n := range []int{100_000, 1_000_000} {
 		b.Run(strconv.Itoa(n), func(b *testing.B) {
@@ -22,13 +23,7 @@ func BenchmarkSnapshot(b *testing.B) {
 			medians(b, func() map[string]float64 {
 				peerRate := readRaw(b, tp, n)
 				runtime.GC()
-				var first time.Time
-				readSnapshotOf(b, tp, n, func(i int) {
-					if i == 0 {
-						first = time.Now()
-					}
-				})
-				rate := float64(n) / time.Since(first).Seconds()
+				rate := perSecond(n, func() { readSnapshotOf(b, tp, n, func(int) {}) })
 
 				// A pass of its own, since weighing the heap stops it.
 				before, peak := liveHeap(), 0

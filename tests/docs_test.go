@@ -33,13 +33,13 @@ func readAll(t *testing.T, patterns ...string) string {
 func TestCodeInTheDocsComesFromExamplesThatRun(t *testing.T) {
 	t.Parallel()
 	squeeze := func(code string) string { return strings.Join(strings.Fields(code), " ") }
-	examples := squeeze(readAll(t, "../example_test.go"))
+	examples := squeeze(readAll(t, "../example*_test.go"))
 	blocks := regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllStringSubmatch(readAll(t, "../README.md", "../docs/*.md"), -1)
 	require.NotEmpty(t, blocks)
 	for _, block := range blocks {
 		for paragraph := range strings.SplitSeq(strings.ReplaceAll(block[1], "\r", ""), "\n\n") {
 			code := strings.TrimPrefix(squeeze(paragraph), "import ")
-			assert.True(t, strings.Contains(examples, code), "not in example_test.go:\n%s", paragraph)
+			assert.True(t, strings.Contains(examples, code), "not in an Example:\n%s", paragraph)
 		}
 	}
 }

@@ -33,14 +33,11 @@ func main() {
 }
 
 func run(ctx context.Context, brokers []string, topic string, logger watermill.LoggerAdapter) error {
-	saramaConfig := kafka.DefaultSaramaSubscriberConfig()
-	saramaConfig.Consumer.Offsets.Initial = sarama.OffsetOldest
-
 	subscriber, err := kafka.NewSubscriber(kafka.SubscriberConfig{
 		Brokers:                brokers,
 		ConsumerGroup:          "billing",
 		ConsumerModel:          kafka.PartitionConcurrent,
-		OverwriteSaramaConfig:  saramaConfig,
+		StartAt:                kafka.StartOldest(),
 		InitializeTopicDetails: &sarama.TopicDetail{NumPartitions: 4, ReplicationFactor: 1},
 	}, logger)
 	if err != nil {
