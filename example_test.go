@@ -44,9 +44,9 @@ func Example() {
 	check(err)
 	ctx, cancel := context.WithCancel(context.Background())
 	charge := func(order []byte) error {
-		fmt.Printf("charged %s\n", order)
-		cancel()
-		return nil
+		defer cancel()
+		_, err := fmt.Printf("charged %s\n", order)
+		return err
 	}
 	go func() {
 		<-router.Running()

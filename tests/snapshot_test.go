@@ -131,7 +131,8 @@ func TestCommitCoversJustWhatWasYielded(t *testing.T) {
 	tp := newTopic(t, 1)
 	tp.publish(10)
 	snapshot := tp.snapshot(tp.config(plain), millrace.SnapshotOptions{})
-	for msg := range snapshot.Messages() {
+	for msg, err := range snapshot.Messages() {
+		require.NoError(t, err)
 		if msg.UUID == "0/2" {
 			break
 		}
