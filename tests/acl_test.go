@@ -8,16 +8,18 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// deny refuses all access to the group or the topic until allow is called.
+// deny refuses all access to the topic, or joining and committing to the group, until allow is called.
 func (tp *topic) deny(kind sarama.AclResourceType) (allow func()) {
 	tp.t.Helper()
 	switch {
-	case tp.fake == nil:
+	case tp.fake == nil && kind == sarama.AclResourceTopic:
 		return tp.denyByACL(kind, sarama.AclOperationAll)
+	case tp.fake == nil:
+		return tp.denyByACL(kind, sarama.AclOperationRead)
 	case kind == sarama.AclResourceTopic:
 		return tp.fake.Fault(kfake.Fault{Topic: tp.name, Err: kerr.TopicAuthorizationFailed, Count: -1}).Remove
 	default:
-		return tp.fake.Fault(kfake.Fault{Group: tp.group, Err: kerr.GroupAuthorizationFailed, Count: -1}).Remove
+		return tp.fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.JoinGroup, kmsg.OffsetCommit}, Group: tp.group, Err: kerr.GroupAuthorizationFailed, Count: -1}).Remove
 	}
 }
 
