@@ -50,7 +50,7 @@ func (p *Publisher) PublishAll(ctx context.Context, topic string, msgs iter.Seq[
 				continue
 			}
 		}
-		if err := p.send(ctx, topic, out, o.OnDelivery); err != nil {
+		if err := cmp.Or(p.send(ctx, topic, out, o.OnDelivery), ctx.Err()); err != nil {
 			return err
 		}
 		out, bytes = outgoing{}, 0

@@ -15,7 +15,7 @@ var ErrMessageTooLarge = produce.ErrTooLarge
 type Delivery struct {
 	Message   *message.Message
 	Partition int32 // -1 if Err is set
-	Offset    int64 // -1 if Err is set
+	Offset    int64 // -1 if Err is set; 0 with acks=0, where the broker does not answer
 	Err       error // nil if the broker has confirmed it
 }
 

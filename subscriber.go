@@ -85,11 +85,15 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 }
 
 func (s *Subscriber) sourceConfig(topic string, bounded bool) source.Config {
+	saramaConfig := *s.config.OverwriteSaramaConfig
+	if bounded {
+		saramaConfig.Metadata.AllowAutoTopicCreation = false // or a job on a misspelt topic would succeed
+	}
 	return source.Config{
 		Brokers:          s.config.Brokers,
 		Topic:            topic,
 		Group:            s.config.ConsumerGroup,
-		Sarama:           s.config.OverwriteSaramaConfig,
+		Sarama:           &saramaConfig,
 		Start:            s.config.StartAt.resolve(s.config.OverwriteSaramaConfig, bounded),
 		StopAtEnd:        bounded,
 		Cooperative:      s.config.CooperativeRebalance,

@@ -43,7 +43,7 @@ func clusterAt(t testing.TB, brokers string) *cluster {
 		c.brokers = strings.Split(brokers, ",")
 	} else {
 		var err error
-		c.fake, err = kfake.NewCluster(kfake.NumBrokers(2), kfake.GroupMinSessionTimeout(time.Second))
+		c.fake, err = kfake.NewCluster(kfake.NumBrokers(2), kfake.AllowAutoTopicCreation(), kfake.GroupMinSessionTimeout(time.Second))
 		require.NoError(t, err)
 		t.Cleanup(c.fake.Close)
 		c.brokers = c.fake.ListenAddrs()

@@ -115,6 +115,23 @@ func TestEndIsExactBehindADeletedPrefix(t *testing.T) {
 	}
 }
 
+func TestJobDoesNotPassDeletedRecordsWithResetInvalidOffsetsOff(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	tp.publish(10)
+	tp.commit(0, 2, "")
+	require.NoError(t, tp.admin.DeleteRecords(tp.name, map[int32]int64{0: 10}))
+	config := tp.job(plain)
+	config.OverwriteSaramaConfig.Consumer.Group.ResetInvalidOffsets = false
+
+	_, err := firstError(t, tp.snapshot(config, millrace.SnapshotOptions{}))
+	require.ErrorContains(t, err, "ResetInvalidOffsets")
+	m := tp.subscribe(config)
+	m.logs.await("Cannot tell whether the partition has ended")
+	m.stop()
+	require.Equal(t, []int64{2}, tp.commits())
+}
+
 func TestEndIsExactAcrossCompactedHoles(t *testing.T) {
 	t.Parallel()
 	tp := newTopic(t, 1, "cleanup.policy=compact", "segment.ms=100", "min.cleanable.dirty.ratio=0")

@@ -2,10 +2,13 @@ package tests
 
 import (
 	"net/netip"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
@@ -180,4 +183,46 @@ func TestSnapshotFollowsLeadersThatMove(t *testing.T) {
 		}
 	}
 	l.requireEachOnceInOrder(tp)
+}
+
+// One broker answers member a late, so each member's end is the higher on the partition that the other reads.
+func TestMembersWhoseEndsCrossDoNotWaitForEachOther(t *testing.T) {
+	t.Parallel()
+	tp := newFakeTopic(t, 2)
+	for partition := range int32(2) {
+		require.NoError(t, tp.fake.MoveTopicPartition(tp.name, partition, partition))
+	}
+	tp.publish(1)
+	asked, answer := make(chan struct{}), make(chan struct{})
+	var delayed atomic.Bool
+	tp.fake.ControlKey(int16(kmsg.ListOffsets), func(kmsg.Request) (kmsg.Response, error, bool) {
+		if tp.fake.CurrentNode() == 1 && delayed.CompareAndSwap(false, true) {
+			close(asked)
+			tp.fake.SleepControl(func() { <-answer })
+		}
+		return nil, nil, false
+	})
+	subscribe := func(clientID string) *member { // the ids decide who gets which partition
+		config := tp.job(plain)
+		config.OverwriteSaramaConfig.ClientID = clientID
+		config.OverwriteSaramaConfig.Consumer.Group.Rebalance.GroupStrategies = []sarama.BalanceStrategy{
+			sarama.NewBalanceStrategyRange(), sarama.NewBalanceStrategyRoundRobin(),
+		}
+		return tp.subscribe(config)
+	}
+
+	late := make(chan *member)
+	go func() { late <- subscribe("a") }()
+	await(t, "a asks", asked)
+	time.Sleep(quiet) // the other broker answers
+	tp.publish(1)
+	b := subscribe("b")
+	tp.publish(1)
+	close(answer)
+	a := await(t, "a subscribes", late)
+	tp.awaitMembers(2)
+
+	a.handle(func(msg *message.Message) { msg.Ack() })
+	b.finish()
+	require.GreaterOrEqual(t, slices.Min(tp.commits()), int64(2), "all that b saw at Subscribe")
 }

@@ -304,10 +304,9 @@ func TestPublishAllTakesNoMoreAfterAFailureOrACancel(t *testing.T) {
 	require.Equal(t, uuids(msgs[:25]), uuids(tp.written()))
 
 	ctx, cancel := context.WithCancel(t.Context())
-	options.OnDelivery = func(millrace.Delivery) { cancel() }
-	err = pub.PublishAll(ctx, tp.name, slices.Values(msgs), options)
-	require.ErrorIs(t, err, context.Canceled)
-	require.Equal(t, []string{"10"}, failures(t, err))
+	options.OnDelivery = func(millrace.Delivery) { reported++; cancel() }
+	require.ErrorIs(t, pub.PublishAll(ctx, tp.name, slices.Values(msgs), options), context.Canceled)
+	require.Equal(t, 40, reported)
 
 	require.ErrorContains(t, pub.PublishAll(t.Context(), tp.name, slices.Values(msgs), millrace.PublishAllOptions{FlushEvery: -1}), "FlushEvery")
 }

@@ -248,6 +248,9 @@ func TestRefusedRecordIsNeverSentAgainBehindALaterOneOfItsKey(t *testing.T) {
 	tp.setLimit(10_000)
 
 	msgs := numbered(42, 1000, 4)
+	for i := 0; i < len(msgs); i += 4 {
+		millrace.SetKey(msgs[i], []byte{})
+	}
 	err = pub.Publish(tp.name, msgs...)
 	require.ErrorContains(t, err, "a later message of its key is already written")
 	written := tp.written()
@@ -281,6 +284,26 @@ func TestLimitFallsBackToSaramasIfTheBrokerWillNotTell(t *testing.T) {
 	require.ErrorIs(t, pub.Publish(tp.name, numbered(1, 20_000, 0)...), millrace.ErrMessageTooLarge)
 	tp.requireEnds(millrace.PartitionOffset{0: int64(200 * calls)})
 	require.Len(t, logs.matching("max.message.bytes"), 1)
+}
+
+func TestBatchThatManyCallsShareIsLearntFromOnce(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1, limitOf(100_000))
+	tp.hideSettings()
+	var wire *wire
+	pub, _ := tp.publisherWith(func(c *millrace.PublisherConfig) {
+		c.OverwriteSaramaConfig.Producer.Flush.Frequency = 100 * time.Millisecond
+		wire = tapSarama(c.OverwriteSaramaConfig)
+	})
+	var callers sync.WaitGroup
+	for range 64 {
+		callers.Go(func() { assert.NoError(t, pub.Publish(tp.name, numbered(1, 10_000, 0)...)) })
+	}
+	callers.Wait()
+
+	before := wire.count(kmsg.Produce)
+	require.NoError(t, pub.Publish(tp.name, numbered(500, 1, 0)...))
+	require.Less(t, wire.count(kmsg.Produce)-before, 50)
 }
 
 func TestRecordThatFitsOnceCompressedIsPublished(t *testing.T) {

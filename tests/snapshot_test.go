@@ -237,6 +237,7 @@ func TestBoundedReadRefusesBadInput(t *testing.T) {
 	tp := newCluster(t).missingTopic()
 	config := tp.config(plain)
 	config.StopAtEnd = true
+	config.OverwriteSaramaConfig.Metadata.AllowAutoTopicCreation = true
 	sub, _ := newSubscriber(t, config)
 	for want, options := range map[string]millrace.SnapshotOptions{"does not exist": {}, "Limit": {Limit: -1}, "Timeout": {Timeout: -1}} {
 		_, err := sub.Snapshot(t.Context(), tp.name, options)

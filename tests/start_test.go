@@ -45,9 +45,34 @@ func TestStartIsKeptByASubscriberThatStopsBeforeItJoins(t *testing.T) {
 	tp := newTopic(t, 2)
 	tp.publishHistory(2)
 	config := tp.fromNewest(plain)
-	tap(&config).setBroken(kmsg.JoinGroup, true)
-	tp.subscribe(config).stop()
+	wire := tap(&config)
+	wire.setBroken(kmsg.JoinGroup, true)
+	wire.setBroken(kmsg.OffsetCommit, true)
+	m := tp.subscribe(config)
+	m.logs.await("Cannot consume")
+	wire.setBroken(kmsg.OffsetCommit, false)
+	m.stop()
 	require.Equal(t, []int64{2, 2}, tp.commits())
+}
+
+func TestStartOfTheFirstSubscriberHoldsThoughALaterOneJoinsFirst(t *testing.T) {
+	t.Parallel()
+	for name, at := range map[string]millrace.StartPosition{"newest": millrace.StartNewest(), "a time": millrace.StartTime(time.Now().Add(time.Hour))} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			tp := newTopic(t, 1)
+			tp.publishHistory(2)
+			config := tp.config(plain)
+			config.StartAt = at
+			tap(&config).setBroken(kmsg.JoinGroup, true)
+			tp.subscribe(config).logs.await("Cannot consume")
+
+			tp.publish(3)
+			var l ledger
+			tp.subscribe(tp.fromNewest(plain)).handle(l.ack)
+			l.requireEachOnceInOrder(tp)
+		})
+	}
 }
 
 func TestNewestIsTheEndWhenSubscribeWasCalled(t *testing.T) {

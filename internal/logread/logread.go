@@ -73,8 +73,9 @@ type Reader struct {
 	Next, End int64
 	// FetchBytes is the size of one fetch. The broker returns a larger batch whole.
 	FetchBytes int32
-	// OnDeleted, which may be nil, is told when the log no longer holds Next and begins at oldest.
-	OnDeleted func(oldest int64)
+	// OnDeleted, which may be nil, is told when the log no longer holds Next and begins at
+	// oldest. The Reader goes on from there, unless it returns an error.
+	OnDeleted func(oldest int64) error
 }
 
 // Done reports whether everything before End has been returned.
@@ -185,7 +186,9 @@ func (r *Reader) skipDeleted() error {
 		return fmt.Errorf("the log has shrunk, or the topic was recreated: %w", sarama.ErrOffsetOutOfRange)
 	}
 	if r.OnDeleted != nil {
-		r.OnDeleted(oldest)
+		if err := r.OnDeleted(oldest); err != nil {
+			return err
+		}
 	}
 	r.Next = min(oldest, r.End)
 	return nil

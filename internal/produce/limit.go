@@ -85,13 +85,14 @@ func (p *Producer) ask(name string) (topic, error) {
 	return t, nil
 }
 
-// packBelow learns from a refusal that the broker's answers did not explain.
+// packBelow learns from a refused batch, if the broker does not tell the limit.
+// Concurrent calls share a batch, so only the first to report its size counts.
 // Powers of two keep the number of packers small.
 func (p *Producer) packBelow(name string, refused int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if t := p.topics[name]; !t.assumed.IsZero() {
-		t.pack = 1 << max(0, bits.Len(uint(min(t.pack, refused)-1))-1)
+	if t := p.topics[name]; !t.assumed.IsZero() && t.pack == refused {
+		t.pack = 1 << max(0, bits.Len(uint(refused-1))-1)
 		p.topics[name] = t
 	}
 }

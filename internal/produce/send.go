@@ -63,7 +63,7 @@ func (p *Producer) sendRun(ctx context.Context, records []*sarama.ProducerMessag
 
 	failed = p.sendPacked(ctx, t.pack, records[:n])
 	if slices.ContainsFunc(failed, refusedSize) {
-		failed = p.resend(ctx, records[:n], failed)
+		failed = p.resend(ctx, records[:n], failed, t.pack)
 	}
 	return n, failed
 }
@@ -98,7 +98,7 @@ func refusedSize(err error) bool {
 // resend sends, one by one, the records of batches that the broker refused for
 // their size: the limit has been lowered, or was never told. It leaves out a
 // record that would land behind a later one of its key.
-func (p *Producer) resend(ctx context.Context, records []*sarama.ProducerMessage, failed []error) []error {
+func (p *Producer) resend(ctx context.Context, records []*sarama.ProducerMessage, failed []error, pack int) []error {
 	t, err := p.refresh(ctx, records[0].Topic)
 	if err != nil {
 		return failed
@@ -111,7 +111,7 @@ func (p *Producer) resend(ctx context.Context, records []*sarama.ProducerMessage
 		}
 	}
 
-	stopped, resentBytes := false, 0
+	stopped := false
 	for i, record := range records {
 		switch {
 		case failed[i] == nil:
@@ -123,13 +123,11 @@ func (p *Producer) resend(ctx context.Context, records []*sarama.ProducerMessage
 			failed[i] = fmt.Errorf("not sent again, since a later message of its key is already written: %w", failed[i])
 		default:
 			failed[i] = p.sendAlone(ctx, t, record)
-			if stopped = failed[i] != nil; !stopped {
-				resentBytes += record.ByteSize(2)
-			}
+			stopped = failed[i] != nil
 		}
 	}
-	if resentBytes > 0 && !stopped {
-		p.packBelow(records[0].Topic, resentBytes)
+	if !stopped { // each fitted alone, so the batch was too large
+		p.packBelow(records[0].Topic, pack)
 	}
 	if !slices.ContainsFunc(failed, func(err error) bool { return err != nil }) {
 		return nil
@@ -143,7 +141,10 @@ func keyOf(record *sarama.ProducerMessage, err error) string {
 		return ""
 	}
 	key, _ := record.Key.Encode() // sarama has encoded it before
-	return string(key)
+	if key == nil {
+		return ""
+	}
+	return "=" + string(key) // an empty key is a key
 }
 
 // sendPacked hands the records to one sarama producer, and returns as Send does.

@@ -49,9 +49,12 @@ func persist[T any](ctx context.Context, request func() (T, error)) (T, error) {
 
 // end finds out when all that the topic held at Open is finished.
 type end struct {
-	source   *Source
-	offsets  map[int32]int64 // a partition added later has none, and so ends at 0
-	progress chan struct{}
+	source *Source
+	// The ends, taken twice; a partition added later has none, and so ends at 0. A
+	// member reads up to bounds, and waits for the others only up to offsets. With one
+	// set, two members whose requests crossed could each wait for more than the other reads.
+	offsets, bounds map[int32]int64
+	progress        chan struct{}
 
 	mu     sync.Mutex
 	claims map[int32]*Claim
@@ -59,16 +62,20 @@ type end struct {
 
 func newEnd(ctx context.Context, s *Source) (*end, error) {
 	offsets, err := topicEnds(ctx, s.control, s.config.Topic)
+	bounds := offsets
+	if err == nil && s.config.Group != "" {
+		bounds, err = topicEnds(ctx, s.control, s.config.Topic)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("StopAtEnd needs the topic's end: %w", err)
 	}
-	return &end{source: s, offsets: offsets, progress: make(chan struct{}, 1), claims: map[int32]*Claim{}}, nil
+	return &end{source: s, offsets: offsets, bounds: bounds, progress: make(chan struct{}, 1), claims: map[int32]*Claim{}}, nil
 }
 
 // watch bounds a claim, before it is fed, and follows it until forget is called.
 func (e *end) watch(c *Claim) (forget func()) {
 	c.mu.Lock()
-	c.bound, c.atBound = e.offsets[c.partition], e.progress
+	c.bound, c.atBound = e.bounds[c.partition], e.progress
 	c.mu.Unlock()
 	e.mu.Lock()
 	e.claims[c.partition] = c
@@ -94,7 +101,7 @@ func (e *end) crossTail(c *Claim) {
 			backoff.Reset()
 			continue
 		}
-		switch exhausted, err := e.exhausted(c.partition, next); {
+		switch exhausted, err := e.exhausted(c.partition, next, c.bound); {
 		case exhausted:
 			c.skipToBound(next)
 		case err != nil && !retry.Stopped(c.Draining()):
@@ -103,15 +110,16 @@ func (e *end) crossTail(c *Claim) {
 	}
 }
 
-// exhausted reports whether the partition has no record from offset up to its end.
-func (e *end) exhausted(partition int32, offset int64) (bool, error) {
-	s, end := e.source, e.offsets[partition]
+// exhausted reports whether the partition has no record from offset up to end.
+func (e *end) exhausted(partition int32, offset, end int64) (bool, error) {
+	s := e.source
 	if offset > end {
 		// Another member has read further, unless the offset is of an earlier topic and will be reset.
 		newest, err := s.control.GetOffset(s.config.Topic, partition, sarama.OffsetNewest)
 		return err == nil && offset <= newest, err
 	}
 	reader := logread.Reader{Client: s.control, Topic: s.config.Topic, Partition: partition, Next: offset, End: end, FetchBytes: probeBytes}
+	reader.OnDeleted = func(int64) error { return s.config.mayReset(offset) } // the fetcher logs a reset
 	return reader.Exhausted()
 }
 
@@ -153,7 +161,7 @@ func (e *end) dropOwn(unfinished map[int32]int64) (busy bool, err error) {
 		position, finished := c.finishedAt()
 		if finished {
 			var failure error
-			finished, failure = e.exhausted(partition, position)
+			finished, failure = e.exhausted(partition, position, c.bound)
 			err = errors.Join(err, failure)
 		}
 		if finished {
@@ -175,7 +183,7 @@ func (e *end) dropCommitted(unfinished map[int32]int64) error {
 		return err
 	}
 	for _, partition := range partitions {
-		finished, err := e.exhausted(partition, origins[partition].offset)
+		finished, err := e.exhausted(partition, origins[partition].offset, e.offsets[partition])
 		if err != nil || !finished {
 			return err
 		}

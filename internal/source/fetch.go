@@ -145,8 +145,8 @@ func (f *fetcher) stream(c *Claim, backoff *retry.Backoff) error {
 // the one choice that skips nothing which is still there.
 func (f *fetcher) resetToOldest(c *Claim, offset int64) error {
 	config := f.source.config
-	if config.Group != "" && !config.Sarama.Consumer.Group.ResetInvalidOffsets {
-		return fmt.Errorf("offset %d, with Consumer.Group.ResetInvalidOffsets off: %w", offset, sarama.ErrOffsetOutOfRange)
+	if err := config.mayReset(offset); err != nil {
+		return err
 	}
 	oldest, err := f.source.control.GetOffset(config.Topic, c.partition, sarama.OffsetOldest)
 	if err != nil {
@@ -157,6 +157,14 @@ func (f *fetcher) resetToOldest(c *Claim, offset int64) error {
 	}
 	logReset(c.logger, offset, oldest)
 	c.moveTo(oldest)
+	return nil
+}
+
+// mayReset returns nil if reading may go on elsewhere when the log no longer holds offset.
+func (c Config) mayReset(offset int64) error {
+	if c.Group != "" && !c.Sarama.Consumer.Group.ResetInvalidOffsets {
+		return fmt.Errorf("offset %d, with Consumer.Group.ResetInvalidOffsets off: %w", offset, sarama.ErrOffsetOutOfRange)
+	}
 	return nil
 }
 

@@ -94,6 +94,17 @@ func (g *group) join() {
 func (g *group) consume(ctx context.Context) {
 	defer close(g.consumed)
 	s := g.source
+	// A join can take seconds, and a member that subscribes meanwhile would start later.
+	recorded := make(chan struct{})
+	s.workers.Go(func() {
+		defer close(recorded)
+		_ = g.commitUnclaimedStarts() // the claims commit them too, and leave reports what is left
+	})
+	select {
+	case <-recorded:
+	case <-s.stop.Done():
+	}
+
 	backoff := s.backoff()
 	for s.stop.Err() == nil {
 		began := time.Now()
@@ -193,13 +204,12 @@ func (g *group) leave() {
 		s.config.Logger.Error("Cannot leave the group; it will go on after the session timeout", err, nil)
 	}
 	if err := g.commitUnclaimedStarts(); err != nil {
-		s.config.Logger.Error("Cannot commit the starting offsets; a partition without a commit will start at its end again", err, nil)
+		s.config.Logger.Error("Cannot commit the starting offsets; unless a member claims the partitions that have none, a restart skips what arrives meanwhile", err, nil)
 	}
 }
 
-// commitUnclaimedStarts keeps "newest" in place for a subscription that stops
-// before its first claims. If the group has members the broker refuses, and
-// their starts hold.
+// commitUnclaimedStarts commits the start of each partition that has no commit,
+// from outside the group. The broker refuses that while the group has members.
 func (g *group) commitUnclaimedStarts() error {
 	s := g.source
 	if !s.start.unrecorded() {
@@ -223,7 +233,7 @@ func (g *group) commitUnclaimedStarts() error {
 		_, err = s.coordinator.commit(outsider, starts)
 	}
 	if expelled(err) || rebalancing(err) {
-		return nil
+		return fmt.Errorf("%w: %w", errGroupInUse, err)
 	}
 	return err
 }

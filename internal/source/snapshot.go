@@ -94,7 +94,7 @@ func (s *Snapshot) read(reader *logread.Reader, c *cursor) {
 		}
 		for _, interceptor := range s.config.Sarama.Consumer.Interceptors {
 			for i := range records {
-				interceptor.OnConsume(&records[i])
+				s.intercept(interceptor, &records[i])
 			}
 		}
 		select {
@@ -103,6 +103,16 @@ func (s *Snapshot) read(reader *logread.Reader, c *cursor) {
 			return
 		}
 	}
+}
+
+// intercept survives a panic, as sarama's consumer does.
+func (s *Snapshot) intercept(interceptor sarama.ConsumerInterceptor, record *sarama.ConsumerMessage) {
+	defer func() {
+		if r := recover(); r != nil {
+			s.config.Logger.Error("A consumer interceptor panicked", fmt.Errorf("%v", r), nil)
+		}
+	}()
+	interceptor.OnConsume(record)
 }
 
 // Peek returns the next record, or nil at the end. After an error it can be called again.

@@ -57,7 +57,13 @@ func (s *Snapshot) plan(ctx context.Context) ([]*logread.Reader, error) {
 			Next: origins[partition].offset, End: ends[partition], FetchBytes: int32(fetchBytes),
 		}
 		logger := config.Logger.With(watermill.LogFields{"kafka_partition": partition})
-		reader.OnDeleted = func(oldest int64) { logReset(logger, reader.Next, oldest) }
+		reader.OnDeleted = func(oldest int64) error {
+			err := config.mayReset(reader.Next)
+			if err == nil {
+				logReset(logger, reader.Next, oldest)
+			}
+			return err
+		}
 		if reader.Next > reader.End {
 			if _, err := persist(ctx, func() (struct{}, error) { return struct{}{}, rewindIfBeyondTheLog(reader) }); err != nil {
 				return nil, err
@@ -76,7 +82,9 @@ func rewindIfBeyondTheLog(r *logread.Reader) error {
 	}
 	oldest, err := r.Client.GetOffset(r.Topic, r.Partition, sarama.OffsetOldest)
 	if err == nil {
-		r.OnDeleted(oldest)
+		err = r.OnDeleted(oldest)
+	}
+	if err == nil {
 		r.Next = oldest
 	}
 	return err

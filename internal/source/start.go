@@ -159,7 +159,7 @@ func (s *start) unpin(partition int32) {
 	s.pins[partition] = sarama.OffsetOldest
 }
 
-// unrecorded reports whether a restart might take a later end for "newest", since no commit is known to hold this one.
+// unrecorded reports whether a restart might choose a later start, since no commit is known to hold this one.
 func (s *start) unrecorded() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -168,7 +168,7 @@ func (s *start) unrecorded() bool {
 			return true
 		}
 	}
-	return s.newest && len(s.pins) == 0
+	return s.others == byTime || s.newest && len(s.pins) == 0
 }
 
 // awaitStart finds where c begins. It gives up if c drains first, though only
