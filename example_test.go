@@ -209,6 +209,11 @@ func ExampleSubscriberConfig_stopAtEnd() {
 		_, err := fmt.Printf("%s\n", msg.Payload)
 		return err
 	})
-	check(router.Run(context.Background()))
+	ctx, cancel := context.WithTimeout(context.Background(), time.Hour)
+	defer cancel()
+
+	if err := router.Run(ctx); err != nil || !subscriber.ReachedEnd() {
+		log.Panicf("the job did not finish: %v", err)
+	}
 	// Output: order 1
 }

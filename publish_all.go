@@ -3,6 +3,7 @@ package millrace
 import (
 	"cmp"
 	"context"
+	"errors"
 	"iter"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -32,6 +33,9 @@ type PublishAllOptions struct {
 // It takes no more from the sequence once ctx has ended or a message has failed.
 // The *PublishError then names those it took and could not publish.
 func (p *Publisher) PublishAll(ctx context.Context, topic string, msgs iter.Seq[*message.Message], o PublishAllOptions) error {
+	if msgs == nil {
+		return errors.New("cannot publish: the sequence is nil")
+	}
 	if err := notNegative("PublishAllOptions.FlushEvery", o.FlushEvery); err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ import (
 
 // Publisher writes messages to Kafka as a Watermill publisher. It is safe for concurrent use.
 type Publisher struct {
+	brokers   []string
 	marshaler Marshaler
 	producer  *produce.Producer
 }
@@ -32,7 +33,7 @@ func NewPublisher(config PublisherConfig, logger watermill.LoggerAdapter) (*Publ
 	if err != nil {
 		return nil, fmt.Errorf("cannot create the publisher: %w", conn.NameBrokers(config.Brokers, err))
 	}
-	return &Publisher{marshaler: config.Marshaler, producer: producer}, nil
+	return &Publisher{brokers: config.Brokers, marshaler: config.Marshaler, producer: producer}, nil
 }
 
 // Publish is PublishContext with no deadline of the caller's. It ignores the
@@ -99,7 +100,7 @@ func (p *Publisher) send(ctx context.Context, topic string, out outgoing, onDeli
 		case i == len(out.records):
 			d.Err = out.stop
 		case errs != nil && errs[i] != nil:
-			d.Err = fmt.Errorf("topic %q: %w", topic, errs[i])
+			d.Err = fmt.Errorf("topic %q on %w", topic, conn.NameBrokers(p.brokers, errs[i]))
 		default:
 			d.Partition, d.Offset = out.records[i].Partition, out.records[i].Offset
 		}

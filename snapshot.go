@@ -81,7 +81,7 @@ func (s *Subscriber) openSnapshot(ctx context.Context, topic string, o SnapshotO
 }
 
 // Messages yields the messages, each partition's in order, and merged by
-// timestamp. They need no ack. An error is the last thing it yields, and means
+// timestamp. Acks and nacks change nothing. An error is the last thing it yields, and means
 // that the end was not reached. A later call goes on where the last one stopped.
 func (s *Snapshot) Messages() iter.Seq2[*message.Message, error] {
 	return func(yield func(*message.Message, error) bool) {

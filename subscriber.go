@@ -19,10 +19,11 @@ type Subscriber struct {
 	config SubscriberConfig
 	logger watermill.LoggerAdapter
 
-	mu            sync.Mutex
-	closed        bool
-	subscriptions map[*subscription]struct{} // those that have not yet stopped
-	running       sync.WaitGroup             // one per channel that is not yet closed
+	mu                 sync.Mutex
+	closed             bool
+	subscriptions      map[*subscription]struct{} // those that have not yet stopped
+	jobs, finishedJobs int                        // Subscribe calls with StopAtEnd
+	running            sync.WaitGroup             // one per channel that is not yet closed
 }
 
 // NewSubscriber checks config and returns a Subscriber. It does not connect. A nil logger is silent.
@@ -77,7 +78,9 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 	handler := newMessageHandler(s.config, newDelivery(ctx, s.config, output, &sub.reader), config.Logger)
 	go func() {
 		defer s.running.Done()
-		src.Run(sub.ctx, handler.handle)
+		if src.Run(sub.ctx, handler.handle) {
+			s.finishJob()
+		}
 		s.closeTogether(sub)
 		close(output)
 	}()
@@ -103,6 +106,21 @@ func (s *Subscriber) sourceConfig(topic string, bounded bool) source.Config {
 		RetrySleep:       s.config.ReconnectRetrySleep,
 		Logger:           s.logger.With(watermill.LogFields{"provider": "kafka", "topic": topic, "consumer_group": s.config.ConsumerGroup}),
 	}
+}
+
+// ReachedEnd reports whether there was a subscription with StopAtEnd, and each
+// such has ended because all its messages were acked. A channel closes, and
+// Router.Run returns nil, also when a job is stopped halfway.
+func (s *Subscriber) ReachedEnd() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.jobs > 0 && s.finishedJobs == s.jobs
+}
+
+func (s *Subscriber) finishJob() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.finishedJobs++
 }
 
 // Close stops every subscription: it delivers nothing more, waits up to

@@ -81,7 +81,7 @@ type SubscriberConfig struct {
 
 	// StopAtEnd makes a subscription a job: it delivers what the topic held when
 	// Subscribe was called, and closes its channel once all of that is acked, by
-	// any member of the group. A Router then ends by itself.
+	// any member of the group. A Router then ends by itself. See Subscriber.ReachedEnd.
 	StopAtEnd bool
 
 	// OnUnmarshalError decides about a record that the Unmarshaler rejects. If

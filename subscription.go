@@ -58,6 +58,9 @@ func (s *Subscriber) register(ctx context.Context, job bool) (*subscription, err
 	sub.ctx, sub.cancel = context.WithCancelCause(ctx)
 	s.subscriptions[sub] = struct{}{}
 	s.running.Add(1)
+	if job {
+		s.jobs++
+	}
 	return sub, nil
 }
 

@@ -186,6 +186,7 @@ func TestRouterEndsByItselfOnceAllThatWasThereIsAcked(t *testing.T) {
 		close(started)
 
 		until(t, "the Router ends", router.IsClosed)
+		require.True(t, sub.ReachedEnd())
 		require.Equal(t, 300, l.count())
 		require.Empty(t, l.repeated)
 		if s.membership != groupless {
@@ -214,7 +215,9 @@ func TestJobWaitsForThePartitionsOfOtherMembersAndTakesThemOver(t *testing.T) {
 		}
 
 		stuck.stop()
+		require.False(t, stuck.ReachedEnd())
 		require.Len(t, job.finish(), 3)
+		require.True(t, job.ReachedEnd())
 		require.Equal(t, []int64{3, 3}, tp.commits())
 	})
 }

@@ -181,6 +181,25 @@ func TestPublishContextEndsTheWait(t *testing.T) {
 	}
 }
 
+func TestLargePublishFailsInBoundedTimeWhileTheBrokersAreGone(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 2)
+	var wire *wire
+	pub, logs := tp.publisherWith(func(c *millrace.PublisherConfig) { wire = tapSarama(c.OverwriteSaramaConfig) })
+	require.NoError(t, pub.Publish(tp.name, numbered(100, 1, 0)...))
+
+	wire.setDown(true)
+	result := make(chan error, 1)
+	go func() { result <- pub.Publish(tp.name, numbered(10_000, 100, 0)...) }()
+	err := await(t, "Publish returns", result)
+	require.Len(t, failures(t, err), 10_000)
+	require.ErrorContains(t, err, tp.brokers[0])
+	logs.await("Cannot find a partition's leader")
+
+	wire.setDown(false)
+	until(t, "it heals", func() bool { return pub.Publish(tp.name, numbered(100, 1, 0)...) == nil })
+}
+
 func TestSetKeyWorksWithAnyMarshalerAndLeavesNoTrace(t *testing.T) {
 	t.Parallel()
 	tp := newTopic(t, 1)
@@ -309,4 +328,5 @@ func TestPublishAllTakesNoMoreAfterAFailureOrACancel(t *testing.T) {
 	require.Equal(t, 40, reported)
 
 	require.ErrorContains(t, pub.PublishAll(t.Context(), tp.name, slices.Values(msgs), millrace.PublishAllOptions{FlushEvery: -1}), "FlushEvery")
+	require.ErrorContains(t, pub.PublishAll(t.Context(), tp.name, nil, options), "nil")
 }

@@ -130,14 +130,6 @@ func await[T any](ctx context.Context, p *Producer, work func() (T, error)) (T, 
 	}
 }
 
-// reconfigured gives a producer settings of its own on a shared client.
-type reconfigured struct {
-	sarama.Client
-	config *sarama.Config
-}
-
-func (c reconfigured) Config() *sarama.Config { return c.config }
-
 // packer returns the producer whose batches stay within size.
 func (p *Producer) packer(ctx context.Context, size int) (sarama.SyncProducer, error) {
 	existing := func() sarama.SyncProducer {
@@ -162,7 +154,7 @@ func (p *Producer) packer(ctx context.Context, size int) (sarama.SyncProducer, e
 			config.Producer.Flush = sarama.NewConfig().Producer.Flush
 			config.Producer.Flush.MaxMessages = 1
 		}
-		packer, err := sarama.NewSyncProducerFromClient(reconfigured{p.client, &config})
+		packer, err := sarama.NewSyncProducerFromClient(newPackerClient(p.client, &config, p.logger))
 		if err != nil {
 			return nil, err
 		}

@@ -123,8 +123,8 @@ func (e *end) exhausted(partition int32, offset, end int64) (bool, error) {
 	return reader.Exhausted()
 }
 
-// await returns when every partition is finished, here or by another member, or at the stop.
-func (e *end) await() {
+// await returns true when every partition is finished, here or by another member, and false at the stop.
+func (e *end) await() bool {
 	s := e.source
 	unfinished := maps.Clone(e.offsets)
 	ticker := time.NewTicker(commitPoll)
@@ -140,13 +140,14 @@ func (e *end) await() {
 				err = e.dropCommitted(unfinished)
 			}
 		case <-s.stop.Done():
-			return
+			return false
 		}
 		if err != nil && s.stop.Err() == nil {
 			s.config.Logger.Error("Cannot tell whether the topic has ended; will try again", err, nil)
 		}
 	}
 	s.config.Logger.Info("Reached the end of the topic", nil)
+	return true
 }
 
 // dropOwn removes the partitions whose claims are finished, and reports whether a claim is not.

@@ -40,7 +40,7 @@ func (s *Snapshot) plan(ctx context.Context) ([]*logread.Reader, error) {
 		if members, err := persist(ctx, coordinator.members); err != nil {
 			return nil, fmt.Errorf("group %q: %w", config.Group, err)
 		} else if members > 0 {
-			return nil, fmt.Errorf("group %q: %w; stop them, or use a group of its own", config.Group, errGroupInUse)
+			return nil, fmt.Errorf("group %q: %w; stop them (one that was killed stays until its session times out), or use another group", config.Group, errGroupInUse)
 		}
 	}
 	origins, err := persist(ctx, func() (map[int32]origin, error) { return start.origins(coordinator, partitions...) })

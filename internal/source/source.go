@@ -100,15 +100,15 @@ func Open(ctx context.Context, config Config) (_ *Source, err error) {
 
 // Run calls handle once per claim, concurrently, until ctx ends or StopAtEnd is met; then it stops
 // in order. handle must return once its claim is draining and has nothing in
-// flight, or has expired. No call of it outlives Run.
-func (s *Source) Run(ctx context.Context, handle func(*Claim)) {
+// flight, or has expired. No call of it outlives Run. It reports whether StopAtEnd was met.
+func (s *Source) Run(ctx context.Context, handle func(*Claim)) (reachedEnd bool) {
 	ctx, finish := context.WithCancel(ctx)
 	defer finish()
 	s.stop, s.handle = ctx, handle
 	if s.end != nil {
 		s.workers.Go(func() {
 			defer finish()
-			s.end.await()
+			reachedEnd = s.end.await()
 		})
 	}
 	if s.group != nil {
@@ -123,6 +123,7 @@ func (s *Source) Run(ctx context.Context, handle func(*Claim)) {
 		s.group.leave()
 	}
 	s.release()
+	return reachedEnd
 }
 
 // admit counts a new claim, unless the Source is stopping. serve must follow.

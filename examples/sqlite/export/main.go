@@ -12,6 +12,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 	_ "modernc.org/sqlite"
 
@@ -44,7 +45,7 @@ func export(ctx context.Context, brokers []string, topic, file string) (publishe
 	}
 	defer func() { _ = rows.Close() }()
 
-	publisher, err := kafka.NewPublisher(kafka.PublisherConfig{Brokers: brokers}, nil)
+	publisher, err := kafka.NewPublisher(kafka.PublisherConfig{Brokers: brokers}, watermill.NewStdLogger(false, false))
 	if err != nil {
 		return 0, err
 	}

@@ -11,6 +11,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/ThreeDotsLabs/watermill"
 	_ "modernc.org/sqlite"
 
 	kafka "github.com/millrace/millrace"
@@ -33,7 +34,7 @@ func main() {
 }
 
 func load(ctx context.Context, brokers []string, topic, file string) (loaded int, err error) {
-	subscriber, err := kafka.NewSubscriber(kafka.SubscriberConfig{Brokers: brokers, ConsumerGroup: "sqlite-load"}, nil)
+	subscriber, err := kafka.NewSubscriber(kafka.SubscriberConfig{Brokers: brokers, ConsumerGroup: "sqlite-load"}, watermill.NewStdLogger(false, false))
 	if err != nil {
 		return 0, err
 	}
