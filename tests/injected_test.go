@@ -88,7 +88,7 @@ func TestLeavingTheGroupIsRetried(t *testing.T) {
 	t.Parallel()
 	tp := newFakeTopic(t, 1)
 	m := tp.subscribe(tp.config(plain))
-	tp.awaitCommits(0)
+	m.awaitClaims(1)
 	fault := tp.fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.LeaveGroup}, TopLevel: true, Err: kerr.NotCoordinator, Count: 2})
 	m.stop()
 	require.Equal(t, 2, fault.Hits())

@@ -168,6 +168,11 @@ func (m *member) stopSoon() <-chan struct{} {
 	return closed
 }
 
+func (m *member) awaitClaims(n int) {
+	m.t.Helper()
+	until(m.t, fmt.Sprintf("%d partitions are claimed", n), func() bool { return len(m.logs.matching("Claimed a partition")) >= n })
+}
+
 func (m *member) next() *message.Message {
 	m.t.Helper()
 	msg := await(m.t, "a message arrives", m.messages)

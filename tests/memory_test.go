@@ -101,7 +101,7 @@ func TestStuckPartitionGivesUpBufferToNewPartitions(t *testing.T) {
 	require.Greater(t, settledHeap()-before, bound*3/4)
 
 	tp.grow(8)
-	until(t, "all are claimed", func() bool { return len(m.logs.matching("Claimed")) == 8 })
+	m.awaitClaims(8)
 	require.Less(t, settledHeap()-before, bound/8+4*megabyte)
 
 	var l ledger

@@ -103,7 +103,7 @@ func TestNewestIsFoundByTimeIfTheEndsCannotBeAsked(t *testing.T) {
 
 		tp.publish(5, 0)
 		wire.setBroken(kmsg.ListOffsets, false)
-		until(t, "both are claimed", func() bool { return len(m.logs.matching("Claimed")) == 2 })
+		m.awaitClaims(2)
 		tp.publish(5, 1)
 		l.requireEachOnceInOrder(tp)
 	})
@@ -267,8 +267,9 @@ func TestCommitMetadata(t *testing.T) {
 			config := tp.fromNewest(plain)
 			config.DrainTimeout = -1
 			m := tp.subscribe(config)
-			tp.awaitCommits(3, secondStartsAt)
+			m.awaitClaims(2) // the second's start is committed before that
 			m.stop()
+			require.Equal(t, []int64{3, secondStartsAt}, tp.commits())
 
 			stored, err := tp.admin.ListConsumerGroupOffsets(tp.group, map[string][]int32{tp.name: {0}})
 			require.NoError(t, err)
@@ -329,7 +330,7 @@ func TestStartAt(t *testing.T) {
 				require.Equal(t, []string{"0/0", "0/1", "0/2"}[c.first:], tp.readSnapshot(config, 0))
 
 				m := tp.subscribe(config)
-				m.logs.await("Claimed")
+				m.awaitClaims(1)
 				tp.publish(1)
 				msg := m.next()
 				msg.Ack()
