@@ -143,7 +143,7 @@ func TestSlowPartitionDoesNotHoldUpTheOthers(t *testing.T) {
 			}
 			m.stop()
 			handlers.Wait()
-			require.Less(t, slow.count(), 700, "the others waited for it")
+			require.Less(t, slow.count(), 600, "the others waited for it")
 		})
 	}
 }

@@ -55,7 +55,9 @@ func (c *Claim) push(stream context.Context, record *sarama.ConsumerMessage, siz
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var stall <-chan time.Time // runs on through wake-ups that bring too little room
-	for stream.Err() == nil && c.window.Len() > 0 && c.window.Bytes()+size > c.limit() {
+	// Once paused, it waits for the refill though this record may fit. sarama sets a
+	// partition aside only if it takes nothing for up to twice stallTime.
+	for refill := false; stream.Err() == nil && (refill || c.window.Len() > 0 && c.window.Bytes()+size > c.limit()); {
 		if stall == nil {
 			stall = time.After(stallTime)
 		}
@@ -70,11 +72,12 @@ func (c *Claim) push(stream context.Context, record *sarama.ConsumerMessage, siz
 		case <-stream.Done():
 		}
 		c.mu.Lock()
-		c.waiting = 0
+		c.waiting, refill = 0, false
 		if stalled && c.limit() < c.share {
 			c.deep, stall = true, nil
 		} else if stalled {
 			valve.pause()
+			refill = true // if room was offered meanwhile, its signal is waiting
 		}
 	}
 	// Checked under the lock that shed cuts under: a record from a cut stream would leave a hole.
