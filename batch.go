@@ -6,8 +6,8 @@ import (
 
 	"github.com/IBM/sarama"
 
+	"github.com/millrace/millrace/internal/replay"
 	"github.com/millrace/millrace/internal/retry"
-	"github.com/millrace/millrace/internal/source"
 )
 
 // batch is a set of records that are in flight together. It drains as a whole
@@ -31,12 +31,14 @@ func newBatch(members []member) *batch {
 
 // lane is a claim's place in a batcher. But for batch, only the batcher's goroutine uses it.
 type lane struct {
-	claim *source.Claim
+	claim *claim
 	batch *batch // the one that holds its records; guarded by batcher.mu
 
-	taken     int       // its members in the current batch
-	result    outcome   // acked, until one of those is not
-	restUntil time.Time // it gives no records before this
+	enrolled  bool           // it has members in the current batch
+	replay    *replay.Replay // taken from the claim, and in no batch yet
+	taken     int            // its live records in the current batch
+	result    outcome        // acked, until one of those is not
+	restUntil time.Time      // it gives no records before this
 
 	undecodable *retry.Backoff
 	// Unfinished records that OnUnmarshalError has let go, so that a replay does not ask again.
@@ -47,12 +49,18 @@ type member struct {
 	attempt
 	lane   *lane
 	record *sarama.ConsumerMessage
+	replay *replay.Replay // nil for a live record
 }
 
 // settle must be called once for each member, in order. A record is finished
 // only if all before it in its partition are; the rest stay in the claim, and
 // so come again.
 func (m member) settle(result outcome) {
+	if m.replay != nil {
+		m.lane.claim.settleReplay(m.replay, result)
+		m.end()
+		return
+	}
 	m.end()
 	if m.lane.result != acked {
 		return

@@ -53,25 +53,22 @@ func (b *batcher) stop() {
 }
 
 // serve batches the claim's records until it has drained.
-func (b *batcher) serve(claim *source.Claim) {
-	l := &lane{claim: claim, undecodable: newDecodeBackoff(), skipped: map[*sarama.ConsumerMessage]bool{}}
-	claim.Notify(b.wake)
+func (b *batcher) serve(c *claim) {
+	l := &lane{claim: c, undecodable: newDecodeBackoff(), skipped: map[*sarama.ConsumerMessage]bool{}}
+	c.Notify(b.wake)
 	b.mu.Lock()
 	b.lanes = append(b.lanes, l)
 	b.mu.Unlock()
-	select {
-	case b.wake <- struct{}{}:
-	default:
-	}
+	retry.Signal(b.wake)
 
-	<-claim.Draining()
+	<-c.Draining()
 	b.mu.Lock()
 	b.lanes = slices.DeleteFunc(b.lanes, func(other *lane) bool { return other == l })
 	current := l.batch
 	b.mu.Unlock()
 	if current != nil {
 		current.halt()
-		defer context.AfterFunc(claim.Lifetime(), current.expire)()
+		defer context.AfterFunc(c.Lifetime(), current.expire)()
 		<-current.done
 	}
 }
@@ -86,7 +83,7 @@ func (b *batcher) loop() {
 
 		b.mu.Lock()
 		for _, l := range current.lanes {
-			l.batch, l.taken = nil, 0
+			l.batch, l.enrolled, l.taken = nil, false, 0
 			if l.result == nacked {
 				l.restUntil = time.Now().Add(b.delivery.nackSleep)
 			}
@@ -187,46 +184,70 @@ func (b *batcher) fill(current *batch) (complete bool, wakeAt time.Time) {
 	return false, wakeAt
 }
 
-// next returns the lane's first record that is not in the batch, or nil if it has none or rests.
+// next returns the lane's next replay, or else its first record that is not in the batch. It returns nil if it has none or rests.
 func (l *lane) next(now time.Time) *sarama.ConsumerMessage {
-	if now.Before(l.restUntil) {
+	wait := false
+	if l.replay == nil && l.taken == 0 { // never behind a live record
+		l.replay, wait = l.claim.nextReplay()
+	}
+	if !now.Before(l.restUntil) {
+		l.restUntil = time.Time{}
+	}
+	switch {
+	case l.replay != nil:
+		return l.replay.Record
+	case wait || !l.restUntil.IsZero():
 		return nil
 	}
-	l.restUntil = time.Time{}
 	return l.claim.At(l.taken)
 }
 
-// take adds the lane's next record to the batch, unless its claim is draining or it cannot be decoded.
+// take moves the lane past its next record, unless its claim is draining or a live record cannot be decoded.
 func (b *batcher) take(current *batch, l *lane, record *sarama.ConsumerMessage) bool {
 	// Before the record is decoded, so that a drain waits for OnUnmarshalError.
-	if l.taken == 0 && !b.enrol(l, current) {
+	if !l.enrolled && !b.enrol(l, current) {
 		return false
 	}
 
-	var a attempt
-	if !l.skipped[record] {
-		var ok bool
-		if a, ok = b.delivery.prepare(l.claim, record); !ok {
-			l.restUntil = time.Now().Add(l.undecodable.Next())
-			if l.taken == 0 {
-				b.enrol(l, nil)
-			}
-			return false
+	m, ok := member{lane: l, record: record, replay: l.replay}, false
+	if l.replay = nil; m.replay != nil {
+		m.attempt, ok = b.delivery.prepareReplay(l.claim, m.replay)
+	} else {
+		m.attempt, ok = b.prepare(l, record)
+	}
+	if !ok {
+		if !l.enrolled {
+			b.enrol(l, nil)
 		}
-		l.undecodable.Reset()
-		if a.skipped() {
-			l.skipped[record] = true
-		}
+		return m.replay != nil
 	}
 
-	if l.taken == 0 {
-		l.result = acked
+	if !l.enrolled {
+		l.enrolled, l.result = true, acked
 		current.lanes = append(current.lanes, l)
 	}
-	l.taken++
-	current.members = append(current.members, member{a, l, record})
+	if m.replay == nil {
+		l.taken++
+	}
+	current.members = append(current.members, m)
 	current.bytes += source.RecordBytes(record)
 	return true
+}
+
+func (b *batcher) prepare(l *lane, record *sarama.ConsumerMessage) (attempt, bool) {
+	if l.skipped[record] {
+		return attempt{}, true
+	}
+	a, ok := b.delivery.prepare(l.claim, record)
+	if !ok {
+		l.restUntil = time.Now().Add(l.undecodable.Next())
+		return a, false
+	}
+	l.undecodable.Reset()
+	if a.skipped() {
+		l.skipped[record] = true
+	}
+	return a, true
 }
 
 // enrol tells serve which batch to wait for. It refuses once serve may have looked.

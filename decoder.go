@@ -6,7 +6,9 @@ import (
 	"fmt"
 
 	"github.com/IBM/sarama"
-	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millrace/millrace/internal/msgctx"
+	"github.com/millrace/millrace/internal/replay"
 )
 
 // decoder makes messages of records.
@@ -14,68 +16,69 @@ type decoder struct {
 	values           context.Context // the caller's, without its cancellation
 	unmarshaler      Unmarshaler
 	onUnmarshalError func(context.Context, *sarama.ConsumerMessage, error) error
+	deadLetters      replay.Link // may be nil
 }
 
 func newDecoder(ctx context.Context, config SubscriberConfig) decoder {
-	return decoder{context.WithoutCancel(ctx), config.Unmarshaler, config.OnUnmarshalError}
+	d := decoder{values: context.WithoutCancel(ctx), unmarshaler: config.Unmarshaler, onUnmarshalError: config.OnUnmarshalError}
+	if config.DeadLetters != nil {
+		d.deadLetters = config.DeadLetters.SubscriberLink()
+	}
+	return d
 }
 
-// decode returns a fresh message, or none if OnUnmarshalError skips the record.
-// That hook's context ends with lifetime.
-func (d *decoder) decode(lifetime context.Context, record *sarama.ConsumerMessage) (attempt, error) {
-	msg, err := d.unmarshal(record)
+// decode returns a fresh message, or none if the record is skipped or parked.
+// The context of that work ends with lifetime. r is nil for a live record.
+func (d *decoder) decode(lifetime context.Context, owner *msgctx.Owner, record *sarama.ConsumerMessage, r *replay.Replay) (attempt, error) {
+	ctx := &msgctx.Context{Values: d.values, Record: record, Owner: owner, Replay: r}
+	msg, err := msgctx.Unmarshal(d.unmarshaler, record)
 	if err != nil {
-		err = fmt.Errorf("cannot unmarshal topic %s, partition %d, offset %d: %w", record.Topic, record.Partition, record.Offset, err)
-		return attempt{}, d.skip(lifetime, record, err)
+		defer ctx.Cancel()
+		defer context.AfterFunc(lifetime, ctx.Cancel)()
+		return attempt{}, d.reject(ctx, err)
 	}
-
-	ctx := &messageContext{values: d.values, record: record}
-	if own := msg.Context(); own != context.Background() {
-		ctx.values = layered{d.values, context.WithoutCancel(own)}
-	}
-	msg.SetContext(ctx)
+	ctx.Attach(msg)
 	return attempt{msg, ctx}, nil
 }
 
-func (d *decoder) unmarshal(record *sarama.ConsumerMessage) (msg *message.Message, err error) {
-	defer recoverAs(&err)
-	msg, err = d.unmarshaler.Unmarshal(record)
-	switch {
-	case err != nil:
-		return nil, err
-	case msg == nil:
-		return nil, errors.New("the Unmarshaler returned no message and no error")
-	case msg.Acked() == nil: // a struct literal, whose ack could not be awaited
-		return msg.CopyWithContext(), nil
+// reject returns nil if OnUnmarshalError lets the record go, or DeadLetters has stored it.
+func (d *decoder) reject(ctx *msgctx.Context, cause error) error {
+	record := ctx.Record
+	located := fmt.Errorf("cannot unmarshal topic %s, partition %d, offset %d: %w", record.Topic, record.Partition, record.Offset, cause)
+	// A dead letter's error leaves the place out, so that a summary can count equal ones.
+	stored := fmt.Errorf("cannot unmarshal: %w", cause)
+
+	if d.onUnmarshalError != nil {
+		switch err := d.ask(ctx, located); {
+		case err == nil:
+			return nil
+		case err == located: //nolint:errorlint // only the very same error adds nothing
+		case errors.Is(err, located):
+			located, stored = err, err
+		default:
+			located, stored = fmt.Errorf("%w; OnUnmarshalError: %w", located, err), fmt.Errorf("%w; OnUnmarshalError: %w", stored, err)
+		}
 	}
-	return msg, nil
+	switch {
+	case ctx.Replay != nil:
+		return stored
+	case d.deadLetters == nil:
+		return located
+	}
+	switch err := d.deadLetters.Park(ctx, stored); {
+	case err == nil:
+		return nil
+	case errors.Is(err, stored): // it is not to be parked
+		return located
+	default:
+		return fmt.Errorf("%w; %w", located, err)
+	}
 }
 
-// skip returns nil if OnUnmarshalError lets the record go.
-func (d *decoder) skip(lifetime context.Context, record *sarama.ConsumerMessage, cause error) error {
-	if d.onUnmarshalError == nil {
-		return cause
-	}
-	ctx := &messageContext{values: d.values, record: record}
-	defer ctx.cancel()
-	defer context.AfterFunc(lifetime, ctx.cancel)()
-
-	err := func() (err error) {
-		defer recoverAs(&err)
-		return d.onUnmarshalError(ctx, record, cause)
-	}()
-	if err == nil {
-		err = ctx.Err() // as with an ack, an answer after the cancellation is ignored
-	}
-	if err == nil || errors.Is(err, cause) {
+func (d *decoder) ask(ctx *msgctx.Context, cause error) (err error) {
+	defer msgctx.RecoverAs(&err)
+	if err := d.onUnmarshalError(ctx, ctx.Record, cause); err != nil {
 		return err
 	}
-	return fmt.Errorf("%w; OnUnmarshalError: %w", cause, err)
-}
-
-// recoverAs turns a panic into an error, so that one bad record cannot crash every restart.
-func recoverAs(err *error) {
-	if r := recover(); r != nil {
-		*err = fmt.Errorf("panic: %v", r)
-	}
+	return ctx.Err() // as with an ack, an answer after the cancellation is ignored
 }

@@ -8,8 +8,9 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/millrace/millrace/internal/msgctx"
+	"github.com/millrace/millrace/internal/replay"
 	"github.com/millrace/millrace/internal/retry"
-	"github.com/millrace/millrace/internal/source"
 )
 
 // delivery takes a record to a message, and the message to its ack or nack.
@@ -37,7 +38,7 @@ const (
 // receiver, and only Acked and Nacked may be called on it.
 type attempt struct {
 	msg *message.Message // nil if the record is to be skipped
-	ctx *messageContext
+	ctx *msgctx.Context
 }
 
 func (a attempt) skipped() bool { return a.msg == nil }
@@ -64,31 +65,50 @@ func (a attempt) await(expired <-chan struct{}) outcome {
 // that answers the cancellation does not mean that the work was done.
 func (a attempt) end() {
 	if !a.skipped() {
-		a.ctx.cancel()
+		a.ctx.Cancel()
 	}
 }
 
-// inOrder runs a claim's records through deliver, each until it is acked.
-func (d *delivery) inOrder(claim *source.Claim, deliver func(*source.Claim, attempt) outcome) {
+// inOrder runs a claim's records through deliver, each until it is acked. Replays go first, also during a pause.
+func (d *delivery) inOrder(c *claim, deliver func(*claim, attempt) outcome) {
 	undecodable := newDecodeBackoff()
-	for record := claim.Oldest(); record != nil; record = claim.Oldest() {
-		a, ok := d.prepare(claim, record)
+	var rest <-chan time.Time // nil unless the oldest record pauses
+	for !retry.Stopped(c.Draining()) {
+		r, wait := c.nextReplay()
+		if r != nil {
+			if a, ok := d.prepareReplay(c, r); ok {
+				c.settleReplay(r, deliver(c, a))
+			}
+			continue
+		}
+		if wait || rest != nil {
+			if c.Wait(rest) {
+				rest = nil
+			}
+			continue
+		}
+		record := c.At(0)
+		if record == nil {
+			c.Wait(nil)
+			continue
+		}
+
+		a, ok := d.prepare(c, record)
 		if !ok {
-			undecodable.Wait(claim.Draining())
+			rest = time.After(undecodable.Next())
 			continue
 		}
 		undecodable.Reset()
-
 		result := acked
 		if !a.skipped() {
-			result = deliver(claim, a)
+			result = deliver(c, a)
 		}
 		switch result {
 		case acked:
-			claim.Finish()
-			claim.Sync()
+			c.Finish()
+			c.Sync()
 		case nacked:
-			retry.Sleep(d.nackSleep, claim.Draining())
+			rest = time.After(d.nackSleep)
 		case abandoned:
 			return
 		}
@@ -96,19 +116,19 @@ func (d *delivery) inOrder(claim *source.Claim, deliver func(*source.Claim, atte
 }
 
 // deliver sends one message, unless the claim is draining, and waits for the answer.
-func (d *delivery) deliver(claim *source.Claim, a attempt) outcome {
+func (d *delivery) deliver(c *claim, a attempt) outcome {
 	defer a.end()
-	if retry.Stopped(claim.Draining()) {
+	if retry.Stopped(c.Draining()) {
 		return abandoned
 	}
 	if d.offer(a) {
-		return a.await(claim.Expired())
+		return a.await(c.Expired())
 	}
 	select {
 	case d.output <- a.msg:
 		d.reader.took()
-		return a.await(claim.Expired())
-	case <-claim.Draining():
+		return a.await(c.Expired())
+	case <-c.Draining():
 		return abandoned
 	}
 }
@@ -127,13 +147,26 @@ func (d *delivery) offer(a attempt) bool {
 
 func newDecodeBackoff() *retry.Backoff { return retry.NewBackoff(100*time.Millisecond, 5*time.Second) }
 
-// prepare makes a fresh message of the record. If it can neither decode nor
-// skip the record it logs why and returns false; the partition must then wait.
-func (d *delivery) prepare(claim *source.Claim, record *sarama.ConsumerMessage) (attempt, bool) {
-	a, err := d.decode(claim.Lifetime(), record)
-	if err != nil && claim.Lifetime().Err() == nil {
-		claim.Logger().Error("The partition waits at a record that cannot be unmarshalled, until OnUnmarshalError skips it", err,
+// prepare makes a fresh message of the record. If it can neither decode, skip
+// nor park the record it logs why and returns false; the partition must then wait.
+func (d *delivery) prepare(c *claim, record *sarama.ConsumerMessage) (attempt, bool) {
+	a, err := d.decode(c.Lifetime(), &c.owner, record, nil)
+	if err != nil && !retry.Stopped(c.Draining()) {
+		c.Logger().Error("The partition waits at a record that cannot be unmarshalled, until OnUnmarshalError skips it or DeadLetters takes it", err,
 			watermill.LogFields{"kafka_partition_offset": record.Offset})
 	}
 	return a, err == nil
+}
+
+// prepareReplay makes a message of a replay, or else settles it and returns false.
+func (d *delivery) prepareReplay(c *claim, r *replay.Replay) (attempt, bool) {
+	a, err := d.decode(c.Lifetime(), &c.owner, r.Record, r)
+	switch {
+	case err != nil:
+		r.Fail(err)
+		c.settleReplay(r, nacked)
+	case a.skipped():
+		c.settleReplay(r, acked)
+	}
+	return a, !a.skipped()
 }

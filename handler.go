@@ -1,10 +1,6 @@
 package millrace
 
-import (
-	"github.com/ThreeDotsLabs/watermill"
-
-	"github.com/millrace/millrace/internal/source"
-)
+import "github.com/ThreeDotsLabs/watermill"
 
 // messageHandler is a consumption model: it decides which records of one
 // subscription may be in flight.
@@ -12,7 +8,7 @@ type messageHandler interface {
 	// handle delivers a claim's records. It is called once per claim,
 	// concurrently. It returns when the claim is draining and has nothing in
 	// flight, or has expired.
-	handle(claim *source.Claim)
+	handle(c *claim)
 }
 
 func newMessageHandler(config SubscriberConfig, d *delivery, logger watermill.LoggerAdapter) messageHandler {

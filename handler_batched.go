@@ -6,7 +6,6 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millrace/millrace/internal/retry"
-	"github.com/millrace/millrace/internal/source"
 )
 
 // batchedHandler has one batch in flight: across all claims, or per claim.
@@ -19,16 +18,16 @@ type batchedHandler struct {
 	claims int
 }
 
-func (h *batchedHandler) handle(claim *source.Claim) {
+func (h *batchedHandler) handle(c *claim) {
 	if h.config.PerPartition {
 		b := startBatcher(h.config, h.delivery, h.deliver)
 		defer b.stop()
-		b.serve(claim)
+		b.serve(c)
 		return
 	}
 	b := h.joinShared()
 	defer h.leaveShared(b)
-	b.serve(claim)
+	b.serve(c)
 }
 
 func (h *batchedHandler) joinShared() *batcher {

@@ -5,8 +5,6 @@ import (
 	"sync/atomic"
 
 	"github.com/ThreeDotsLabs/watermill"
-
-	"github.com/millrace/millrace/internal/source"
 )
 
 // defaultHandler has one message in flight per subscription.
@@ -29,22 +27,22 @@ func newDefaultHandler(d *delivery, logger watermill.LoggerAdapter) *defaultHand
 	}
 }
 
-func (h *defaultHandler) handle(claim *source.Claim) {
+func (h *defaultHandler) handle(c *claim) {
 	defer h.claims.Add(-1)
 	if h.claims.Add(1) > 1 {
 		h.noteSerial()
 	}
-	h.delivery.inOrder(claim, h.deliverInTurn)
+	h.delivery.inOrder(c, h.deliverInTurn)
 }
 
 // deliverInTurn holds the turn for one attempt only, so other partitions go on between a nack and its redelivery.
-func (h *defaultHandler) deliverInTurn(claim *source.Claim, a attempt) outcome {
+func (h *defaultHandler) deliverInTurn(c *claim, a attempt) outcome {
 	select {
 	case h.turn <- struct{}{}:
-	case <-claim.Draining():
+	case <-c.Draining():
 		a.end()
 		return abandoned
 	}
 	defer func() { <-h.turn }()
-	return h.delivery.deliver(claim, a)
+	return h.delivery.deliver(c, a)
 }

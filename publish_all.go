@@ -7,6 +7,8 @@ import (
 	"iter"
 
 	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millrace/millrace/internal/check"
 )
 
 const (
@@ -36,7 +38,7 @@ func (p *Publisher) PublishAll(ctx context.Context, topic string, msgs iter.Seq[
 	if msgs == nil {
 		return errors.New("cannot publish: the sequence is nil")
 	}
-	if err := notNegative("PublishAllOptions.FlushEvery", o.FlushEvery); err != nil {
+	if err := check.NotNegative("PublishAllOptions.FlushEvery", o.FlushEvery); err != nil {
 		return err
 	}
 	if err := cmp.Or(p.producer.Err(), ctx.Err()); err != nil {

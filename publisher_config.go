@@ -5,6 +5,7 @@ import (
 
 	"github.com/IBM/sarama"
 
+	"github.com/millrace/millrace/internal/check"
 	"github.com/millrace/millrace/internal/produce"
 )
 
@@ -41,7 +42,7 @@ func DefaultSaramaSyncPublisherConfig() *sarama.Config {
 
 // setDefaults also replaces what the caller could still change with copies.
 func (c *PublisherConfig) setDefaults() {
-	c.Brokers = cleanBrokers(c.Brokers)
+	c.Brokers = check.CleanBrokers(c.Brokers)
 	if c.Marshaler == nil {
 		c.Marshaler = DefaultMarshaler{}
 	}
@@ -60,5 +61,5 @@ func (c *PublisherConfig) setDefaults() {
 // Validate returns the error that NewPublisher would before it connects. It names the field at fault.
 func (c PublisherConfig) Validate() error {
 	c.setDefaults()
-	return validateConnection(c.Brokers, c.OverwriteSaramaConfig)
+	return check.Connection(c.Brokers, c.OverwriteSaramaConfig)
 }

@@ -11,6 +11,8 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/millrace/millrace/internal/check"
+	"github.com/millrace/millrace/internal/msgctx"
 	"github.com/millrace/millrace/internal/source"
 )
 
@@ -28,10 +30,11 @@ type SnapshotOptions struct {
 
 // Snapshot is a read of what a topic held at one moment. It commits nothing until Commit.
 type Snapshot struct {
-	topic, group string
-	source       *source.Snapshot
-	sub          *subscription
-	decoder      decoder
+	topic   string
+	owner   msgctx.Owner
+	source  *source.Snapshot
+	sub     *subscription
+	decoder decoder
 
 	left            int // messages until Limit; negative if there is none
 	reading, closed atomic.Bool
@@ -52,9 +55,9 @@ func (s *Subscriber) Snapshot(ctx context.Context, topic string, o SnapshotOptio
 
 func (s *Subscriber) openSnapshot(ctx context.Context, topic string, o SnapshotOptions) (*Snapshot, error) {
 	if err := cmp.Or(
-		validateTopic(topic),
-		notNegative("SnapshotOptions.Limit", o.Limit),
-		notNegative("SnapshotOptions.Timeout", o.Timeout),
+		check.Topic(topic),
+		check.NotNegative("SnapshotOptions.Limit", o.Limit),
+		check.NotNegative("SnapshotOptions.Timeout", o.Timeout),
 	); err != nil {
 		return nil, err
 	}
@@ -75,7 +78,7 @@ func (s *Subscriber) openSnapshot(ctx context.Context, topic string, o SnapshotO
 		return nil, err
 	}
 	return &Snapshot{
-		topic: topic, group: s.config.ConsumerGroup,
+		topic: topic, owner: msgctx.Owner{Group: s.config.ConsumerGroup, Draining: sub.ctx.Done()},
 		source: src, sub: sub, decoder: newDecoder(ctx, s.config), left: cmp.Or(o.Limit, -1),
 	}, nil
 }
@@ -114,7 +117,7 @@ func (s *Snapshot) next() (*message.Message, error) {
 		if record == nil {
 			return nil, err
 		}
-		a, err := s.decoder.decode(s.sub.ctx, record)
+		a, err := s.decoder.decode(s.sub.ctx, &s.owner, record, nil)
 		if err != nil {
 			return nil, err
 		}
@@ -133,13 +136,13 @@ func (s *Snapshot) Commit(ctx context.Context) error {
 	switch {
 	case s.closed.Load():
 		err = errSnapshotClosed
-	case s.group == "":
+	case s.owner.Group == "":
 		err = errors.New("SubscriberConfig.ConsumerGroup is empty")
 	default:
 		err = s.source.Commit(ctx)
 	}
 	if err != nil {
-		return fmt.Errorf("cannot commit the snapshot of topic %q for group %q: %w", s.topic, s.group, err)
+		return fmt.Errorf("cannot commit the snapshot of topic %q for group %q: %w", s.topic, s.owner.Group, err)
 	}
 	return nil
 }

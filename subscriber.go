@@ -9,6 +9,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/millrace/millrace/internal/check"
 	"github.com/millrace/millrace/internal/source"
 )
 
@@ -55,7 +56,7 @@ func NewSubscriber(config SubscriberConfig, logger watermill.LoggerAdapter) (*Su
 // Subscribe fails if no broker can be reached. After that, faults are logged
 // and retried, a missing topic among them. With StopAtEnd the topic must exist.
 func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
-	if err := validateTopic(topic); err != nil {
+	if err := check.Topic(topic); err != nil {
 		return nil, fmt.Errorf("cannot subscribe to topic %q: %w", topic, err)
 	}
 	sub, err := s.register(ctx, s.config.StopAtEnd)
@@ -75,10 +76,16 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 
 	// Unbuffered, so that a message is in flight only once it is received.
 	output := make(chan *message.Message)
-	handler := newMessageHandler(s.config, newDelivery(ctx, s.config, output, &sub.reader), config.Logger)
+	d := newDelivery(ctx, s.config, output, &sub.reader)
+	handler := newMessageHandler(s.config, d, config.Logger)
+	handle := func(owned *source.Claim) {
+		c := openClaim(owned, config, d.deadLetters)
+		defer c.close()
+		handler.handle(c)
+	}
 	go func() {
 		defer s.running.Done()
-		if src.Run(sub.ctx, handler.handle) {
+		if src.Run(sub.ctx, handle) {
 			s.finishJob()
 		}
 		s.closeTogether(sub)
@@ -99,6 +106,7 @@ func (s *Subscriber) sourceConfig(topic string, bounded bool) source.Config {
 		Sarama:           &saramaConfig,
 		Start:            s.config.StartAt.resolve(s.config.OverwriteSaramaConfig, bounded),
 		StopAtEnd:        bounded,
+		HoldEnd:          bounded && s.config.DeadLetters != nil && s.config.ConsumerGroup != "",
 		Cooperative:      s.config.CooperativeRebalance,
 		Tracer:           s.config.Tracer,
 		MaxBufferedBytes: s.config.MaxBufferedBytes,

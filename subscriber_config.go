@@ -3,13 +3,19 @@ package millrace
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/IBM/sarama"
 
+	"github.com/millrace/millrace/internal/check"
+	"github.com/millrace/millrace/internal/replay"
 	"github.com/millrace/millrace/internal/source"
 )
+
+// clientID is watermill-kafka's, so that quotas and dashboards still match.
+const clientID = "watermill"
 
 // NoSleep turns off the pause of NackResendSleep, and makes that of ReconnectRetrySleep the shortest.
 const NoSleep time.Duration = -1
@@ -85,11 +91,20 @@ type SubscriberConfig struct {
 	StopAtEnd bool
 
 	// OnUnmarshalError decides about a record that the Unmarshaler rejects. If
-	// it returns nil, the record is skipped, with no log line. If it returns an error, or is nil,
-	// the record's partition waits and tries again. It may run concurrently for
+	// it returns nil, the record is skipped, with no log line. If it returns an error, or is nil, the record
+	// goes to DeadLetters, or else its partition waits and tries again. It may run concurrently for
 	// different partitions, and again for the same record. ctx ends with the
 	// drain. Close waits for it, so it must not wait for Close.
 	OnUnmarshalError func(ctx context.Context, record *sarama.ConsumerMessage, err error) error
+
+	// DeadLetters takes the records that cannot be unmarshalled. In a group, it also
+	// makes the Subscriber deliver the replays that Queue.Process asks for.
+	DeadLetters DeadLetters
+}
+
+// DeadLetters is a *dlq.Queue. Do not call or implement its method, which may change.
+type DeadLetters interface {
+	SubscriberLink() replay.Link
 }
 
 // BatchConsumerConfig says when a batch is complete: at the first limit it reaches.
@@ -125,7 +140,7 @@ func DefaultSaramaSubscriberConfig() *sarama.Config {
 
 // setDefaults also replaces what the caller could still change with copies.
 func (c *SubscriberConfig) setDefaults() {
-	c.Brokers = cleanBrokers(c.Brokers)
+	c.Brokers = check.CleanBrokers(c.Brokers)
 	if c.Unmarshaler == nil {
 		c.Unmarshaler = DefaultMarshaler{}
 	}
@@ -152,7 +167,7 @@ func (c *SubscriberConfig) setDefaults() {
 // Validate returns the error that NewSubscriber would. It names the field at fault.
 func (c SubscriberConfig) Validate() error {
 	c.setDefaults()
-	if err := validateConnection(c.Brokers, c.OverwriteSaramaConfig); err != nil {
+	if err := check.Connection(c.Brokers, c.OverwriteSaramaConfig); err != nil {
 		return err
 	}
 	if err := c.ConsumerModel.validate(); err != nil {
@@ -161,9 +176,12 @@ func (c SubscriberConfig) Validate() error {
 	if _, err := source.Strategies(c.OverwriteSaramaConfig, c.CooperativeRebalance); err != nil {
 		return fmt.Errorf("invalid CooperativeRebalance: %w", err)
 	}
+	if c.DeadLetters != nil && c.DeadLetters.SubscriberLink() == nil {
+		return errors.New("invalid DeadLetters: the Queue is not from dlq.New")
+	}
 	if err := cmp.Or(
-		notNegative("MaxBufferedBytes", c.MaxBufferedBytes),
-		notNegative("WaitForTopicCreationTimeout", c.WaitForTopicCreationTimeout),
+		check.NotNegative("MaxBufferedBytes", c.MaxBufferedBytes),
+		check.NotNegative("WaitForTopicCreationTimeout", c.WaitForTopicCreationTimeout),
 	); err != nil {
 		return err
 	}
@@ -176,15 +194,8 @@ func (c SubscriberConfig) Validate() error {
 		return fmt.Errorf("invalid BatchConsumerConfig: the %s model would ignore it; set ConsumerModel to Batch, or remove it", c.ConsumerModel)
 	}
 	return cmp.Or(
-		notNegative("BatchConsumerConfig.MaxBatchSize", batch.MaxBatchSize),
-		notNegative("BatchConsumerConfig.MaxBatchBytes", batch.MaxBatchBytes),
-		notNegative("BatchConsumerConfig.MaxWaitTime", batch.MaxWaitTime),
+		check.NotNegative("BatchConsumerConfig.MaxBatchSize", batch.MaxBatchSize),
+		check.NotNegative("BatchConsumerConfig.MaxBatchBytes", batch.MaxBatchBytes),
+		check.NotNegative("BatchConsumerConfig.MaxWaitTime", batch.MaxWaitTime),
 	)
-}
-
-func notNegative[T int | time.Duration](field string, value T) error {
-	if value < 0 {
-		return fmt.Errorf("invalid %s: %v is negative; use 0 for the default", field, value)
-	}
-	return nil
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -13,17 +12,6 @@ import (
 	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/retry"
 )
-
-// topicName is Kafka's rule, with the slashes and colons that compatible brokers allow.
-var topicName = regexp.MustCompile(`^[a-zA-Z0-9._/:-]{1,249}$`)
-
-// validateTopic refuses a name that would otherwise be waited for as a missing topic.
-func validateTopic(topic string) error {
-	if !topicName.MatchString(topic) || topic == "." || topic == ".." {
-		return fmt.Errorf("a name has 1 to 249 ASCII letters, digits, '.', '_' and '-': %w", sarama.ErrInvalidTopic)
-	}
-	return nil
-}
 
 // SubscribeInitialize is SubscribeInitializeWithContext with no deadline of the caller's.
 func (s *Subscriber) SubscribeInitialize(topic string) error {

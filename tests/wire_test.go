@@ -116,10 +116,10 @@ func (c *wireConn) Write(request []byte) (int, error) {
 	key := kmsg.Key(binary.BigEndian.Uint16(request[4:]))
 	c.wire.mu.Lock()
 	c.wire.requests[key]++
-	silent, broken := c.wire.silent, c.wire.broken[key]
 	if c.wire.unanswered != nil && c.wire.unanswered(key, c.wire.requests[key]) {
 		c.deaf.Store(true)
 	}
+	silent, broken := c.wire.silent, c.wire.broken[key]
 	c.wire.mu.Unlock()
 
 	switch {

@@ -23,7 +23,28 @@ type Client struct {
 // New returns a Client that works on a copy of config, because sarama writes into it.
 func New(brokers []string, config *sarama.Config) (*Client, error) {
 	d := newDialer(config)
+	client, err := sarama.NewClient(brokers, d.fit(config))
+	if err != nil {
+		return nil, err
+	}
+	return &Client{Client: client, dialer: d}, nil
+}
 
+// Until returns a copy of config whose clients fail every request once ctx has ended.
+func Until(ctx context.Context, config *sarama.Config) *sarama.Config {
+	d := newDialer(config)
+	context.AfterFunc(ctx, d.sever)
+	return d.fit(config)
+}
+
+// Ended reports whether config is from Until, and its context has ended.
+func Ended(config *sarama.Config) bool {
+	d, ok := config.Net.Proxy.Dialer.(*dialer)
+	return ok && d.severed()
+}
+
+// fit returns a copy of config that dials through d, and does not back off once d is severed.
+func (d *dialer) fit(config *sarama.Config) *sarama.Config {
 	own := *config
 	own.Net.Proxy.Enable, own.Net.Proxy.Dialer = true, d
 	own.Metadata.Full = false
@@ -38,12 +59,7 @@ func New(brokers []string, config *sarama.Config) (*Client, error) {
 			return pause
 		}
 	}
-
-	client, err := sarama.NewClient(brokers, &own)
-	if err != nil {
-		return nil, err
-	}
-	return &Client{Client: client, dialer: d}, nil
+	return &own
 }
 
 // Interrupt fails the requests in progress. Later ones connect again.

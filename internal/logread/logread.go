@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/IBM/sarama"
 
@@ -118,7 +119,7 @@ func Retriable(err error) bool {
 }
 
 func (r *Reader) fetch() ([]sarama.ConsumerMessage, error) {
-	block, err := r.request()
+	block, err := r.request(0)
 	if errors.Is(err, sarama.ErrOffsetOutOfRange) {
 		return nil, r.skipDeleted()
 	}
@@ -144,10 +145,23 @@ func (r *Reader) fetch() ([]sarama.ConsumerMessage, error) {
 	}
 }
 
-func (r *Reader) request() (*sarama.FetchResponseBlock, error) {
+// Await returns when the partition goes beyond offset, or after wait. It holds the leader's connection meanwhile.
+func Await(client sarama.Client, topic string, partition int32, offset int64, wait time.Duration) error {
+	r := Reader{Client: client, Topic: topic, Partition: partition, Next: offset, FetchBytes: 1}
+	_, err := r.request(wait)
+	if err != nil {
+		_ = client.RefreshMetadata(topic) // the leader may have moved
+	}
+	return err
+}
+
+func (r *Reader) request(wait time.Duration) (*sarama.FetchResponseBlock, error) {
 	config := r.Client.Config()
 	// Only the partition's limit is to cut the response: at the request's, kfake leaves out the aborted transactions.
 	request := &sarama.FetchRequest{MaxBytes: sarama.MaxResponseSize, Isolation: config.Consumer.IsolationLevel, SessionEpoch: -1}
+	if wait > 0 {
+		request.MinBytes, request.MaxWaitTime = 1, int32(wait.Milliseconds())
+	}
 	switch {
 	case config.Version.IsAtLeast(sarama.V2_1_0_0):
 		request.Version = 10 // the first with zstd, and the last that always reads from the leader

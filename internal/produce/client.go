@@ -7,6 +7,8 @@ import (
 
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/millrace/millrace/internal/conn"
 )
 
 // packerClient gives one sarama producer its own settings on the shared client,
@@ -28,7 +30,7 @@ func newPackerClient(client sarama.Client, config *sarama.Config, logger watermi
 	pause, pauseFunc := config.Producer.Retry.Backoff, config.Producer.Retry.BackoffFunc
 	config.Producer.Retry.BackoffFunc = func(retries, maxRetries int) time.Duration {
 		switch {
-		case retries == 0 || c.lost.Load(): // a record that has just failed; one to be sent again counts from 1
+		case retries == 0 || c.lost.Load() || conn.Ended(config): // a record that has just failed; one to be sent again counts from 1
 			return 0
 		case pauseFunc != nil:
 			return pauseFunc(retries, maxRetries)
@@ -43,6 +45,9 @@ func (c *packerClient) Config() *sarama.Config { return c.config }
 
 // RefreshMetadata does not fail for a partition that has no leader, which would stop the others too.
 func (c *packerClient) RefreshMetadata(topics ...string) error {
+	if conn.Ended(c.config) {
+		return nil // failures would open sarama's breaker, whose goroutine outlives Close
+	}
 	err := c.Client.RefreshMetadata(topics...)
 	if err == nil || errors.Is(err, sarama.ErrLeaderNotAvailable) {
 		return nil

@@ -178,7 +178,7 @@ func (p *Producer) sendPacked(ctx context.Context, size int, records []*sarama.P
 }
 
 func (p *Producer) sendWith(ctx context.Context, packer sarama.SyncProducer, records []*sarama.ProducerMessage) error {
-	if packer, ok := packer.(sarama.SyncProducerContext); ok && p.tracer == nil {
+	if packer, ok := packer.(sarama.SyncProducerContext); ok && p.tracer == nil && (len(records) > 1 || ctx.Done() != nil) {
 		return packer.SendMessagesContext(ctx, records)
 	}
 	if ctx.Err() != nil {

@@ -15,7 +15,12 @@ type Backoff struct{ pauses backoff.ExponentialBackOff }
 
 // NewBackoff starts at first and grows to longest, unless first is longer.
 func NewBackoff(first, longest time.Duration) *Backoff {
-	first = max(first, shortest)
+	return NewPauses(max(first, shortest), longest)
+}
+
+// NewPauses is NewBackoff for a bounded number of tries, whose pauses may be as short as nothing.
+func NewPauses(first, longest time.Duration) *Backoff {
+	first = max(first, 0)
 	return &Backoff{backoff.ExponentialBackOff{
 		InitialInterval:     first,
 		MaxInterval:         max(first, longest),
@@ -51,5 +56,13 @@ func Stopped(stop <-chan struct{}) bool {
 		return true
 	default:
 		return false
+	}
+}
+
+// Signal wakes whoever waits on ch, which needs a buffer, now or next. It never blocks.
+func Signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"math"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill"
@@ -32,6 +33,7 @@ type Claim struct {
 	intake
 	wake    chan struct{} // signalled when starved ends
 	starved bool          // At found no record
+	held    bool          // see Config.HoldEnd
 }
 
 func (s *Source) newClaim(partition int32) *Claim {
@@ -39,6 +41,7 @@ func (s *Source) newClaim(partition int32) *Claim {
 		partition: partition,
 		logger:    s.config.Logger.With(watermill.LogFields{"kafka_partition": partition}),
 		wake:      make(chan struct{}, 1),
+		held:      s.config.HoldEnd,
 		intake:    intake{room: make(chan struct{}, 1), bound: math.MaxInt64},
 	}
 	c.draining, c.drain = context.WithCancel(s.stop)
@@ -65,18 +68,26 @@ func (c *Claim) lose() {
 	c.expire()
 }
 
-// Oldest waits for the oldest unfinished record. It returns nil once the claim is draining.
-func (c *Claim) Oldest() *sarama.ConsumerMessage {
-	for !retry.Stopped(c.Draining()) {
-		if record := c.At(0); record != nil {
-			return record
-		}
-		select {
-		case <-c.wake:
-		case <-c.Draining():
-		}
+// Partition returns the partition's number.
+func (c *Claim) Partition() int32 { return c.partition }
+
+// Wait returns when a record arrives that At did not find, Wake is called, the
+// claim is draining, or timer fires. It reports the last; timer may be nil.
+func (c *Claim) Wait(timer <-chan time.Time) (fired bool) {
+	select {
+	case <-c.wake:
+	case <-timer:
+		return true
+	case <-c.Draining():
 	}
-	return nil
+	return false
+}
+
+// Wake ends a Wait, or signals the channel given to Notify.
+func (c *Claim) Wake() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	retry.Signal(c.wake)
 }
 
 // At returns the i-th unfinished record, or nil if it has not arrived.
@@ -152,11 +163,4 @@ func (c *Claim) moveTo(offset int64) {
 	defer c.mu.Unlock()
 	c.window.MoveTo(offset)
 	c.noteEnd()
-}
-
-func signal(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
 }

@@ -58,7 +58,7 @@ func (m *committer) add(c *Claim, session sarama.ConsumerGroupSession, from orig
 	state := &commitState{stored: from.offset}
 	if !from.committed || m.coordinator.metadata() != "" {
 		state.stored = noCommit
-		defer signal(m.kick)
+		defer retry.Signal(m.kick)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -71,7 +71,7 @@ func (m *committer) probe(c *Claim) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.claims[c].probe = true
-	signal(m.kick)
+	retry.Signal(m.kick)
 }
 
 // finish makes a claim's last commit and forgets it.
@@ -112,7 +112,7 @@ func (m *committer) await(c *Claim, stop <-chan struct{}) error {
 		case retry.Stopped(stop):
 			return errNoAnswer
 		}
-		signal(m.kick)
+		retry.Signal(m.kick)
 		select {
 		case <-roundDone:
 		case <-stop:
@@ -143,7 +143,7 @@ func (m *committer) run(stop <-chan struct{}) {
 			m.logger.Error("Cannot commit; will try again", err, nil)
 		}
 		backoff.Wait(stop)
-		signal(m.kick)
+		retry.Signal(m.kick)
 	}
 }
 

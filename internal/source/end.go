@@ -58,6 +58,8 @@ type end struct {
 
 	mu     sync.Mutex
 	claims map[int32]*Claim
+	joined bool
+	due    map[int32]bool // assigned, and not yet claimed
 }
 
 func newEnd(ctx context.Context, s *Source) (*end, error) {
@@ -72,6 +74,23 @@ func newEnd(ctx context.Context, s *Source) (*end, error) {
 	return &end{source: s, offsets: offsets, bounds: bounds, progress: make(chan struct{}, 1), claims: map[int32]*Claim{}}, nil
 }
 
+// expect notes the partitions of a new session.
+func (e *end) expect(partitions []int32) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.joined, e.due = true, map[int32]bool{}
+	for _, partition := range partitions {
+		e.due[partition] = true
+	}
+}
+
+// claimed reports whether this member has joined, and has claimed its partitions.
+func (e *end) claimed() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.joined && len(e.due) == 0
+}
+
 // watch bounds a claim, before it is fed, and follows it until forget is called.
 func (e *end) watch(c *Claim) (forget func()) {
 	c.mu.Lock()
@@ -79,8 +98,9 @@ func (e *end) watch(c *Claim) (forget func()) {
 	c.mu.Unlock()
 	e.mu.Lock()
 	e.claims[c.partition] = c
+	delete(e.due, c.partition)
 	e.mu.Unlock()
-	signal(e.progress)
+	retry.Signal(e.progress)
 	e.source.workers.Go(func() { e.crossTail(c) })
 
 	return func() {
@@ -135,8 +155,8 @@ func (e *end) await() bool {
 		case <-e.progress:
 			_, err = e.dropOwn(unfinished)
 		case <-ticker.C:
-			var busy bool
-			if busy, err = e.dropOwn(unfinished); !busy && err == nil && len(unfinished) > 0 && s.coordinator != nil {
+			busy, early := false, s.config.HoldEnd && !e.claimed()
+			if busy, err = e.dropOwn(unfinished); !busy && !early && err == nil && len(unfinished) > 0 && s.coordinator != nil {
 				err = e.dropCommitted(unfinished)
 			}
 		case <-s.stop.Done():
@@ -168,7 +188,7 @@ func (e *end) dropOwn(unfinished map[int32]int64) (busy bool, err error) {
 		if finished {
 			delete(unfinished, partition)
 			if e.source.group != nil {
-				signal(e.source.group.committer.kick) // other members may be waiting to see it
+				retry.Signal(e.source.group.committer.kick) // other members may be waiting to see it
 			}
 		}
 		busy = busy || !finished
@@ -217,10 +237,18 @@ func (c *Claim) finishedAt() (position int64, finished bool) {
 	return c.window.Position(), c.finished()
 }
 
-func (c *Claim) finished() bool { return c.window.Len() == 0 && c.window.Next() >= c.bound }
+func (c *Claim) finished() bool { return c.window.Len() == 0 && c.window.Next() >= c.bound && !c.held }
+
+// ReleaseEnd lets StopAtEnd count the claim as finished once its records are.
+func (c *Claim) ReleaseEnd() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.held = false
+	c.noteEnd()
+}
 
 func (c *Claim) noteEnd() {
 	if c.finished() {
-		signal(c.atBound)
+		retry.Signal(c.atBound)
 	}
 }

@@ -136,6 +136,9 @@ func (g *group) Setup(session sarama.ConsumerGroupSession) error {
 	config.Logger.Info("Joined the consumer group", watermill.LogFields{
 		"member_id": session.MemberID(), "partitions": session.Claims()[config.Topic], "cooperative_rebalance": config.Cooperative,
 	})
+	if g.source.end != nil {
+		g.source.end.expect(session.Claims()[config.Topic])
+	}
 	return g.source.fetcher.tracing.beginSession(session)
 }
 

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/internal/retry"
 )
 
 // largestRefill is how much room a full claim waits for before it takes records again.
@@ -91,7 +93,7 @@ func (c *Claim) push(stream context.Context, record *sarama.ConsumerMessage, siz
 func (c *Claim) wakeReader() {
 	if c.starved {
 		c.starved = false
-		signal(c.wake)
+		retry.Signal(c.wake)
 	}
 }
 
@@ -103,7 +105,7 @@ func (c *Claim) offerRoom() {
 
 func (c *Claim) makeRoom() {
 	c.waiting = 0
-	signal(c.room)
+	retry.Signal(c.room)
 }
 
 // atShare reports whether a record waits that the share has no room for.

@@ -33,6 +33,7 @@ type Config struct {
 	Sarama           *sarama.Config
 	Start            Position
 	StopAtEnd        bool
+	HoldEnd          bool // StopAtEnd also waits until this member has joined, and each claim's ReleaseEnd is called
 	Cooperative      bool
 	Tracer           kafka.SaramaTracer // may be nil
 	MaxBufferedBytes int

@@ -1,0 +1,76 @@
+package dlq
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/dlq/internal/store"
+	"github.com/millrace/millrace/internal/check"
+)
+
+// Config configures a Queue. Brokers and Topic are required.
+type Config struct {
+	// Brokers are the host:port addresses to connect to first.
+	Brokers []string
+
+	// Topic holds the dead letters. What became of them is in Topic + ".state".
+	Topic string
+
+	// OverwriteSaramaConfig gives TLS, SASL, timeouts, compression and the like;
+	// a subscriber's or a publisher's will do. New copies it, and overrules
+	// what could lose a record: the Queue always waits for all in-sync replicas.
+	OverwriteSaramaConfig *sarama.Config
+
+	// Marshaler makes a record of a message that came without one, from a subscriber that is
+	// not Millrace's; and the messages for ProcessOptions.Handler. Nil means millrace.DefaultMarshaler.
+	Marshaler millrace.MarshalerUnmarshaler
+
+	// DoNotCreateTopics makes a missing topic an error. Otherwise each is created at its first write.
+	DoNotCreateTopics bool
+
+	// MaxAttempts is how often Middleware runs a handler before it parks the message. Zero means 3.
+	MaxAttempts int
+
+	// RetryInterval is the pause before the second attempt. It doubles, with jitter,
+	// up to a minute. Zero means 100 ms; millrace.NoSleep means none.
+	RetryInterval time.Duration
+
+	// MaxPending is the most unresolved entries in the topic, from all who share it. Beyond it a
+	// failure is nacked, so that an outage cannot empty a source topic into the
+	// queue. Each process can overshoot by what it parks in a second. Zero means 100,000.
+	MaxPending int
+}
+
+// setDefaults also replaces what the caller could still change with copies.
+func (c *Config) setDefaults() {
+	c.Brokers = check.CleanBrokers(c.Brokers)
+	if c.OverwriteSaramaConfig == nil {
+		c.OverwriteSaramaConfig = millrace.DefaultSaramaSyncPublisherConfig()
+	}
+	c.OverwriteSaramaConfig = store.Tune(c.OverwriteSaramaConfig)
+	if c.Marshaler == nil {
+		c.Marshaler = millrace.DefaultMarshaler{}
+	}
+	c.MaxAttempts = cmp.Or(c.MaxAttempts, 3)
+	c.RetryInterval = cmp.Or(c.RetryInterval, 100*time.Millisecond)
+	c.MaxPending = cmp.Or(c.MaxPending, 100_000)
+}
+
+// Validate returns the error that New would. It names the field at fault.
+func (c Config) Validate() error {
+	c.setDefaults()
+	if err := check.Connection(c.Brokers, c.OverwriteSaramaConfig); err != nil {
+		return err
+	}
+	if err := check.Topic(c.Topic); err != nil {
+		return fmt.Errorf("invalid Topic %q: %w", c.Topic, err)
+	}
+	if check.Topic(c.Topic+store.StateSuffix) != nil {
+		return fmt.Errorf("invalid Topic %q: it leaves no room for %q in a name of 249 characters", c.Topic, store.StateSuffix)
+	}
+	return cmp.Or(check.NotNegative("MaxAttempts", c.MaxAttempts), check.NotNegative("MaxPending", c.MaxPending))
+}

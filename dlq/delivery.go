@@ -1,0 +1,119 @@
+package dlq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/dlq/internal/format"
+	"github.com/millrace/millrace/internal/msgctx"
+	"github.com/millrace/millrace/internal/retry"
+)
+
+// delivery is what a failed message tells of its subscriber.
+type delivery struct {
+	ctx       context.Context
+	msg       *message.Message // nil for a record that cannot be unmarshalled
+	own       *msgctx.Context  // nil unless the subscriber is Millrace's
+	inherited bool             // ctx tells of another message, whose handler published this one
+}
+
+func deliveryOf(msg *message.Message) delivery {
+	d := delivery{ctx: msg.Context(), msg: msg, own: msgctx.From(msg.Context())}
+	// Middleware may pass on a copy of the message, but an in-memory Pub/Sub may pass on the context alone.
+	if d.own != nil && d.own.Message != msg {
+		if topic := message.SubscribeTopicFromCtx(d.ctx); topic != "" && topic != d.own.Record.Topic {
+			d.own, d.inherited = nil, true
+		}
+	}
+	return d
+}
+
+// stopping reports whether the message will come again anyway, so that its
+// failure may be the stop's doing. It never looks at the error.
+func (d delivery) stopping() bool {
+	switch {
+	case d.answered((*message.Message).Acked): // nothing else will keep it
+		return false
+	case d.answered((*message.Message).Nacked):
+		return true
+	case d.own != nil:
+		return retry.Stopped(d.own.Owner.Draining) || d.own.Err() != nil
+	default: // a deadline is that of middleware, and a failure like any other
+		return !d.inherited && errors.Is(d.ctx.Err(), context.Canceled)
+	}
+}
+
+func (d delivery) answered(answer func(*message.Message) <-chan struct{}) bool {
+	return d.msg != nil && retry.Stopped(answer(d.msg))
+}
+
+// pause waits before another attempt, and reports whether there should be one.
+func (d delivery) pause(duration time.Duration) bool {
+	var draining <-chan struct{}
+	if d.own != nil {
+		draining = d.own.Owner.Draining
+	}
+	select {
+	case <-time.After(duration):
+	case <-draining:
+	case <-d.ctx.Done():
+	}
+	return d.ctx.Err() == nil && !d.stopping()
+}
+
+// letter returns the dead letter, without the facts of the failure.
+func (d delivery) letter(config Config) (format.Letter, error) {
+	letter := format.Letter{Handler: message.HandlerNameFromCtx(d.ctx)}
+	if d.own != nil {
+		letter.Record, letter.Group, letter.Replayable = *d.own.Record, d.own.Owner.Group, d.own.Owner.Serves == config.Topic
+		return letter, nil
+	}
+
+	record := &letter.Record
+	record.Topic, record.Partition, record.Offset = message.SubscribeTopicFromCtx(d.ctx), format.Unknown, format.Unknown
+	if err := marshal(config.Marshaler, d.msg, record); err != nil {
+		return letter, fmt.Errorf("cannot marshal it: %w", err)
+	}
+	if offset, ok := millrace.MessagePartitionOffsetFromCtx(d.ctx); ok && !d.inherited { // from watermill-kafka
+		record.Offset = offset
+		record.Partition, _ = millrace.MessagePartitionFromCtx(d.ctx)
+		record.Timestamp, _ = millrace.MessageTimestampFromCtx(d.ctx)
+		record.Key, _ = millrace.MessageKeyFromCtx(d.ctx)
+	}
+	return letter, nil
+}
+
+// marshal fills in a record's key, value and headers.
+func marshal(marshaler millrace.Marshaler, msg *message.Message, into *sarama.ConsumerMessage) (err error) {
+	defer msgctx.RecoverAs(&err)
+	record, err := marshaler.Marshal(into.Topic, msg)
+	if err != nil {
+		return err
+	}
+	if record.Key != nil {
+		if into.Key, err = record.Key.Encode(); err != nil {
+			return err
+		}
+	}
+	if record.Value != nil {
+		into.Value, err = record.Value.Encode()
+	}
+	for i := range record.Headers {
+		into.Headers = append(into.Headers, &record.Headers[i])
+	}
+	return err
+}
+
+// lifetime ends when the subscriber gives the message up, or has its answer.
+func (d delivery) lifetime() context.Context {
+	if d.own != nil {
+		return d.own
+	}
+	return d.ctx
+}

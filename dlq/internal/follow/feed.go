@@ -1,0 +1,257 @@
+package follow
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/millrace/millrace/dlq/internal/format"
+	"github.com/millrace/millrace/dlq/internal/ledger"
+	"github.com/millrace/millrace/dlq/internal/store"
+	"github.com/millrace/millrace/internal/replay"
+	"github.com/millrace/millrace/internal/retry"
+)
+
+// A feed loads replays a chunk at a time, and the next only while fewer outcomes than that are unconfirmed.
+const (
+	chunkReplays = 256
+	chunkBytes   = 1 << 20
+)
+
+// ticket is a replay, and the request that it answers.
+type ticket struct {
+	replay.Replay
+	entry
+	request int
+	editAt  int64
+	feed    *feed
+}
+
+// feed implements replay.Feed.
+type feed struct {
+	*Follower
+	claim   replay.Claim
+	ctx     context.Context
+	cancel  context.CancelFunc
+	changed chan struct{}
+	// ahead is whether replays are ready or on their way. It is read without mu before each live record.
+	ahead atomic.Bool
+
+	// Guarded by mu.
+	ready       []*ticket
+	inFlight    map[*replay.Replay]*ticket
+	unconfirmed int
+	confirmed   chan struct{} // signalled when that falls
+}
+
+// Open implements replay.Link's.
+func (f *Follower) Open(claim replay.Claim) replay.Feed {
+	d := &feed{
+		Follower: f, claim: claim, inFlight: map[*replay.Replay]*ticket{},
+		changed: make(chan struct{}, 1), confirmed: make(chan struct{}, 1),
+	}
+	d.ctx, d.cancel = context.WithCancel(f.life.Context())
+	f.mu.Lock()
+	f.feeds[d] = struct{}{}
+	f.mu.Unlock()
+	retry.Signal(f.arrived)
+	f.start()
+
+	d.ahead.Store(true)
+	if !f.life.Go(d.run) {
+		d.ahead.Store(false)
+	}
+	return d
+}
+
+func (d *feed) run() {
+	defer d.offer(nil)
+	// A new owner must know every outcome that the last one stored.
+	for d.within(func() error { _, err := d.sync(d.ctx); return err }) != nil {
+		if d.offer(nil); !d.await() { // watch logs the error, and tells when it has passed
+			return
+		}
+	}
+
+	backoff := retry.NewBackoff(200*time.Millisecond, 5*time.Second)
+	for d.ctx.Err() == nil {
+		switch served, err := d.serveDue(); {
+		case err != nil && d.ctx.Err() == nil:
+			d.offer(nil)
+			d.config.Logger.Error("Cannot load dead letters, so replays wait; will try again", err, nil)
+			backoff.Wait(d.ctx.Done())
+		case !served:
+			d.offer(nil)
+			d.await()
+		default:
+			backoff.Reset()
+		}
+	}
+}
+
+// serveDue hands over what is due now, and reports whether there was any.
+func (d *feed) serveDue() (served bool, err error) {
+	topic, ids := d.due()
+	loader := d.reader.Loader(topic)
+	for len(ids) > 0 && d.ctx.Err() == nil {
+		var chunk []*ticket
+		if err := d.within(func() (err error) {
+			d.awaitUntil(func() bool { return d.unconfirmed < chunkReplays })
+			chunk, ids, err = d.load(loader, topic, ids)
+			return err
+		}); err != nil {
+			return served, err
+		}
+		if len(chunk) > 0 {
+			served = true
+			d.offer(chunk)
+			d.awaitUntil(func() bool { return len(d.ready) == 0 })
+		}
+	}
+	return served, nil
+}
+
+func (d *feed) due() (topic format.TopicID, ids []format.ID) {
+	d.reader.With(func(l *ledger.Ledger) { topic, ids = l.Topic(), l.Due(d.claim.Source) })
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return topic, slices.DeleteFunc(ids, func(id format.ID) bool { return d.taken[entry{topic, id}] })
+}
+
+func (d *feed) load(loader *store.Loader, topic format.TopicID, ids []format.ID) (chunk []*ticket, rest []format.ID, err error) {
+	for bytes := 0; len(ids) > 0 && len(chunk) < chunkReplays && bytes < chunkBytes && d.ctx.Err() == nil; ids = ids[1:] {
+		status := d.reader.Status(ids[0])
+		if !status.Queued {
+			continue
+		}
+		letter, err := loader.Letter(ids[0])
+		var edit *format.Edit
+		if letter != nil && err == nil && status.EditAt != ledger.NoEdit {
+			edit, err = loader.Edit(status.EditAt)
+		}
+		switch {
+		case err != nil:
+			return nil, nil, err
+		case letter == nil || edit == nil && status.EditAt != ledger.NoEdit:
+			continue // the ledger is about to learn why it is gone
+		case edit != nil:
+			edit.ApplyTo(&letter.Record)
+		}
+		t := &ticket{entry: entry{topic, ids[0]}, request: status.Request, editAt: status.EditAt, feed: d}
+		t.Record = &letter.Record
+		chunk = append(chunk, t)
+		bytes += len(t.Record.Key) + len(t.Record.Value)
+	}
+	return chunk, ids, nil
+}
+
+// within lets live records go on if work outlasts the claim's patience.
+func (d *feed) within(work func() error) error {
+	over := make(chan struct{})
+	timer := time.AfterFunc(d.claim.Patience, func() {
+		defer close(over)
+		d.offer(nil)
+	})
+	err := work()
+	if !timer.Stop() {
+		<-over
+	}
+	return err
+}
+
+// offer replaces what is ready. With none, live records go on.
+func (d *feed) offer(chunk []*ticket) {
+	d.mu.Lock()
+	d.ready = chunk
+	was := d.ahead.Swap(len(chunk) > 0)
+	d.mu.Unlock()
+	if was || len(chunk) > 0 {
+		d.claim.Wake()
+	}
+}
+
+func (d *feed) await() bool {
+	select {
+	case <-d.changed:
+		return true
+	case <-d.ctx.Done():
+		return false
+	}
+}
+
+// awaitUntil checks done under mu. It uses up signals of changed, so the caller must look at the ledger afterwards.
+func (d *feed) awaitUntil(done func() bool) {
+	for {
+		d.mu.Lock()
+		ok := done()
+		d.mu.Unlock()
+		if ok || !d.await() {
+			return
+		}
+	}
+}
+
+func (d *feed) Next() (r *replay.Replay, wait bool) {
+	if !d.ahead.Load() {
+		return nil, false
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.failing { // a replay whose outcome is not stored runs again
+		return nil, false
+	}
+	for len(d.ready) > 0 {
+		t := d.ready[0]
+		if d.ready[0], d.ready = nil, d.ready[1:]; len(d.ready) == 0 {
+			retry.Signal(d.changed)
+		}
+		if !d.taken[t.entry] && d.stillAsked(t) {
+			d.taken[t.entry], d.inFlight[&t.Replay] = true, t
+			return &t.Replay, false
+		}
+	}
+	return nil, d.ahead.Load()
+}
+
+func (d *feed) stillAsked(t *ticket) (asked bool) {
+	d.reader.With(func(l *ledger.Ledger) {
+		status := l.Status(t.id)
+		asked = l.Topic() == t.topic && status.Queued && status.Request == t.request && status.EditAt == t.editAt
+	})
+	return asked
+}
+
+func (d *feed) Settle(r *replay.Replay, outcome error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if t := d.inFlight[r]; t != nil {
+		delete(d.inFlight, r)
+		d.post(t, outcome)
+	}
+}
+
+func (d *feed) Close(stop <-chan struct{}) {
+	d.cancel()
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.feeds, d)
+	for _, t := range d.inFlight {
+		d.post(t, replay.ErrAbandoned)
+	}
+	clear(d.inFlight)
+
+	for closed := d.life.Context().Done(); d.unconfirmed > 0; {
+		if retry.Stopped(stop) || retry.Stopped(closed) {
+			d.logUnconfirmed(d.claim.Source, d.unconfirmed)
+			return
+		}
+		d.mu.Unlock()
+		select {
+		case <-d.confirmed:
+		case <-stop:
+		case <-closed:
+		}
+		d.mu.Lock()
+	}
+}

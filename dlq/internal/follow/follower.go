@@ -1,0 +1,200 @@
+// Package follow is a queue as a running consumer sees it: how full it is, and which replays are due.
+package follow
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/millrace/millrace/dlq/internal/ledger"
+	"github.com/millrace/millrace/dlq/internal/life"
+	"github.com/millrace/millrace/dlq/internal/store"
+	"github.com/millrace/millrace/internal/retry"
+)
+
+// gather lets a burst of facts share one round of requests.
+const gather = 2 * time.Millisecond
+
+// Follower keeps one ledger for all of a queue's claims. It connects at its first use.
+type Follower struct {
+	config store.Config
+	life   *life.Life
+	writer *store.Writer
+	start  func()
+
+	syncing  life.Lock // guards the next four, and the reader's reading
+	reader   *store.Reader
+	syncedAt time.Time // when the last sync began
+	syncedTo store.Mark
+	syncErr  error
+
+	mu      sync.Mutex
+	feeds   map[*feed]struct{}
+	arrived chan struct{} // signalled when a feed is added
+	outbox
+}
+
+// New returns a Follower that works until l ends.
+func New(l *life.Life, config store.Config, writer *store.Writer) *Follower {
+	f := &Follower{
+		config: config, life: l, writer: writer, syncing: life.NewLock(),
+		feeds: map[*feed]struct{}{}, arrived: make(chan struct{}, 1), outbox: newOutbox(),
+	}
+	f.start = sync.OnceFunc(func() {
+		l.Go(f.watch)
+		l.Go(f.storeOutcomes)
+	})
+	return f
+}
+
+// Close frees the Follower, once its Life has ended and been waited for.
+func (f *Follower) Close() {
+	if f.reader != nil {
+		f.reader.Close()
+	}
+}
+
+// locked gives read its turn with the reader.
+func (f *Follower) locked(ctx context.Context, read func() error) (err error) {
+	if err := f.syncing.Lock(ctx); err != nil {
+		return err
+	}
+	defer f.syncing.Unlock()
+	if f.reader == nil {
+		if f.reader, err = store.NewReader(f.life.Context(), f.config); err != nil {
+			return err
+		}
+	}
+	return read()
+}
+
+// sync brings the ledger up to the moment of the call. Callers that wait together share one reading.
+func (f *Follower) sync(ctx context.Context) (mark store.Mark, err error) {
+	called := time.Now()
+	err = f.locked(ctx, func() error {
+		if !f.syncedAt.After(called) {
+			f.syncedAt = time.Now()
+			f.syncErr = f.readRequests()
+			f.syncedTo = f.reader.Mark()
+		}
+		mark = f.syncedTo
+		return f.syncErr
+	})
+	return mark, err
+}
+
+// readRequests reads no letter unless one is asked for, so a large queue costs a starting consumer little.
+func (f *Follower) readRequests() error {
+	if _, err := f.reader.Locate(); err != nil {
+		return err
+	}
+	if err := f.reader.ReadState(); err != nil {
+		return err
+	}
+	asked := false
+	f.reader.With(func(l *ledger.Ledger) { asked = l.Asked() })
+	if !asked {
+		return nil
+	}
+	ends, err := f.reader.Ends()
+	if err != nil {
+		return err
+	}
+	return f.readLetters(ends)
+}
+
+func (f *Follower) readLetters(ends map[int32]int64) error {
+	for _, err := range f.reader.Scan(ends) {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Pending returns the number of unresolved entries; or, unread, the number of records if that is below enough.
+func (f *Follower) Pending(ctx context.Context, enough int) (int, error) {
+	return life.Await(ctx, f.life, func() (n int, err error) {
+		err = f.locked(ctx, func() error {
+			n, err = f.count(enough)
+			return err
+		})
+		return n, err
+	})
+}
+
+func (f *Follower) count(enough int) (n int, err error) {
+	if _, err := f.reader.Locate(); err != nil {
+		return 0, err
+	}
+	ends, err := f.reader.Ends()
+	if err == nil {
+		err = f.reader.ReadStarts()
+	}
+	f.reader.With(func(l *ledger.Ledger) {
+		for partition, end := range ends {
+			n += int(max(0, end-l.Start(partition)))
+		}
+	})
+	if err != nil || n < enough {
+		return n, err
+	}
+
+	if err = f.reader.ReadState(); err == nil {
+		err = f.readLetters(ends)
+	}
+	f.reader.With(func(l *ledger.Ledger) { n = l.Len() })
+	return n, err
+}
+
+// watch follows the state topic while there are feeds.
+func (f *Follower) watch() {
+	ctx := f.life.Context()
+	poller, err := store.NewReader(ctx, f.config) // a long poll would hold up the other reader
+	if err != nil {
+		f.config.Logger.Error("Cannot serve replays", err, nil)
+		return
+	}
+	defer poller.Close()
+
+	backoff := retry.NewBackoff(200*time.Millisecond, 5*time.Second)
+	for f.awaitFeeds() {
+		mark, err := f.sync(ctx)
+		if err == nil {
+			f.notify()
+			err = poller.AwaitFacts(mark)
+		}
+		if err == nil {
+			backoff.Reset()
+			retry.Sleep(gather, ctx.Done())
+		} else if ctx.Err() == nil {
+			f.config.Logger.Error("Cannot read the dead-letter queue, so replays wait; will try again", err, nil)
+			backoff.Wait(ctx.Done())
+		}
+	}
+}
+
+func (f *Follower) awaitFeeds() bool {
+	for stop := f.life.Context().Done(); !retry.Stopped(stop); {
+		f.mu.Lock()
+		n := len(f.feeds)
+		f.mu.Unlock()
+		if n > 0 {
+			return true
+		}
+		select {
+		case <-f.arrived:
+		case <-stop:
+		}
+	}
+	return false
+}
+
+// notify makes every feed look at the ledger again.
+func (f *Follower) notify() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for d := range f.feeds {
+		retry.Signal(d.changed)
+	}
+}

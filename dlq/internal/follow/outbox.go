@@ -1,0 +1,127 @@
+package follow
+
+import (
+	"errors"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/millrace/millrace/dlq/internal/format"
+	"github.com/millrace/millrace/dlq/internal/ledger"
+	"github.com/millrace/millrace/internal/replay"
+	"github.com/millrace/millrace/internal/retry"
+)
+
+var errUnconfirmed = errors.New("the state topic has not confirmed their outcomes")
+
+// outbox holds the outcomes of replays until they are stored. It is guarded by Follower.mu.
+type outbox struct {
+	taken    map[entry]bool // handed to a claim, until the ledger has the outcome
+	outcomes []outcome
+	posted   chan struct{}
+	failing  bool // the last write failed
+}
+
+type entry struct {
+	topic format.TopicID
+	id    format.ID
+}
+
+type outcome struct {
+	entry
+	request int
+	feed    *feed
+	err     error
+}
+
+func newOutbox() outbox { return outbox{taken: map[entry]bool{}, posted: make(chan struct{}, 1)} }
+
+// post needs mu.
+func (f *Follower) post(t *ticket, err error) {
+	if err == replay.ErrAbandoned { //nolint:errorlint // a handler's error never counts
+		delete(f.taken, t.entry)
+		for d := range f.feeds {
+			retry.Signal(d.changed)
+		}
+		return
+	}
+	t.feed.unconfirmed++
+	f.outcomes = append(f.outcomes, outcome{t.entry, t.request, t.feed, err})
+	retry.Signal(f.posted)
+}
+
+// storeOutcomes writes what has gathered during the last write, until it is confirmed.
+func (f *Follower) storeOutcomes() {
+	ctx := f.life.Context()
+	for {
+		select {
+		case <-f.posted:
+		case <-ctx.Done():
+			return
+		}
+		f.mu.Lock()
+		outcomes := f.outcomes
+		f.outcomes = nil
+		f.mu.Unlock()
+
+		change := f.changeFor(outcomes)
+		for backoff := retry.NewBackoff(0, time.Second); ; backoff.Wait(ctx.Done()) {
+			confirmed, err := f.writer.Change(ctx, change)
+			if ctx.Err() != nil {
+				return
+			}
+			f.reader.Apply(confirmed)
+			if f.setFailing(err != nil); err == nil {
+				break
+			}
+			f.config.Logger.Error("Cannot store the outcome of a replay, so further replays wait; will try again", err, nil)
+		}
+		f.confirm(outcomes)
+	}
+}
+
+func (f *Follower) changeFor(outcomes []outcome) (change ledger.Change) {
+	f.reader.With(func(l *ledger.Ledger) {
+		for _, o := range outcomes {
+			switch {
+			case o.topic != l.Topic():
+			case o.err == nil:
+				l.Resolve(&change, o.id, o.request, "replayed")
+			default:
+				l.Fail(&change, o.id, o.request, o.err)
+			}
+		}
+	})
+	return change
+}
+
+func (f *Follower) setFailing(failing bool) {
+	var wake []func()
+	f.mu.Lock()
+	if f.failing != failing {
+		f.failing = failing
+		for d := range f.feeds {
+			wake = append(wake, d.claim.Wake)
+		}
+	}
+	f.mu.Unlock()
+	for _, call := range wake {
+		call()
+	}
+}
+
+func (f *Follower) confirm(outcomes []outcome) {
+	f.mu.Lock()
+	for _, o := range outcomes {
+		delete(f.taken, o.entry)
+		o.feed.unconfirmed--
+		retry.Signal(o.feed.confirmed)
+	}
+	f.mu.Unlock()
+	f.notify()
+}
+
+func (f *Follower) logUnconfirmed(source replay.Source, n int) {
+	f.config.Logger.Error("Replays may run again on the partition's next owner", errUnconfirmed,
+		watermill.LogFields{"replays": n, "topic": source.Topic, "kafka_partition": source.Partition})
+}

@@ -1,0 +1,111 @@
+package format
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/IBM/sarama"
+)
+
+// TopicID tells a topic from an earlier one of its name. It is written as Kafka's tools show it.
+type TopicID string
+
+// NewTopicID converts what a broker tells.
+func NewTopicID(id sarama.Uuid) TopicID { return TopicID(base64.RawURLEncoding.EncodeToString(id[:])) }
+
+// Kind is what a Fact says. Each has a key of its own, so compaction never lets one replace another.
+type Kind string
+
+// The kinds of Fact.
+const (
+	Requested Kind = "requested"
+	Failed    Kind = "failed"
+	Resolved  Kind = "resolved"
+)
+
+// Key is the key of a record in the state topic.
+type Key struct {
+	Topic TopicID
+	ID    ID
+	Kind  Kind
+}
+
+// ParseKey reads what String writes, for any Kind.
+func ParseKey(key []byte) (Key, bool) {
+	topic, rest, _ := strings.Cut(string(key), "/")
+	text, kind, _ := strings.Cut(rest, "/")
+	id, ok := ParseID(text)
+	return Key{TopicID(topic), id, Kind(kind)}, ok && topic != "" && kind != "" && id.String() == text
+}
+
+func (k Key) String() string { return string(k.Topic) + "/" + k.ID.String() + "/" + string(k.Kind) }
+
+// Fact is a record of the state topic.
+type Fact struct {
+	Key    `json:"-"`
+	Offset int64 `json:"-"` // in the state topic, once it is there
+
+	Version int       `json:"version"`
+	At      time.Time `json:"at"`
+	// Request counts an entry's requests from 1, so that two operators who ask
+	// at once make the same one. In an outcome it is the last that was answered.
+	Request int    `json:"request,omitempty"`
+	Edit    *Edit  `json:"edit,omitempty"`    // Requested
+	Replays int    `json:"replays,omitempty"` // Failed: how often so far
+	Error   string `json:"error,omitempty"`   // Failed
+	How     string `json:"how,omitempty"`     // Resolved; for people
+}
+
+// Edit is what a replay delivers instead of the parked record.
+type Edit struct {
+	Key     []byte   `json:"key"`
+	Value   []byte   `json:"value"`
+	Headers []header `json:"headers"`
+}
+
+type header struct {
+	Key   []byte `json:"key"`
+	Value []byte `json:"value"`
+}
+
+// NewEdit takes a record's key, value and headers.
+func NewEdit(record *sarama.ConsumerMessage) *Edit {
+	edit := &Edit{Key: record.Key, Value: record.Value, Headers: []header{}}
+	for _, h := range record.Headers {
+		if h != nil {
+			edit.Headers = append(edit.Headers, header{h.Key, h.Value})
+		}
+	}
+	return edit
+}
+
+// ApplyTo replaces a record's key, value and headers.
+func (e *Edit) ApplyTo(record *sarama.ConsumerMessage) {
+	record.Key, record.Value, record.Headers = e.Key, e.Value, nil
+	for _, h := range e.Headers {
+		record.Headers = append(record.Headers, &sarama.RecordHeader{Key: h.Key, Value: h.Value})
+	}
+}
+
+// Encode returns the record to store, without a topic.
+func (f Fact) Encode(now time.Time) (*sarama.ProducerMessage, error) {
+	f.Version, f.At = Version, now.UTC()
+	value, err := json.Marshal(f)
+	return &sarama.ProducerMessage{Key: sarama.StringEncoder(f.String()), Value: sarama.ByteEncoder(value)}, err
+}
+
+// DecodeFact reads the value of a record with that key. An error that is not ErrNewer means that it is damaged.
+func DecodeFact(key Key, stored *sarama.ConsumerMessage) (Fact, error) {
+	f := Fact{Key: key, Offset: stored.Offset}
+	err := json.Unmarshal(stored.Value, &f) // goes on past a field whose type a later version has changed
+	switch {
+	case f.Version > Version:
+		return Fact{}, newer(f.Version)
+	case err == nil && f.Version < 1:
+		return Fact{}, fmt.Errorf("version %d", f.Version)
+	}
+	return f, err
+}

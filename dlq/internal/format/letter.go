@@ -1,0 +1,152 @@
+package format
+
+import (
+	"bytes"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/IBM/sarama"
+)
+
+const (
+	headerPrefix = "millrace-dlq-"
+
+	versionHeader    = headerPrefix + "version" // the first of ours
+	topicHeader      = headerPrefix + "topic"
+	partitionHeader  = headerPrefix + "partition"
+	offsetHeader     = headerPrefix + "offset"
+	timestampHeader  = headerPrefix + "timestamp"
+	groupHeader      = headerPrefix + "group"
+	handlerHeader    = headerPrefix + "handler"
+	replayableHeader = headerPrefix + "replayable"
+	attemptsHeader   = headerPrefix + "attempts"
+	failedAtHeader   = headerPrefix + "failed-at"
+	errorHeader      = headerPrefix + "error"
+
+	// MaxError is the most bytes of an error's text that are stored.
+	MaxError = 2048
+	// Unknown is the partition and the offset of a record that does not tell them.
+	Unknown = -1
+)
+
+// Letter is a failed record, and what is known of its failure.
+type Letter struct {
+	Record                sarama.ConsumerMessage // as it was in its source topic
+	Group, Handler, Error string
+	Attempts              int
+	FailedAt              time.Time
+	Replayable            bool // its subscriber serves replays
+}
+
+// Located reports whether the record's place in its source topic is known.
+func (l *Letter) Located() bool { return l.Record.Partition != Unknown && l.Record.Offset != Unknown }
+
+// Encode returns the record to store, without a topic and a partition. Empty fields are left out.
+func (l *Letter) Encode() *sarama.ProducerMessage {
+	record := Outgoing(&l.Record)
+	add := func(name, value string, known bool) {
+		if known {
+			record.Headers = append(record.Headers, sarama.RecordHeader{Key: []byte(name), Value: []byte(value)})
+		}
+	}
+	add(versionHeader, strconv.Itoa(Version), true)
+	add(topicHeader, l.Record.Topic, l.Record.Topic != "")
+	add(partitionHeader, strconv.Itoa(int(l.Record.Partition)), l.Located())
+	add(offsetHeader, strconv.FormatInt(l.Record.Offset, 10), l.Located())
+	add(timestampHeader, strconv.FormatInt(l.Record.Timestamp.UnixMilli(), 10), !l.Record.Timestamp.IsZero())
+	add(groupHeader, l.Group, l.Group != "")
+	add(handlerHeader, l.Handler, l.Handler != "")
+	add(replayableHeader, "true", l.Replayable)
+	add(attemptsHeader, strconv.Itoa(l.Attempts), l.Attempts > 0)
+	add(failedAtHeader, l.FailedAt.UTC().Format(time.RFC3339Nano), !l.FailedAt.IsZero())
+	add(errorHeader, l.Error, l.Error != "")
+	return record
+}
+
+// Decode reads any record of the queue's topic, and shares its bytes. One that
+// is not ours is a letter of unknown origin, and a damaged header costs only
+// its field. The only error is ErrNewer.
+func Decode(stored *sarama.ConsumerMessage) (Letter, error) {
+	l := Letter{
+		Record:   sarama.ConsumerMessage{Key: stored.Key, Value: stored.Value, Headers: stored.Headers, Partition: Unknown, Offset: Unknown},
+		FailedAt: stored.Timestamp,
+	}
+	// The last one, since the failed record may itself be a dead letter.
+	first, version := len(stored.Headers)-1, 0
+	for first >= 0 && string(stored.Headers[first].Key) != versionHeader {
+		first--
+	}
+	if first >= 0 {
+		version = int(number(stored.Headers[first].Value, 31))
+	}
+	switch {
+	case version < 1:
+		l.Record.Timestamp = stored.Timestamp
+		return l, nil
+	case version > Version:
+		return Letter{}, newer(version)
+	}
+
+	l.Record.Headers = slices.Clip(stored.Headers[:first])
+	for _, header := range stored.Headers[first+1:] {
+		if bytes.HasPrefix(header.Key, []byte(headerPrefix)) {
+			l.set(header)
+		} else {
+			l.Record.Headers = append(l.Record.Headers, header)
+		}
+	}
+	l.Replayable = l.Replayable && l.Located() && l.Group != "" && l.Record.Topic != ""
+	return l, nil
+}
+
+func (l *Letter) set(header *sarama.RecordHeader) {
+	switch value := header.Value; string(header.Key) {
+	case topicHeader:
+		l.Record.Topic = string(value)
+	case partitionHeader:
+		l.Record.Partition = int32(number(value, 31))
+	case offsetHeader:
+		l.Record.Offset = number(value, 63)
+	case timestampHeader:
+		if millis := number(value, 63); millis != Unknown {
+			l.Record.Timestamp = time.UnixMilli(millis)
+		}
+	case groupHeader:
+		l.Group = string(value)
+	case handlerHeader:
+		l.Handler = string(value)
+	case replayableHeader:
+		l.Replayable = string(value) == "true"
+	case attemptsHeader:
+		l.Attempts = int(max(0, number(value, 31)))
+	case failedAtHeader:
+		if at, err := time.Parse(time.RFC3339Nano, string(value)); err == nil {
+			l.FailedAt = at
+		}
+	case errorHeader:
+		l.Error = string(value)
+	}
+}
+
+func number(decimal []byte, bits int) int64 {
+	n, err := strconv.ParseUint(string(decimal), 10, bits)
+	if err != nil {
+		return Unknown
+	}
+	return int64(n)
+}
+
+// Cut returns text as valid UTF-8 of at most limit bytes, ending in "…" if some is left out.
+func Cut(text string, limit int) string {
+	const more = "…"
+	if text = strings.ToValidUTF8(text, string(utf8.RuneError)); len(text) <= limit {
+		return text
+	}
+	if limit <= len(more) {
+		return ""
+	}
+	return strings.ToValidUTF8(text[:limit-len(more)], "") + more
+}

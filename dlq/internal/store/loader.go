@@ -1,0 +1,82 @@
+package store
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/dlq/internal/format"
+	"github.com/millrace/millrace/internal/logread"
+)
+
+const loadBytes = 256 << 10
+
+// Loader reads single records again. Those near each other, in order, share a fetch. It is for one goroutine.
+type Loader struct {
+	reader  *Reader
+	topic   format.TopicID
+	fetched map[place][]sarama.ConsumerMessage
+}
+
+type place struct {
+	topic     string
+	partition int32
+}
+
+// Loader returns one for the IDs of that topic.
+func (r *Reader) Loader(topic format.TopicID) *Loader {
+	return &Loader{r, topic, map[place][]sarama.ConsumerMessage{}}
+}
+
+// Letter returns a letter with bytes of its own, or nil if it is gone.
+func (l *Loader) Letter(id format.ID) (*format.Letter, error) {
+	record, err := l.record(place{l.reader.client.config.Topic, id.Partition}, id.Offset)
+	if record == nil {
+		return nil, err
+	}
+	letter, err := decodeLetter(format.Clone(record))
+	return &letter, err
+}
+
+// Edit returns that of the request at an offset of the state topic, or nil if a later request has replaced it.
+func (l *Loader) Edit(offset int64) (*format.Edit, error) {
+	record, err := l.record(place{topic: l.reader.client.config.stateTopic()}, offset)
+	if record == nil {
+		return nil, err
+	}
+	request, err := format.DecodeFact(format.Key{}, record)
+	return request.Edit, err
+}
+
+func (l *Loader) record(at place, offset int64) (*sarama.ConsumerMessage, error) {
+	records := l.fetched[at]
+	if len(records) == 0 || offset < records[0].Offset || offset > records[len(records)-1].Offset {
+		var err error
+		if records, err = l.fetch(at, offset); err != nil {
+			return nil, err
+		}
+		l.fetched[at] = records
+	}
+	i, ok := slices.BinarySearchFunc(records, offset, func(r sarama.ConsumerMessage, offset int64) int { return cmp.Compare(r.Offset, offset) })
+	if !ok {
+		return nil, nil
+	}
+	return &records[i], nil
+}
+
+func (l *Loader) fetch(at place, offset int64) (records []sarama.ConsumerMessage, err error) {
+	ctx, c := l.reader.ctx, l.reader.client
+	log := &logread.Reader{Client: c, Topic: at.topic, Partition: at.partition, Next: offset, End: math.MaxInt64, FetchBytes: loadBytes}
+	for log.Next == offset {
+		if records, err = c.fetch(ctx, log); err != nil {
+			return nil, err
+		}
+	}
+	infos, err := c.describe(ctx, c.config.Topic)
+	if err == nil && infos[c.config.Topic].id != l.topic {
+		err = about(c.config.Topic, ErrReplaced)
+	}
+	return records, err
+}

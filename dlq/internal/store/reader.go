@@ -1,0 +1,220 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/millrace/millrace/dlq/internal/format"
+	"github.com/millrace/millrace/dlq/internal/ledger"
+	"github.com/millrace/millrace/internal/logread"
+	"github.com/millrace/millrace/internal/retry"
+)
+
+const (
+	fetchBytes = 1 << 20
+	// longPoll is how long the broker holds a fetch of the state topic when there is no news.
+	longPoll = 5 * time.Second
+	// missingPoll is how often a state topic that does not exist is looked for.
+	missingPoll = 500 * time.Millisecond
+)
+
+// ErrReplaced means that the IDs in use belong to a topic that is gone.
+var ErrReplaced = errors.New("the topic was deleted or recreated meanwhile")
+
+// Reader keeps a ledger up with the topics. Its requests end when its context
+// does. With and Loader are safe beside any call; the other methods take turns.
+type Reader struct {
+	ctx     context.Context
+	client  client
+	release func()
+	// OnKey, which may be nil, sees each fact's key in order, and whether the record is a tombstone.
+	OnKey func(key format.Key, deleted bool)
+
+	queue, state topicInfo
+	nextFact     int64
+	nextLetter   map[int32]int64
+
+	mu     sync.Mutex
+	ledger *ledger.Ledger
+}
+
+// NewReader does not connect. Close must follow.
+func NewReader(ctx context.Context, config Config) (*Reader, error) {
+	c, err := newClient(config)
+	if err != nil {
+		return nil, err
+	}
+	stop := context.AfterFunc(ctx, c.Sever)
+	return &Reader{ctx: ctx, client: c, ledger: ledger.New(""), nextLetter: map[int32]int64{}, release: func() {
+		stop()
+		c.Release()
+	}}, nil
+}
+
+// Close frees the Reader. Nothing may be using it any more.
+func (r *Reader) Close() { r.release() }
+
+// With lends the ledger, which must not be kept: a recreated topic gets a new one.
+func (r *Reader) With(use func(*ledger.Ledger)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	use(r.ledger)
+}
+
+// Status is the ledger's.
+func (r *Reader) Status(id format.ID) ledger.Status {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.ledger.Status(id)
+}
+
+// Locate finds the topics, and starts afresh if one was replaced, which it reports.
+func (r *Reader) Locate() (replaced bool, err error) {
+	config := r.client.config
+	infos, err := r.client.describe(r.ctx, config.Topic, config.stateTopic())
+	if err != nil {
+		return false, err
+	}
+	queue, state := infos[config.Topic], infos[config.stateTopic()]
+	if queue.id != r.queue.id || state.id != r.state.id && r.state.id != "" {
+		replaced = r.queue.id != ""
+		r.nextFact, r.nextLetter = 0, map[int32]int64{}
+		r.mu.Lock()
+		r.ledger = ledger.New(queue.id)
+		r.mu.Unlock()
+	}
+	r.queue, r.state = queue, state
+	return replaced, nil
+}
+
+// Confirm is Locate for a caller that holds IDs.
+func (r *Reader) Confirm() error {
+	replaced, err := r.Locate()
+	if replaced {
+		return about(r.client.config.Topic, ErrReplaced)
+	}
+	return err
+}
+
+// Ends returns the ends of the queue's partitions. Locate comes first.
+func (r *Reader) Ends() (map[int32]int64, error) {
+	return r.client.ends(r.ctx, r.client.config.Topic, r.queue.partitions)
+}
+
+// ReadState reads the facts to their end. Locate comes first.
+func (r *Reader) ReadState() error {
+	// Twice: compaction during the first pass may drop a fact for a newer one beyond its end.
+	for range 2 {
+		from := r.nextFact
+		if err := r.readFacts(); err != nil {
+			return err
+		}
+		if r.nextFact == from {
+			break
+		}
+	}
+	// After the facts, since Prune deletes them after the letters.
+	return r.ReadStarts()
+}
+
+// ReadStarts learns how far the queue is pruned.
+func (r *Reader) ReadStarts() error {
+	topic := r.client.config.Topic
+	for partition := range r.queue.partitions {
+		err := r.client.persist(r.ctx, func() error {
+			start, err := r.client.GetOffset(topic, partition, sarama.OffsetOldest)
+			if err != nil {
+				_ = r.client.RefreshMetadata(topic)
+				return about(topic, err)
+			}
+			r.With(func(l *ledger.Ledger) { l.Trim(partition, start) })
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Reader) readFacts() error {
+	topic := r.client.config.stateTopic()
+	ends, err := r.client.ends(r.ctx, topic, min(r.state.partitions, 1))
+	if err != nil {
+		return err
+	}
+	log := &logread.Reader{Client: r.client, Topic: topic, Next: r.nextFact, End: ends[0], FetchBytes: fetchBytes}
+	for !log.Done() {
+		records, err := r.client.fetch(r.ctx, log)
+		if err != nil {
+			return err
+		}
+		facts, err := r.decodeFacts(records)
+		if err != nil {
+			return err
+		}
+		r.Apply(facts)
+		r.nextFact = log.Next
+	}
+	return nil
+}
+
+// Apply gives the ledger facts that the broker has confirmed. It is safe beside any call.
+func (r *Reader) Apply(facts []format.Fact) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, f := range facts {
+		r.ledger.Apply(f)
+	}
+}
+
+// decodeFacts passes over tombstones: they are for pruned letters, which the log's start tells of.
+func (r *Reader) decodeFacts(records []sarama.ConsumerMessage) ([]format.Fact, error) {
+	facts := make([]format.Fact, 0, len(records))
+	for i := range records {
+		record := &records[i]
+		key, ok := format.ParseKey(record.Key)
+		if ok && r.OnKey != nil {
+			r.OnKey(key, record.Value == nil)
+		}
+		if !ok || record.Value == nil || key.Topic != r.queue.id {
+			continue
+		}
+		switch f, err := format.DecodeFact(key, record); {
+		case err == nil:
+			facts = append(facts, f)
+		case errors.Is(err, format.ErrNewer):
+			return nil, fmt.Errorf("topic %q, offset %d: %w", record.Topic, record.Offset, err)
+		default:
+			r.client.config.Logger.Error("A damaged record in the state topic is ignored", err,
+				watermill.LogFields{"offset": record.Offset, "id": key.ID.String()})
+		}
+	}
+	return facts, nil
+}
+
+// Mark is how far the state topic has been read.
+type Mark struct {
+	next   int64
+	exists bool
+}
+
+// Mark returns how far ReadState has come.
+func (r *Reader) Mark() Mark { return Mark{r.nextFact, r.state.id != ""} }
+
+// AwaitFacts returns when there may be facts beyond mark, or after some
+// seconds. It holds up the Reader's other requests meanwhile.
+func (r *Reader) AwaitFacts(mark Mark) error {
+	if !mark.exists {
+		retry.Sleep(missingPoll, r.ctx.Done())
+		return nil
+	}
+	topic := r.client.config.stateTopic()
+	return about(topic, logread.Await(r.client, topic, 0, mark.next, min(longPoll, r.client.Config().Net.ReadTimeout/2)))
+}

@@ -1,0 +1,100 @@
+package store
+
+import (
+	"fmt"
+	"iter"
+
+	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/dlq/internal/format"
+	"github.com/millrace/millrace/dlq/internal/ledger"
+	"github.com/millrace/millrace/internal/logread"
+)
+
+// Found is a record of the queue's topic. Its bytes pin a whole fetch.
+type Found struct {
+	ID     format.ID
+	Status ledger.Status
+	// Unless it is resolved:
+	Letter format.Letter
+	Entry  format.ID // differs from ID for a copy
+}
+
+// Scan yields the records up to ends that it has not yielded before, oldest
+// first, and adds them to the ledger. ReadState comes first. An error is the last
+// thing it yields. It holds one fetch per partition, and reuses the Found.
+func (r *Reader) Scan(ends map[int32]int64) iter.Seq2[*Found, error] {
+	return func(yield func(*Found, error) bool) {
+		var cursors []*cursor
+		r.With(func(l *ledger.Ledger) {
+			for partition := range r.queue.partitions {
+				cursors = append(cursors, &cursor{log: logread.Reader{
+					Client: r.client, Topic: r.client.config.Topic, Partition: partition,
+					Next: max(r.nextLetter[partition], l.Start(partition)), End: ends[partition], FetchBytes: fetchBytes,
+				}})
+			}
+		})
+		var found Found
+		for {
+			record, err := r.oldest(cursors)
+			if record != nil {
+				err = r.enter(record, &found)
+			}
+			if err != nil {
+				yield(nil, err)
+			}
+			if err != nil || record == nil || !yield(&found, nil) {
+				return
+			}
+		}
+	}
+}
+
+type cursor struct {
+	log     logread.Reader
+	records []sarama.ConsumerMessage
+}
+
+// oldest takes the next record of any partition, or returns nil at the end.
+func (r *Reader) oldest(cursors []*cursor) (_ *sarama.ConsumerMessage, err error) {
+	var first *cursor
+	for _, c := range cursors {
+		for len(c.records) == 0 && !c.log.Done() {
+			if c.records, err = r.client.fetch(r.ctx, &c.log); err != nil {
+				return nil, err
+			}
+		}
+		if len(c.records) > 0 && (first == nil || c.records[0].Timestamp.Before(first.records[0].Timestamp)) {
+			first = c
+		}
+	}
+	if first == nil {
+		return nil, nil
+	}
+	record := &first.records[0]
+	first.records = first.records[1:]
+	return record, nil
+}
+
+func (r *Reader) enter(record *sarama.ConsumerMessage, found *Found) (err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	id := format.ID{Partition: record.Partition, Offset: record.Offset}
+	*found = Found{ID: id, Status: r.ledger.Status(id)}
+	if !found.Status.Resolved {
+		if found.Letter, err = decodeLetter(record); err != nil {
+			return err
+		}
+		found.Entry = r.ledger.Add(id, &found.Letter)
+	}
+	r.nextLetter[id.Partition] = id.Offset + 1
+	return nil
+}
+
+func decodeLetter(record *sarama.ConsumerMessage) (format.Letter, error) {
+	letter, err := format.Decode(record)
+	if err != nil {
+		err = fmt.Errorf("topic %q, entry %d-%d: %w", record.Topic, record.Partition, record.Offset, err)
+	}
+	return letter, err
+}

@@ -1,0 +1,232 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/dlq/internal/format"
+	"github.com/millrace/millrace/dlq/internal/ledger"
+	"github.com/millrace/millrace/dlq/internal/life"
+	"github.com/millrace/millrace/internal/conn"
+	"github.com/millrace/millrace/internal/produce"
+)
+
+// Writer writes with a producer of its own, and connects at its first write.
+// Success means that the broker has confirmed. It is safe for concurrent use.
+type Writer struct {
+	config Config
+	life   *life.Life
+
+	opening  life.Lock // guards the next two
+	client   client
+	producer *produce.Producer
+
+	partitions sync.Map // topic to int32; dropped after a failure, as the topic may be gone
+}
+
+// NewWriter returns a Writer whose requests fail once l has ended.
+func NewWriter(l *life.Life, config Config) *Writer {
+	return &Writer{config: config, life: l, opening: life.NewLock()}
+}
+
+// Close frees the Writer, once its Life has ended and been waited for.
+func (w *Writer) Close() {
+	if w.producer != nil {
+		_ = w.producer.Close() // its sockets are cut already
+	}
+	if w.client.Client != nil {
+		w.client.Release()
+	}
+}
+
+// Open makes sure that a topic can be written to, and returns its number of partitions.
+func (w *Writer) Open(ctx context.Context, topic string) (int32, error) {
+	if n, ok := w.partitions.Load(topic); ok {
+		return n.(int32), nil
+	}
+	return life.Await(ctx, w.life, func() (int32, error) {
+		if err := w.opening.Lock(ctx); err != nil {
+			return 0, err
+		}
+		defer w.opening.Unlock()
+		if n, ok := w.partitions.Load(topic); ok {
+			return n.(int32), nil
+		}
+		n, err := w.connect(ctx, topic)
+		if err == nil {
+			w.partitions.Store(topic, n)
+		}
+		return n, err
+	})
+}
+
+func (w *Writer) connect(ctx context.Context, topic string) (n int32, err error) {
+	if w.client.Client == nil {
+		if w.client, err = newClient(w.config); err != nil {
+			return 0, err
+		}
+		context.AfterFunc(w.life.Context(), w.client.Sever)
+	}
+	if n, err = w.client.open(ctx, topic); err != nil {
+		return 0, err
+	}
+	if topic == w.config.Topic { // so that an operator needs no right to create it
+		if _, err := w.client.open(ctx, w.config.stateTopic()); err != nil {
+			w.config.Logger.Error("Messages can be parked, but not yet ignored or processed", err, nil)
+		}
+	}
+	if w.producer == nil {
+		config := conn.Until(w.life.Context(), w.config.Sarama)
+		config.Producer.Partitioner = sarama.NewManualPartitioner
+		if w.producer, err = produce.New(w.config.Brokers, config, nil, w.config.Logger); err != nil {
+			return 0, conn.NameBrokers(w.config.Brokers, err)
+		}
+	}
+	return n, nil
+}
+
+// send returns each record's error, or nil if all were written. Open comes first.
+func (w *Writer) send(ctx context.Context, topic string, records ...*sarama.ProducerMessage) []error {
+	for _, record := range records {
+		record.Topic = topic
+	}
+	errs := w.producer.Send(ctx, records)
+	for i, err := range errs {
+		switch {
+		case err == nil:
+		case ctx.Err() != nil:
+			errs[i] = about(topic, context.Cause(ctx))
+		default:
+			w.partitions.Delete(topic)
+			errs[i] = about(topic, conn.NameBrokers(w.config.Brokers, err))
+		}
+	}
+	return errs
+}
+
+// Park stores a letter. If it is too large, its diagnostics shrink; its record never does.
+func (w *Writer) Park(ctx context.Context, letter format.Letter) (format.ID, error) {
+	n, err := w.Open(ctx, w.config.Topic)
+	if err != nil {
+		return format.ID{}, err
+	}
+	id, size := format.ID{Partition: partitionFor(&letter, n)}, 0
+	write := func() error {
+		record := letter.Encode()
+		record.Partition, size = id.Partition, produce.BatchHeader+produce.RecordSize(record, 0)
+		err := cmp.Or(w.send(ctx, w.config.Topic, record)...)
+		if err == nil {
+			id.Offset = record.Offset
+		}
+		return err
+	}
+
+	if err = write(); errors.Is(err, produce.ErrTooLarge) {
+		limit, _ := w.producer.Limit(ctx, w.config.Topic)
+		if excess := size - limit; excess > 0 && excess < len(letter.Error) {
+			letter.Error = format.Cut(letter.Error, len(letter.Error)-excess)
+			err = write()
+		}
+	}
+	if errors.Is(err, produce.ErrTooLarge) {
+		letter.Error, letter.Attempts, letter.FailedAt = "", 0, time.Time{}
+		err = write()
+	}
+	if errors.Is(err, produce.ErrTooLarge) {
+		err = fmt.Errorf("%w; raise the topic's max.message.bytes", err)
+	}
+	return id, err
+}
+
+// partitionFor keeps a source partition's letters, and so the copies of each, together and in order.
+func partitionFor(letter *format.Letter, n int32) int32 {
+	hash := fnv.New32a()
+	switch record := &letter.Record; {
+	case letter.Located():
+		_, _ = hash.Write([]byte(record.Topic))
+		return int32((hash.Sum32() + uint32(record.Partition)) % uint32(n))
+	case record.Key != nil:
+		_, _ = hash.Write(record.Key)
+		return int32(hash.Sum32() % uint32(n))
+	}
+	return rand.Int32N(n)
+}
+
+// Change stores facts. It returns those that are confirmed, with their offsets, also beside an error.
+func (w *Writer) Change(ctx context.Context, change ledger.Change) (confirmed []format.Fact, err error) {
+	now := time.Now()
+	for _, facts := range [][]format.Fact{change.First, change.Then} {
+		records := make([]*sarama.ProducerMessage, len(facts))
+		for i, f := range facts {
+			if records[i], err = f.Encode(now); err != nil {
+				return confirmed, err
+			}
+		}
+		errs := w.sendState(ctx, records)
+		for i, f := range facts {
+			if errs == nil || errs[i] == nil {
+				f.Offset = records[i].Offset
+				confirmed = append(confirmed, f)
+			}
+		}
+		if errs != nil {
+			return confirmed, cmp.Or(errs...)
+		}
+	}
+	return confirmed, nil
+}
+
+// Forget writes tombstones.
+func (w *Writer) Forget(ctx context.Context, keys []format.Key) error {
+	records := make([]*sarama.ProducerMessage, len(keys))
+	for i, key := range keys {
+		records[i] = &sarama.ProducerMessage{Key: sarama.StringEncoder(key.String())}
+	}
+	return cmp.Or(w.sendState(ctx, records)...)
+}
+
+func (w *Writer) sendState(ctx context.Context, records []*sarama.ProducerMessage) []error {
+	if len(records) == 0 {
+		return nil
+	}
+	if _, err := w.Open(ctx, w.config.stateTopic()); err != nil {
+		return slices.Repeat([]error{err}, len(records))
+	}
+	return w.send(ctx, w.config.stateTopic(), records...)
+}
+
+// OpenState is Open for the state topic.
+func (w *Writer) OpenState(ctx context.Context) error {
+	_, err := w.Open(ctx, w.config.stateTopic())
+	return err
+}
+
+// Republish writes records to a topic that exists, and returns each one's error, or nil if all were written.
+// A record that came from there goes back to its partition, whatever partitioner chose that.
+func (w *Writer) Republish(ctx context.Context, topic string, records []*sarama.ConsumerMessage) []error {
+	n, err := w.Open(ctx, topic)
+	partitioner := w.config.Sarama.Producer.Partitioner(topic)
+	out := make([]*sarama.ProducerMessage, len(records))
+	for i, record := range records {
+		out[i] = format.Outgoing(record)
+		out[i].Topic = topic
+		if record.Topic == topic && record.Partition >= 0 && record.Partition < n {
+			out[i].Partition = record.Partition
+		} else if err == nil {
+			out[i].Partition, err = partitioner.Partition(out[i], n)
+		}
+	}
+	if err != nil {
+		return slices.Repeat([]error{err}, len(records))
+	}
+	return w.send(ctx, topic, out...)
+}

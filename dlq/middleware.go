@@ -1,0 +1,78 @@
+package dlq
+
+import (
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millrace/millrace/internal/retry"
+)
+
+const longestRetryInterval = time.Minute
+
+// Middleware runs h up to MaxAttempts times, and then parks the message. It
+// replaces Watermill's Retry, PoisonQueue and Recoverer, and works with any
+// subscriber. Add it first, so that it sees the errors of the other middleware.
+//
+// Each attempt gets the context, metadata and payload as they came. A panic is a
+// failure. The message is acked only once the broker has confirmed its dead
+// letter. It is nacked instead if that write fails, the queue is full, the
+// error is Transient, or its subscriber is stopping or losing the partition.
+//
+// A replay gets one attempt, and its failure updates its entry.
+func (q *Queue) Middleware(h message.HandlerFunc) message.HandlerFunc {
+	return func(msg *message.Message) ([]*message.Message, error) {
+		original := keep(msg)
+		defer original.release()
+		produced, err := run(h, msg)
+		if err == nil {
+			return produced, nil
+		}
+		return q.recoverFrom(err, h, msg, original)
+	}
+}
+
+// recoverFrom follows a first attempt that failed.
+func (q *Queue) recoverFrom(err error, h message.HandlerFunc, msg *message.Message, original *original) ([]*message.Message, error) {
+	original.restore(msg)
+	d := deliveryOf(msg)
+	if d.own != nil && d.own.Replay != nil {
+		d.own.Replay.Fail(err)
+		if d.stopping() {
+			return nil, err
+		}
+		q.logger.Error("A replay failed; its entry stays", err, watermill.LogFields{"message_uuid": msg.UUID})
+		return nil, nil
+	}
+
+	attempts, pauses := 1, retry.NewPauses(q.config.RetryInterval, longestRetryInterval)
+	for ; attempts < q.config.MaxAttempts && verdictOn(err) == undecided && d.pause(pauses.Next()); attempts++ {
+		var produced []*message.Message
+		if produced, err = run(h, msg); err == nil {
+			return produced, nil
+		}
+		original.restore(msg)
+	}
+	if verdictOn(err) == transient {
+		return nil, err
+	}
+	failure := q.park(d, err, attempts)
+	if failure != nil && !errors.Is(failure, err) {
+		// Not wrapped: the Router does not log an error that is context.Canceled.
+		failure = fmt.Errorf("%w; the handler's error: %s", failure, err.Error())
+	}
+	return nil, failure
+}
+
+func run(h message.HandlerFunc, msg *message.Message) (produced []*message.Message, err error) {
+	defer func() {
+		if r := recover(); r != nil {
+			produced, err = nil, fmt.Errorf("panic: %v\n\n%s", r, debug.Stack())
+		}
+	}()
+	return h(msg)
+}

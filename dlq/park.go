@@ -1,0 +1,117 @@
+package dlq
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/millrace/millrace/dlq/internal/format"
+	"github.com/millrace/millrace/dlq/internal/life"
+)
+
+// writeTimeout bounds a write that does not go by its caller's context.
+const writeTimeout = 20 * time.Second
+
+var errWriteTimeout = fmt.Errorf("the brokers did not answer within %v", writeTimeout)
+
+// ownContext is for a write that must not fail because a handler's context has ended.
+func (q *Queue) ownContext() (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(q.life.Context(), writeTimeout, errWriteTimeout)
+}
+
+// park returns nil once the broker has confirmed the dead letter; cause, if the
+// subscriber is stopping; or else an error that does not wrap cause.
+func (q *Queue) park(d delivery, cause error, attempts int) error {
+	if d.stopping() {
+		return cause
+	}
+	ctx, cancel := q.ownContext()
+	defer cancel()
+	defer context.AfterFunc(d.lifetime(), func() {
+		if d.stopping() { // an ack would be ignored
+			cancel()
+		}
+	})()
+
+	letter, err := d.letter(q.config)
+	if err == nil {
+		letter.Error, letter.Attempts, letter.FailedAt = format.Cut(cause.Error(), format.MaxError), attempts, time.Now()
+		err = q.write(ctx, d, letter)
+	}
+	switch {
+	case err == nil:
+		return nil
+	case d.stopping():
+		return cause
+	default:
+		return fmt.Errorf("cannot park the message in %q, so it will come again: %w", q.config.Topic, err)
+	}
+}
+
+func (q *Queue) write(ctx context.Context, d delivery, letter format.Letter) error {
+	if _, err := q.writer.Open(ctx, q.config.Topic); err != nil {
+		return err
+	}
+	if err := q.gate.enter(ctx); err != nil {
+		return err
+	}
+	defer q.gate.leave()
+	if d.stopping() {
+		return context.Canceled
+	}
+	id, err := q.writer.Park(ctx, letter)
+	if err == nil {
+		q.logger.Info("Parked a message", watermill.LogFields{
+			"id": id.String(), "topic": letter.Record.Topic, "kafka_partition": letter.Record.Partition,
+			"kafka_partition_offset": letter.Record.Offset, "handler_name": letter.Handler, "err": firstLine(letter.Error),
+		})
+	}
+	return err
+}
+
+// countFor is how long a count of the pending entries is trusted. Other processes park too.
+const countFor = time.Second
+
+// gate keeps the queue within MaxPending.
+type gate struct {
+	limit   int
+	count   func(ctx context.Context, enough int) (int, error)
+	writing atomic.Int64
+
+	lock      life.Lock
+	room      int
+	countedAt time.Time // when the last count began
+}
+
+func newGate(limit int, count func(context.Context, int) (int, error)) *gate {
+	return &gate{limit: limit, count: count, lock: life.NewLock()}
+}
+
+// enter takes room for one letter. If it returns nil, leave must follow the write.
+func (g *gate) enter(ctx context.Context) error {
+	arrived := time.Now()
+	if err := g.lock.Lock(ctx); err != nil {
+		return err
+	}
+	defer g.lock.Unlock()
+
+	if g.countedAt.Before(arrived) && (g.room <= 0 || time.Since(g.countedAt) > countFor) {
+		began, writing := time.Now(), int(g.writing.Load()) // first: a write that ends meanwhile is counted, perhaps twice
+		pending, err := g.count(ctx, g.limit-writing)
+		if err != nil {
+			return err
+		}
+		g.room, g.countedAt = g.limit-pending-writing, began
+	}
+	if g.room <= 0 {
+		return fmt.Errorf("it holds MaxPending (%d) entries; process or ignore some", g.limit)
+	}
+	g.room--
+	g.writing.Add(1)
+	return nil
+}
+
+func (g *gate) leave() { g.writing.Add(-1) }

@@ -1,0 +1,237 @@
+package dlq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/dlq/internal/format"
+	"github.com/millrace/millrace/dlq/internal/ledger"
+	"github.com/millrace/millrace/dlq/internal/store"
+	"github.com/millrace/millrace/internal/retry"
+)
+
+const (
+	// chunkBytes bounds the records that Process holds.
+	chunkBytes = 4 << 20
+	// freshFor is how long Process goes on without looking at what other operators and the consumers have done.
+	freshFor = 250 * time.Millisecond
+)
+
+// Process runs the entries that match again, oldest first and once each. One
+// that succeeds is resolved; one that fails stays, with its new error.
+//
+// By default it only asks: the group member that owns the record's partition,
+// now or later, delivers it through its own subscription, and no other group sees
+// it. Entries that are already Queued are passed over, and two operators' requests run
+// once. An entry that is not Replayable is left, and named in an error after the others are done.
+//
+// With a Handler or ToTopic it also takes Queued entries, and nothing keeps another
+// operator or a consumer from running the same entry at the same time.
+//
+// A failed entry is no error. Beside an error, the Result counts what the broker has confirmed.
+func (q *Queue) Process(ctx context.Context, query Query, o ProcessOptions) (Result, error) {
+	p := &processor{queue: q, options: o, awaited: map[format.ID]int{}}
+	err := q.operate(ctx, "process entries of", func(v *view) error {
+		if !query.bounded() {
+			return errUnbounded
+		}
+		if err := o.validate(q.config.Topic); err != nil {
+			return err
+		}
+		p.view = v
+		return p.run(query)
+	})
+	return p.result, err
+}
+
+// processor is one call of Process.
+type processor struct {
+	*view
+	queue   *Queue
+	options ProcessOptions
+
+	loader   *store.Loader
+	todo     []match
+	refused  []format.ID       // not replayable
+	awaited  map[format.ID]int // the requests whose outcomes are to come
+	readAt   time.Time         // when the state was last read
+	nextTurn time.Time         // under a Rate
+
+	result, reported Result
+}
+
+type match struct {
+	id         format.ID
+	replayable bool
+	replays    int // when it matched
+}
+
+// job is an entry to run.
+type job struct {
+	id     format.ID
+	record *sarama.ConsumerMessage // nil if it need not be read
+	edited bool
+}
+
+func (p *processor) run(query Query) error {
+	err := p.find(search{query: query, whole: true, skipQueued: p.options.replays()}, func(found *store.Found) {
+		p.todo = append(p.todo, match{found.ID, found.Letter.Replayable, found.Status.Replays})
+	})
+	if err != nil {
+		return err
+	}
+	p.With(func(l *ledger.Ledger) { p.loader = p.Loader(l.Topic()) })
+	p.result.Matched, p.readAt = len(p.todo), time.Now()
+	p.report()
+	defer p.report()
+	if err := p.openTopics(); err != nil {
+		return err
+	}
+
+	for len(p.todo) > 0 {
+		if err := p.step(); err != nil {
+			return err
+		}
+		p.report()
+	}
+	if err := p.awaitOutcomes(func() bool { return len(p.awaited) == 0 }); err != nil {
+		return err
+	}
+	if len(p.refused) > 0 {
+		return fmt.Errorf("%d of them, first %s, came from no subscriber that serves replays (a group, and DeadLetters set): they need Handler or ToTopic",
+			len(p.refused), p.refused[0])
+	}
+	return nil
+}
+
+// openTopics fails before an entry has run whose outcome could not be stored.
+func (p *processor) openTopics() error {
+	if len(p.todo) == 0 || p.options.DryRun {
+		return nil
+	}
+	return p.writer.OpenState(p.ctx)
+}
+
+// step runs the next few entries.
+func (p *processor) step() error {
+	size, err := p.awaitTurn()
+	if err != nil {
+		return err
+	}
+	jobs, ignored, stop := p.prepare(size)
+	if p.options.DryRun {
+		return stop
+	}
+
+	n, err := p.resolve(p.ctx, "ignored", ignored...)
+	p.result.Resolved += n
+	switch {
+	case err != nil || len(jobs) == 0:
+	case p.options.Handler != nil:
+		err = p.handle(jobs[0])
+	case p.options.ToTopic != "":
+		err = p.republish(jobs)
+	default:
+		err = p.request(jobs)
+	}
+	return errors.Join(err, stop)
+}
+
+// awaitTurn waits for Rate and MaxFailures, and returns how many entries may run now.
+func (p *processor) awaitTurn() (size int, err error) {
+	o := p.options
+	if size = stateChunk; o.DryRun {
+		return size, context.Cause(p.ctx)
+	}
+	if o.Handler != nil {
+		size = 1 // so that a crash repeats no more
+	}
+	if o.MaxFailures > 0 {
+		allowed := func() int { return o.MaxFailures - p.result.Failed - len(p.awaited) }
+		if err := p.awaitOutcomes(func() bool { return allowed() > 0 || len(p.awaited) == 0 }); err != nil {
+			return 0, err
+		}
+		if allowed() <= 0 {
+			return 0, fmt.Errorf("stopped at MaxFailures (%d), and left %d as they were", o.MaxFailures, len(p.todo))
+		}
+		if o.ToTopic == "" {
+			size = min(size, allowed())
+		}
+	}
+	if o.Rate > 0 {
+		const turnsPerSecond = 100
+		size = int(min(float64(size), math.Ceil(o.Rate/turnsPerSecond)))
+		retry.Sleep(time.Until(p.nextTurn), p.ctx.Done())
+		p.nextTurn = time.Now().Add(time.Duration(min(float64(size)/o.Rate, math.MaxInt32) * float64(time.Second)))
+	}
+	if time.Since(p.readAt) > freshFor {
+		return size, p.refresh()
+	}
+	return size, context.Cause(p.ctx)
+}
+
+// prepare takes up to size entries off the list. Those before an error are still to be run.
+func (p *processor) prepare(size int) (jobs []job, ignored []format.ID, err error) {
+	for bytes := 0; len(p.todo) > 0 && len(jobs)+len(ignored) < size && bytes < chunkBytes; p.todo = p.todo[1:] {
+		m := p.todo[0]
+		j, overtaken, err := p.load(m)
+		switch {
+		case errors.Is(err, ErrIgnore):
+			ignored = append(ignored, m.id)
+		case err != nil:
+			return jobs, ignored, fmt.Errorf("entry %s: %w", m.id, err)
+		case overtaken:
+			p.result.Matched--
+		case p.options.replays() && !m.replayable:
+			p.refused = append(p.refused, m.id)
+		default:
+			jobs = append(jobs, j)
+			if j.record != nil {
+				bytes += len(j.record.Key) + len(j.record.Value)
+			}
+		}
+	}
+	return jobs, ignored, nil
+}
+
+// load reads and edits an entry's record, unless someone else has seen to the entry since it matched.
+func (p *processor) load(m match) (j job, overtaken bool, err error) {
+	o, status := p.options, p.Status(m.id)
+	if status.Resolved || o.replays() && (status.Queued || status.Replays != m.replays) {
+		return job{}, true, nil
+	}
+	if o.Edit == nil && (o.replays() || o.DryRun) {
+		return job{id: m.id}, false, nil
+	}
+	letter, err := p.loader.Letter(m.id)
+	if letter == nil || err != nil {
+		return job{}, err == nil, err
+	}
+	j = job{id: m.id, record: &letter.Record}
+	if o.Edit == nil {
+		return j, false, nil
+	}
+
+	entry := newEntry(m.id, letter, status)
+	entry.Record = format.Clone(entry.Record)
+	edited, err := o.Edit(entry)
+	if err != nil || edited == nil {
+		return j, false, err
+	}
+	if edited = format.Clone(edited); !format.SameContent(edited, j.record) {
+		j.record.Key, j.record.Value, j.record.Headers, j.edited = edited.Key, edited.Value, edited.Headers, true
+	}
+	return j, false, nil
+}
+
+func (p *processor) report() {
+	if p.options.OnProgress != nil && p.result != p.reported {
+		p.reported = p.result
+		p.options.OnProgress(p.result)
+	}
+}

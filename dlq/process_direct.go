@@ -1,0 +1,88 @@
+package dlq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millrace/millrace/dlq/internal/format"
+	"github.com/millrace/millrace/dlq/internal/ledger"
+	"github.com/millrace/millrace/internal/msgctx"
+	"github.com/millrace/millrace/internal/replay"
+	"github.com/millrace/millrace/internal/retry"
+)
+
+// handle runs an entry here, and stores its outcome also if the caller's context has ended.
+func (p *processor) handle(j job) error {
+	failure := p.runHandler(j.record)
+	if failure != nil && p.ctx.Err() != nil {
+		return context.Cause(p.ctx)
+	}
+	ctx, cancel := p.queue.ownContext()
+	defer cancel()
+	if failure != nil {
+		confirmed, err := p.change(ctx, func(l *ledger.Ledger, c *ledger.Change) { l.Fail(c, j.id, 0, failure) })
+		p.result.Failed += len(confirmed)
+		return err
+	}
+	n, err := p.resolve(ctx, "handled", j.id)
+	if p.result.Resolved += n; err != nil {
+		return fmt.Errorf("entry %s was handled, but stays pending: %w", j.id, err)
+	}
+	return nil
+}
+
+func (p *processor) runHandler(record *sarama.ConsumerMessage) error {
+	msg, err := msgctx.Unmarshal(p.queue.config.Marshaler, record)
+	if err != nil {
+		return fmt.Errorf("cannot unmarshal: %w", err)
+	}
+	// As a replay, so that Middleware around the handler parks no copy.
+	ctx := &msgctx.Context{
+		Values: context.WithoutCancel(p.ctx), Record: record,
+		Owner: &msgctx.Owner{Draining: p.ctx.Done()}, Replay: &replay.Replay{Record: record},
+	}
+	ctx.Attach(msg)
+	defer ctx.Cancel()
+	defer context.AfterFunc(p.ctx, ctx.Cancel)()
+
+	_, err = run(func(msg *message.Message) ([]*message.Message, error) { return nil, p.options.Handler(msg) }, msg)
+	if err = cmp.Or(err, ctx.Replay.Failure()); err == nil && retry.Stopped(msg.Nacked()) {
+		return errors.New("the handler nacked it")
+	}
+	return err
+}
+
+// republish resolves those that were written. Both writes outlast the caller's context, which would leave their result unknown.
+func (p *processor) republish(jobs []job) error {
+	records := make([]*sarama.ConsumerMessage, len(jobs))
+	for i, j := range jobs {
+		records[i] = j.record
+	}
+	ctx, cancel := p.queue.ownContext()
+	defer cancel()
+	errs := p.writer.Republish(ctx, p.options.ToTopic, records)
+
+	var (
+		written []format.ID
+		refusal error
+	)
+	for i, j := range jobs {
+		if errs == nil || errs[i] == nil {
+			written = append(written, j.id)
+		} else if refusal == nil {
+			refusal = fmt.Errorf("entry %s: %w", j.id, errs[i])
+		}
+	}
+	ctx, cancel = p.queue.ownContext()
+	defer cancel()
+	n, err := p.resolve(ctx, "republished", written...)
+	if p.result.Resolved += n; err != nil {
+		return fmt.Errorf("%d were republished, but stay pending: %w", len(written)-n, err)
+	}
+	return refusal
+}

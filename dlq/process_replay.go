@@ -1,0 +1,76 @@
+package dlq
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/millrace/millrace/dlq/internal/format"
+	"github.com/millrace/millrace/dlq/internal/ledger"
+	"github.com/millrace/millrace/internal/logread"
+	"github.com/millrace/millrace/internal/retry"
+)
+
+// request asks the consumers that failed to replay the entries.
+func (p *processor) request(jobs []job) error {
+	confirmed, err := p.change(p.ctx, func(l *ledger.Ledger, c *ledger.Change) {
+		for _, j := range jobs {
+			var edit *format.Edit
+			if j.edited {
+				edit = format.NewEdit(j.record)
+			}
+			l.Request(c, j.id, edit)
+		}
+	})
+	p.result.Queued += len(confirmed)
+	if p.options.Wait || p.options.MaxFailures > 0 {
+		for _, request := range confirmed {
+			p.awaited[request.ID] = request.Request
+		}
+	}
+	return err
+}
+
+// refresh reads the state to its end, and counts the outcomes that have come.
+func (p *processor) refresh() error {
+	if err := p.Confirm(); err != nil {
+		return err
+	}
+	var news []format.ID
+	p.OnKey = func(key format.Key, _ bool) { news = append(news, key.ID) }
+	if err := p.ReadState(); err != nil {
+		return err
+	}
+	p.readAt = time.Now()
+	for _, id := range news {
+		request, ok := p.awaited[id]
+		switch status := p.Status(id); {
+		case !ok || status.Queued && status.Request == request:
+			continue
+		case status.Resolved:
+			p.result.Resolved++
+		default:
+			p.result.Failed++
+		}
+		p.result.Queued--
+		delete(p.awaited, id)
+	}
+	return nil
+}
+
+func (p *processor) awaitOutcomes(enough func() bool) error {
+	for backoff := retry.NewBackoff(0, time.Second); !enough(); {
+		if err := p.AwaitFacts(p.Mark()); err != nil && logread.Retriable(err) {
+			backoff.Wait(p.ctx.Done()) // refresh tells if the fault lasts
+		}
+		err := p.refresh()
+		if p.ctx.Err() != nil && !enough() {
+			return fmt.Errorf("%d replays have no outcome yet, and run when their consumer does: %w", len(p.awaited), context.Cause(p.ctx))
+		}
+		if err != nil {
+			return err
+		}
+		p.report()
+	}
+	return nil
+}

@@ -1,0 +1,87 @@
+// Package dlq is a dead-letter queue for Watermill that is kept in Kafka alone.
+//
+// Queue.Middleware retries a handler, and then parks the message with its key,
+// headers and place. An operator can Preview what is parked, Ignore it, or
+// Process it: by default, only the consumer that failed gets it again.
+package dlq
+
+import (
+	"context"
+	"sync"
+
+	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/millrace/millrace/dlq/internal/follow"
+	"github.com/millrace/millrace/dlq/internal/life"
+	"github.com/millrace/millrace/dlq/internal/store"
+	"github.com/millrace/millrace/internal/msgctx"
+	"github.com/millrace/millrace/internal/replay"
+)
+
+// Queue is a dead-letter topic and its state. It is safe for concurrent use, and
+// any number of handlers, groups and processes may share its topic.
+type Queue struct {
+	config   Config
+	store    store.Config
+	logger   watermill.LoggerAdapter
+	life     *life.Life
+	writer   *store.Writer
+	follower *follow.Follower
+	gate     *gate
+	close    func()
+}
+
+// New checks config and returns a Queue. It does not connect. A nil logger is silent.
+func New(config Config, logger watermill.LoggerAdapter) (*Queue, error) {
+	if err := config.Validate(); err != nil {
+		return nil, err
+	}
+	config.setDefaults()
+	if logger == nil {
+		logger = watermill.NopLogger{}
+	}
+	q := &Queue{config: config, logger: logger.With(watermill.LogFields{"dlq_topic": config.Topic}), life: life.New()}
+	q.store = store.Config{
+		Brokers: config.Brokers, Topic: config.Topic, Sarama: config.OverwriteSaramaConfig,
+		CreateTopics: !config.DoNotCreateTopics, Logger: q.logger,
+	}
+	q.writer = store.NewWriter(q.life, q.store)
+	q.follower = follow.New(q.life, q.store, q.writer)
+	q.gate = newGate(config.MaxPending, q.follower.Pending)
+	q.close = sync.OnceFunc(func() {
+		q.life.End()
+		q.life.Wait()
+		q.writer.Close()
+		q.follower.Close()
+	})
+	return q, nil
+}
+
+// Close disconnects, and fails the calls in progress. Close the Router and the
+// Subscribers first: from now on a failure is nacked, and the outcome of a
+// replay is not stored, so it runs again. The result is always nil.
+func (q *Queue) Close() error {
+	q.close()
+	return nil
+}
+
+// SubscriberLink makes a Queue a millrace.DeadLetters. It is not for programs to call, and may change.
+func (q *Queue) SubscriberLink() replay.Link {
+	if q == nil || q.life == nil {
+		return nil
+	}
+	return link{q}
+}
+
+type link struct{ queue *Queue }
+
+func (l link) Topic() string                       { return l.queue.config.Topic }
+func (l link) Open(claim replay.Claim) replay.Feed { return l.queue.follower.Open(claim) }
+
+func (l link) Park(ctx context.Context, cause error) error {
+	d := delivery{ctx: ctx, own: msgctx.From(ctx)}
+	if verdictOn(cause) == transient {
+		return cause
+	}
+	return l.queue.park(d, cause, 1)
+}

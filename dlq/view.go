@@ -1,0 +1,111 @@
+package dlq
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/millrace/millrace/dlq/internal/format"
+	"github.com/millrace/millrace/dlq/internal/ledger"
+	"github.com/millrace/millrace/dlq/internal/store"
+)
+
+// view is the queue as one operation sees it: the letters up to the ends at its start.
+type view struct {
+	*store.Reader
+	ctx    context.Context // also ends when the Queue is closed
+	writer *store.Writer
+	ends   map[int32]int64
+}
+
+// operate runs an operation on a connection of its own. what completes "cannot ... queue".
+func (q *Queue) operate(ctx context.Context, what string, operation func(*view) error) (err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("cannot %s queue %q: %w", what, q.config.Topic, err)
+		}
+	}()
+	ctx, cancel := q.life.Bind(ctx)
+	defer cancel()
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	reader, err := store.NewReader(ctx, q.store)
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	return operation(&view{Reader: reader, ctx: ctx, writer: q.writer})
+}
+
+// open fixes the ends, and reads the state.
+func (v *view) open() (err error) {
+	if _, err := v.Locate(); err != nil {
+		return err
+	}
+	if v.ends, err = v.Ends(); err != nil {
+		return err
+	}
+	return v.ReadState()
+}
+
+// search says how to go through the entries.
+type search struct {
+	query Query
+	// whole reads to the end, which an operation that resolves needs in order to know the copies.
+	whole      bool
+	skipQueued bool
+}
+
+// find opens the view, and calls visit for each entry that the search selects.
+func (v *view) find(s search, visit func(*store.Found)) error {
+	selector, err := newSelector(s.query)
+	if err != nil {
+		return err
+	}
+	if err := v.open(); err != nil {
+		return err
+	}
+	v.With(func(l *ledger.Ledger) {
+		if selector.after != nil && l.Pruned(*selector.after) {
+			selector.after = nil
+		}
+	})
+	for found, err := range v.Scan(v.ends) {
+		wanted := false
+		if err == nil {
+			wanted, err = selector.wants(found)
+		}
+		if err != nil {
+			return err
+		}
+		if wanted && (!s.skipQueued || !found.Status.Queued) && selector.take() {
+			visit(found)
+		}
+		if !s.whole && selector.done() {
+			break
+		}
+	}
+	if err := v.Confirm(); err != nil {
+		return err
+	}
+	return selector.unknown()
+}
+
+// change stores what build adds, and returns the facts that were confirmed, but for those about copies.
+func (v *view) change(ctx context.Context, build func(*ledger.Ledger, *ledger.Change)) (confirmed []format.Fact, err error) {
+	var change ledger.Change
+	v.With(func(l *ledger.Ledger) { build(l, &change) })
+	confirmed, err = v.writer.Change(ctx, change)
+	v.Apply(confirmed)
+	return confirmed[min(len(change.First), len(confirmed)):], err
+}
+
+// resolve returns how many of the entries it has resolved.
+func (v *view) resolve(ctx context.Context, how string, ids ...format.ID) (int, error) {
+	confirmed, err := v.change(ctx, func(l *ledger.Ledger, c *ledger.Change) {
+		for _, id := range ids {
+			l.Resolve(c, id, 0, how)
+		}
+	})
+	return len(confirmed), err
+}

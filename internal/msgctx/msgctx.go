@@ -1,0 +1,161 @@
+// Package msgctx is the context of a consumed message.
+package msgctx
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millrace/millrace/internal/replay"
+)
+
+type selfKey struct{}
+
+// From returns the Context that ctx derives from, or nil.
+func From(ctx context.Context) *Context {
+	c, _ := ctx.Value(selfKey{}).(*Context)
+	return c
+}
+
+// Messages answer to watermill-kafka's context keys, so handlers may keep its
+// accessors. The keys are private, but each accessor shows its key to the
+// context it is called with.
+var (
+	partitionKey = keyOf(kafka.MessagePartitionFromCtx)
+	offsetKey    = keyOf(kafka.MessagePartitionOffsetFromCtx)
+	timestampKey = keyOf(kafka.MessageTimestampFromCtx)
+	recordKey    = keyOf(kafka.MessageKeyFromCtx)
+)
+
+func keyOf[T any](accessor func(context.Context) (T, bool)) any {
+	spy := &keySpy{Context: context.Background()}
+	accessor(spy)
+	return spy.key
+}
+
+type keySpy struct {
+	context.Context
+	key any
+}
+
+func (s *keySpy) Value(key any) any {
+	s.key = key
+	return nil
+}
+
+// Owner is who delivers a record.
+type Owner struct {
+	Group    string
+	Serves   string          // the dead-letter topic whose replays it takes, if any
+	Draining <-chan struct{} // closed once it delivers nothing new
+}
+
+// Context is the context of one delivery. It costs one allocation, and
+// makes a real cancellable context only for a handler that asks for Done.
+// Its fields are constant once the message is handed over.
+type Context struct {
+	Values  context.Context // never cancelled
+	Record  *sarama.ConsumerMessage
+	Owner   *Owner
+	Replay  *replay.Replay   // nil for a live record
+	Message *message.Message // nil if the record cannot be unmarshalled
+
+	mu    sync.Mutex // orders cancel and the making of inner
+	ended atomic.Bool
+	inner atomic.Pointer[cancellable]
+}
+
+type cancellable struct {
+	context.Context
+	cancel context.CancelFunc
+}
+
+// Deadline implements context.Context.
+func (*Context) Deadline() (time.Time, bool) { return time.Time{}, false }
+
+// Done implements context.Context.
+func (c *Context) Done() <-chan struct{} {
+	if inner := c.inner.Load(); inner != nil {
+		return inner.Done()
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.inner.Load() == nil {
+		ctx, cancel := context.WithCancel(c.Values)
+		if c.ended.Load() {
+			cancel()
+		}
+		c.inner.Store(&cancellable{ctx, cancel})
+	}
+	return c.inner.Load().Done()
+}
+
+// Err implements context.Context.
+func (c *Context) Err() error {
+	ended := c.ended.Load() // first: a context made after this is made cancelled
+	if inner := c.inner.Load(); inner != nil {
+		return inner.Err()
+	}
+	if ended {
+		return context.Canceled
+	}
+	return nil
+}
+
+// Value implements context.Context.
+func (c *Context) Value(key any) any {
+	switch key {
+	case selfKey{}:
+		return c
+	case partitionKey:
+		return c.Record.Partition
+	case offsetKey:
+		return c.Record.Offset
+	case timestampKey:
+		return c.Record.Timestamp
+	case recordKey:
+		return c.Record.Key
+	}
+	// Through inner, so that a derived context finds it and needs no goroutine to follow it.
+	if inner := c.inner.Load(); inner != nil {
+		return inner.Value(key)
+	}
+	return c.Values.Value(key)
+}
+
+// Cancel ends the context.
+func (c *Context) Cancel() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.ended.Store(true)
+	if inner := c.inner.Load(); inner != nil {
+		inner.cancel()
+	}
+}
+
+// Attach makes c the context of msg. The values of the context that msg had stay visible.
+func (c *Context) Attach(msg *message.Message) {
+	if own := msg.Context(); own != context.Background() {
+		c.Values = layered{c.Values, context.WithoutCancel(own)}
+	}
+	c.Message = msg
+	msg.SetContext(c)
+}
+
+// layered has the values of first, then those of its Context, which must never be cancelled.
+type layered struct {
+	context.Context
+	first context.Context
+}
+
+func (c layered) Value(key any) any {
+	if value := c.first.Value(key); value != nil {
+		return value
+	}
+	return c.Context.Value(key)
+}

@@ -1,0 +1,66 @@
+// Package replay is what a Subscriber and a dead-letter queue know of each other.
+package replay
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/IBM/sarama"
+)
+
+// Link is a queue as a Subscriber uses it.
+type Link interface {
+	// Topic names the queue.
+	Topic() string
+	// Park returns nil once a record that cannot be unmarshalled is stored. ctx is a msgctx.Context.
+	Park(ctx context.Context, cause error) error
+	// Open begins to serve the requests for one claim.
+	Open(Claim) Feed
+}
+
+// Source is the consumer of one partition.
+type Source struct {
+	Group, Topic string
+	Partition    int32
+}
+
+// Claim is the owner of a Source for a while.
+type Claim struct {
+	Source
+	// Wake is called when Next may have another answer. It must not block.
+	Wake func()
+	// Patience is how long live records wait for replays that are slow to come.
+	Patience time.Duration
+}
+
+// Feed gives one claim its replays, oldest first. No method but Close blocks.
+type Feed interface {
+	// Next returns a replay, which must be settled. If there is none, wait says whether live records should wait for one.
+	Next() (r *Replay, wait bool)
+	// Settle stores the outcome in the background: nil resolves the entry, and ErrAbandoned leaves it queued.
+	Settle(r *Replay, outcome error)
+	// Close returns once the outcomes are confirmed, or stop is closed. It abandons what is not settled.
+	Close(stop <-chan struct{})
+}
+
+// ErrAbandoned is the outcome of a replay that was cut short.
+var ErrAbandoned = errors.New("the replay was abandoned")
+
+// Replay is one more delivery of a dead letter.
+type Replay struct {
+	Record  *sarama.ConsumerMessage
+	failure atomic.Pointer[error]
+}
+
+// Fail notes why the replay failed. An ack then does not resolve its entry.
+func (r *Replay) Fail(err error) { r.failure.Store(&err) }
+
+// Failure returns what Fail noted, or nil.
+func (r *Replay) Failure() error {
+	if err := r.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}

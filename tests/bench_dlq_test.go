@@ -1,0 +1,106 @@
+package tests
+
+import (
+	"fmt"
+	"runtime"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/require"
+
+	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/dlq"
+)
+
+// BenchmarkMiddleware is BenchmarkConsume through a Router, with the middleware and
+// DeadLetters beside the same without. The two take turns at going first.
+func BenchmarkMiddleware(b *testing.B) {
+	tp := backlog(b, benchRecords)
+	q := tp.queue()
+	q.park("so that the topics exist")
+	rate := func(deadLetters millrace.DeadLetters, middleware ...message.HandlerMiddleware) float64 {
+		rate, _ := pass(b, tp.name, func(b *testing.B, sub message.Subscriber, topic string, handled func()) func() error {
+			return runRouter(b, func(router *message.Router) {
+				router.AddMiddleware(middleware...)
+				router.AddConsumerHandler("empty", topic, sub, func(*message.Message) error {
+					handled()
+					return nil
+				})
+			}).Close
+		}, func() (message.Subscriber, error) {
+			return millrace.NewSubscriber(millrace.SubscriberConfig{
+				Brokers: tp.brokers, ConsumerGroup: uniqueName(), ConsumerModel: millrace.PartitionConcurrent,
+				StartAt: millrace.StartOldest(), DeadLetters: deadLetters,
+			}, nil)
+		})
+		return rate
+	}
+	medians(b, func() map[string]float64 {
+		without, with := rate(nil), rate(q.Queue, q.Middleware)+rate(q.Queue, q.Middleware)
+		without += rate(nil)
+		return map[string]float64{"x-without": with / without, "msg/s": with / 2}
+	})
+}
+
+// BenchmarkQueue works on pending entries of 1 kB, beside raw sarama reading the queue's topic.
+func BenchmarkQueue(b *testing.B) {
+	for _, n := range []int{100_000, 1_000_000} {
+		b.Run(fmt.Sprint(n), func(b *testing.B) {
+			q := newTopic(b, 8).queue()
+			q.fill(n, 1000)
+			millis := func(work func()) float64 { return 1000 / perSecond(1, work) }
+			medians(b, func() map[string]float64 {
+				before := liveHeap()
+				var held int
+				_, err := q.Process(b.Context(), everything, dlq.ProcessOptions{DryRun: true, OnProgress: func(dlq.Result) { held = liveHeap() - before }})
+				require.NoError(b, err)
+				raw := 1000 * float64(n) / readRaw(b, q.letters, n)
+				summary := millis(func() {
+					_, err := q.Summary(b.Context(), dlq.Query{})
+					require.NoError(b, err)
+				})
+				return map[string]float64{
+					"first-page-ms": millis(func() { require.Len(b, q.preview(dlq.Query{Limit: 20}), 20) }),
+					"last-page-ms":  millis(func() { require.Len(b, q.preview(dlq.Query{Skip: n - 20}), 20) }),
+					"summary-ms":    summary, "summary-x-raw-time": summary / raw, "held-B/entry": float64(held) / float64(n),
+				}
+			})
+		})
+	}
+}
+
+// BenchmarkReplay times Process with Wait, for entries of 100 bytes from 8 partitions and an empty handler.
+// The peer is the same records read live by the same Router.
+func BenchmarkReplay(b *testing.B) {
+	c := newCluster(b)
+	for _, n := range []int{10_000, 100_000} {
+		b.Run(fmt.Sprint(n), func(b *testing.B) {
+			medians(b, func() map[string]float64 {
+				tp := c.missingTopic()
+				tp.create(8)
+				q := tp.queue()
+				q.fill(n, 100)
+				q.state.create(1, "cleanup.policy=compact")
+				tp.publish(n / 8)
+
+				var handled atomic.Int64
+				times := make(chan time.Time, 2)
+				router := q.serve(tp.config(plain), func(*message.Message) error {
+					if i := handled.Add(1); i == 1 || i == int64(n) {
+						times <- time.Now()
+					}
+					return nil
+				})
+				first := await(b, "the first message arrives", times)
+				live := float64(n) / await(b, "the last message arrives", times).Sub(first).Seconds()
+				runtime.GC()
+				rate := perSecond(n, func() { require.Equal(b, n, tp.queue().process(everything, waiting).Resolved) })
+				require.NoError(b, router.Close())
+				require.NoError(b, q.Close())
+				return map[string]float64{"replays/s": rate, "x-live": rate / live}
+			})
+		})
+	}
+}
