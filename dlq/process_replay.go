@@ -65,7 +65,7 @@ func (p *processor) awaitOutcomes(enough func() bool) error {
 		}
 		err := p.refresh()
 		if p.ctx.Err() != nil && !enough() {
-			return fmt.Errorf("%d replays have no outcome yet, and run when their consumer does: %w", len(p.awaited), context.Cause(p.ctx))
+			return fmt.Errorf("no outcome yet for %d, which stay queued until their consumer runs: %w", len(p.awaited), context.Cause(p.ctx))
 		}
 		if err != nil {
 			return err

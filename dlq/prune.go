@@ -42,6 +42,17 @@ func (q *Queue) Prune(ctx context.Context) (result Result, err error) {
 	return result, err
 }
 
+// Prunable returns how many records Prune would delete now, and changes nothing.
+func (q *Queue) Prunable(ctx context.Context) (n int, err error) {
+	err = q.operate(ctx, "read", func(v *view) error {
+		if err = v.open(); err == nil {
+			_, n, err = v.resolvedPrefixes()
+		}
+		return err
+	})
+	return n, err
+}
+
 // resolvedPrefixes returns where each partition's leading resolved records end, and how many they are.
 func (v *view) resolvedPrefixes() (before map[int32]int64, n int, err error) {
 	before = map[int32]int64{}

@@ -1,7 +1,9 @@
 package tests
 
 import (
+	"bufio"
 	"context"
+	"io"
 	"maps"
 	"regexp"
 	"slices"
@@ -16,7 +18,7 @@ import (
 
 func runCommand(ctx context.Context, args ...string) (status int, stdout, stderr string) {
 	var out, errOut strings.Builder
-	status = cli.Run(ctx, args, &out, &errOut)
+	status = cli.Run(ctx, args, strings.NewReader(""), &out, &errOut)
 	return status, out.String(), errOut.String()
 }
 
@@ -25,6 +27,8 @@ func requireDemoTable(t *testing.T, args ...string) {
 	status, stdout, stderr := runCommand(t.Context(), args...)
 	require.Zero(t, status, stderr)
 	require.Contains(t, stderr, "batch...")
+
+	require.Contains(t, stdout, "Ignored 1. The bank is back: processed 3, of which 3 resolved. 7 charged, 0 pending.")
 
 	inFlight := map[string]int{}
 	for _, row := range regexp.MustCompile(`(?m)^(\S+) +[1-9]\d* [█-▏]+ +(\d+) +0 +0$`).FindAllStringSubmatch(stdout, -1) {
@@ -36,9 +40,40 @@ func requireDemoTable(t *testing.T, args ...string) {
 	require.Greater(t, inFlight["batch"], 8)
 }
 
-func TestDemoNeedsNoSetUp(t *testing.T) {
+func TestDemoNeedsNoSetUpAndTheCommandsThatItPrintsWork(t *testing.T) {
 	t.Parallel()
-	requireDemoTable(t, "demo")
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	printed, out := io.Pipe()
+	status := make(chan int, 1)
+	go func() {
+		status <- cli.Run(ctx, []string{"demo", "--keep"}, nil, out, io.Discard)
+		_ = out.Close()
+	}()
+
+	var commands []string
+	lines := bufio.NewScanner(printed)
+	for lines.Scan() && !strings.HasPrefix(lines.Text(), "Ctrl-C") {
+		if _, command, ok := strings.Cut(lines.Text(), " millrace "); ok {
+			commands = append(commands, command)
+		}
+	}
+	charged := make(chan int, 1)
+	go func() {
+		rest, _ := io.ReadAll(printed)
+		charged <- strings.Count(string(rest), "The consumer charged")
+	}()
+
+	require.Len(t, commands, 7)
+	var said strings.Builder
+	for _, command := range commands {
+		args := strings.Fields(strings.NewReplacer("--all", "--all --yes", "prune", "prune --yes").Replace(command))
+		require.Zero(t, cli.Run(ctx, args, strings.NewReader(`{"pay":"card"}`), &said, &said), said.String())
+	}
+	require.Contains(t, said.String(), "Deleted 8 resolved records.")
+	stop()
+	require.Zero(t, await(t, "the demo ends", status))
+	require.Equal(t, 3, <-charged)
 }
 
 // Not parallel: it looks for any demo's topics.
@@ -61,7 +96,7 @@ func TestCommandNamesWhatIsWrong(t *testing.T) {
 	for want, args := range map[string][]string{
 		"--brokers is empty": {"demo", "--brokers", ""},
 		"missing port":       {"demo", "--brokers", "localhost"},
-		"address a�[2J":      {"demo", "--brokers", "a\x1b[2J"},
+		`address a\x1b[2J`:   {"demo", "--brokers", "a\x1b[2J"},
 		"unknown flag":       {"demo", "--broker=x"},
 		"unknown command":    {"dmeo"},
 	} {

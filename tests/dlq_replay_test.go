@@ -307,7 +307,7 @@ func TestWaitEndsWithItsContextAndTheRequestStays(t *testing.T) {
 		}
 	}})
 	require.ErrorIs(t, err, context.Canceled)
-	require.ErrorContains(t, err, "2 replays have no outcome yet")
+	require.ErrorContains(t, err, "no outcome yet for 2")
 	require.Equal(t, dlq.Result{Matched: 2, Queued: 2}, result)
 	require.Equal(t, dlq.Queued, q.awaitEntries(2)[1].State)
 }

@@ -1,4 +1,5 @@
-// Package demo runs one Router handler under each consumption model and reports what it measured.
+// Package demo runs one Router handler under each consumption model and reports what it
+// measured. Then it shows the dead-letter queue.
 package demo
 
 import (
@@ -8,6 +9,7 @@ import (
 	"io"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -28,9 +30,15 @@ const (
 
 var models = []millrace.ConsumerModel{millrace.Default, millrace.PartitionConcurrent, millrace.Batch}
 
-// Run writes the report to out, and progress to status. With no brokers it starts one on loopback.
-func Run(ctx context.Context, brokers []string, out, status io.Writer) (err error) {
-	where := strings.Join(brokers, ",")
+// Options are the demo's flags.
+type Options struct {
+	Brokers []string // none: start one on loopback
+	Keep    bool     // stay up until the context ends
+}
+
+// Run writes the report to out, and progress to status.
+func Run(ctx context.Context, o Options, out, status io.Writer) (err error) {
+	brokers, where := o.Brokers, strings.Join(o.Brokers, ",")
 	if len(brokers) == 0 {
 		cluster, err := kfake.NewCluster(kfake.NumBrokers(1))
 		if err != nil {
@@ -41,13 +49,13 @@ func Run(ctx context.Context, brokers []string, out, status io.Writer) (err erro
 		where = "an embedded broker at " + brokers[0]
 	}
 
-	d := &demo{brokers: brokers, topic: "millrace-demo-" + watermill.NewShortUUID(), status: status}
-	if err := d.createTopic(ctx); err != nil {
+	d := &demo{brokers: brokers, topic: "millrace-demo-" + strings.ToLower(watermill.NewShortUUID()[:6]), out: out, status: status}
+	if err := d.createTopic(ctx, d.topic, partitions); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, d.cleanUp()) }()
 
-	_, _ = fmt.Fprintf(out, "%d messages in %d partitions, on %s.\nOne Router handler, which waits %v per message, under each model:\n\n",
+	d.say("%d messages in %d partitions, on %s.\nOne Router handler, which waits %v per message, under each model:\n",
 		messages, partitions, where, handlerTime)
 	if err := d.publish(ctx); err != nil {
 		return err
@@ -63,13 +71,25 @@ func Run(ctx context.Context, brokers []string, out, status io.Writer) (err erro
 		}
 		results = append(results, r)
 	}
-	return report(out, results)
+	if err := report(out, results); err != nil {
+		return err
+	}
+	return d.showDeadLetters(ctx, o.Keep)
 }
 
 type demo struct {
 	brokers []string
 	topic   string
 	status  io.Writer
+
+	saying sync.Mutex
+	out    io.Writer
+}
+
+func (d *demo) say(format string, values ...any) {
+	d.saying.Lock()
+	defer d.saying.Unlock()
+	_, _ = fmt.Fprintf(d.out, format+"\n", values...)
 }
 
 func (d *demo) group(model millrace.ConsumerModel) string { return d.topic + "-" + model.String() }
@@ -83,7 +103,7 @@ func saramaConfig() *sarama.Config {
 	return config
 }
 
-func (d *demo) createTopic(ctx context.Context) error {
+func (d *demo) createTopic(ctx context.Context, topic string, partitions int32) error {
 	sub, err := millrace.NewSubscriber(millrace.SubscriberConfig{
 		Brokers:                d.brokers,
 		OverwriteSaramaConfig:  saramaConfig(),
@@ -92,7 +112,7 @@ func (d *demo) createTopic(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(sub.SubscribeInitializeWithContext(ctx, d.topic), sub.Close())
+	return errors.Join(sub.SubscribeInitializeWithContext(ctx, topic), sub.Close())
 }
 
 // publish writes messages whose UUIDs count from 0, the same number to each partition.
@@ -105,7 +125,7 @@ func (d *demo) publish(ctx context.Context) error {
 	}
 
 	progress := newProgress(d.status, "publishing")
-	defer progress.end()
+	defer progress.End()
 	sending, ctx := errgroup.WithContext(ctx)
 	sending.SetLimit(64) // so that a distant cluster costs few round trips
 	for i := range messages {
@@ -113,7 +133,7 @@ func (d *demo) publish(ctx context.Context) error {
 			if ctx.Err() != nil {
 				return context.Cause(ctx)
 			}
-			defer progress.step()
+			defer progress.Step()
 			return pub.Publish(d.topic, message.NewMessage(strconv.Itoa(i), make([]byte, 100)))
 		})
 	}
@@ -126,10 +146,16 @@ func (d *demo) cleanUp() error {
 		for _, model := range models {
 			_ = admin.DeleteConsumerGroup(d.group(model)) // it may not exist, and an empty group expires
 		}
-		err = errors.Join(admin.DeleteTopic(d.topic), admin.Close())
+		_ = admin.DeleteConsumerGroup(d.ordersTopic())
+		for _, topic := range []string{d.topic, d.ordersTopic(), d.queueTopic(), d.queueTopic() + ".state"} {
+			if failure := admin.DeleteTopic(topic); !errors.Is(failure, sarama.ErrUnknownTopicOrPartition) {
+				err = errors.Join(err, failure)
+			}
+		}
+		err = errors.Join(err, admin.Close())
 	}
 	if err != nil {
-		return fmt.Errorf("cannot delete topic %s: %w", d.topic, conn.NameBrokers(d.brokers, err))
+		return fmt.Errorf("cannot delete the topics %s*: %w", d.topic, conn.NameBrokers(d.brokers, err))
 	}
 	return nil
 }

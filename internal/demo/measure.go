@@ -44,7 +44,7 @@ func (d *demo) measure(ctx context.Context, model millrace.ConsumerModel) (resul
 	silent := time.AfterFunc(silence, stop)
 	defer silent.Stop()
 	progress := newProgress(d.status, model.String())
-	defer progress.end()
+	defer progress.End()
 
 	t := tally{seen: map[string]bool{}}
 	router.AddConsumerHandler("demo", d.topic, sub, func(msg *message.Message) error {
@@ -54,7 +54,7 @@ func (d *demo) measure(ctx context.Context, model millrace.ConsumerModel) (resul
 			stop()
 		}
 		silent.Reset(silence)
-		progress.step()
+		progress.Step()
 		return nil
 	})
 	if err := errors.Join(router.Run(run), sub.Close(), context.Cause(ctx)); err != nil {

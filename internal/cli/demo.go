@@ -1,0 +1,38 @@
+package cli
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millrace/millrace/internal/cli/connect"
+	"github.com/millrace/millrace/internal/demo"
+)
+
+func demoCommand() *cobra.Command {
+	var o demo.Options
+	cmd := &cobra.Command{
+		Use:   "demo",
+		Short: "Compare the consumption models, and show the dead-letter queue",
+		Long: `Run one Router handler under each consumption model, and compare them. Then park
+some bad messages, preview them, ignore one and process the rest.
+
+It starts an embedded broker on loopback. With --brokers it uses that cluster
+instead: it creates topics and groups named millrace-demo-*, and deletes them
+when it ends. It fails if a message is lost.`,
+		Example: "  millrace demo\n  millrace demo --keep\n  millrace demo --brokers localhost:9092",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if o.Brokers, err = connect.Brokers(o.Brokers); err != nil {
+				return err
+			}
+			if cmd.Flags().Changed("brokers") && len(o.Brokers) == 0 {
+				return errors.New("--brokers is empty; give host:port, or leave it out for the embedded broker")
+			}
+			return demo.Run(cmd.Context(), o, cmd.OutOrStdout(), cmd.ErrOrStderr())
+		},
+	}
+	cmd.Flags().StringSliceVar(&o.Brokers, "brokers", nil, "comma-separated `host:port` list of a real cluster")
+	cmd.Flags().BoolVar(&o.Keep, "keep", false, "stay up with dead letters and a consumer until Ctrl-C, to try 'millrace dlq' on")
+	return cmd
+}

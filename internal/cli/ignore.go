@@ -1,0 +1,62 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/millrace/millrace/dlq"
+	"github.com/millrace/millrace/internal/cli/console"
+)
+
+func ignoreCommand(f *queueFlags) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "ignore [ID...]",
+		Short: "Resolve entries without running them",
+		Long: `Resolve entries without running them. This cannot be undone, but their records
+stay in the topic until 'millrace dlq prune'.`,
+		Example: "  millrace dlq ignore 0-42 0-57\n  millrace dlq ignore --limit 1\n  millrace dlq ignore --all --error 'test order' --dry-run",
+	}
+	selection, caution := addSelection(cmd), addCaution(cmd)
+	cmd.RunE = f.run(func(s *session, args []string) error {
+		p, err := s.plan(selection, args, false)
+		if err != nil {
+			return err
+		}
+		if ok, err := s.approve(caution, "ignore "+count(len(p.ids), "entry", "entries")+" for good", len(p.ids), p.sample); !ok || err != nil {
+			return err
+		}
+		result, err := console.Spin(cmd.ErrOrStderr(), "ignoring", func() (dlq.Result, error) { return s.queue.Ignore(s.ctx, dlq.Query{IDs: p.ids}) })
+		what := count(result.Resolved, "entry", "entries")
+		if result.Resolved == 1 && len(p.ids) == 1 {
+			what = "entry " + string(p.ids[0])
+		}
+		return s.report(result, "Ignored "+what+".", err)
+	})
+	return cmd
+}
+
+func pruneCommand(f *queueFlags) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "prune",
+		Short: "Delete the records of resolved entries",
+		Long: `Delete the records of resolved entries, and then their state. Kafka deletes only
+from a partition's start, so those behind an unresolved entry stay.`,
+		Example: "  millrace dlq prune --dry-run\n  millrace dlq prune --yes",
+		Args:    cobra.NoArgs,
+	}
+	caution := addCaution(cmd)
+	cmd.RunE = f.run(func(s *session, _ []string) error {
+		n, err := reading(s, func() (int, error) { return s.queue.Prunable(s.ctx) })
+		if err != nil {
+			return err
+		}
+		// With no record to delete, it still clears state that an earlier run left.
+		if n > 0 || caution.dryRun {
+			if ok, err := s.approve(caution, "delete "+count(n, "resolved record", "resolved records"), n, nil); !ok || err != nil {
+				return err
+			}
+		}
+		result, err := console.Spin(cmd.ErrOrStderr(), "pruning", func() (dlq.Result, error) { return s.queue.Prune(s.ctx) })
+		return s.report(result, "Deleted "+count(result.Resolved, "resolved record", "resolved records")+".", err)
+	})
+	return cmd
+}

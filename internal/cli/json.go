@@ -1,0 +1,117 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"time"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/dlq"
+)
+
+// Scripts depend on these fields: add to them, and change none.
+
+type summaryJSON struct {
+	Group   string    `json:"group"`
+	Handler string    `json:"handler"`
+	Error   string    `json:"error"`
+	Count   int       `json:"count"`
+	Queued  int       `json:"queued"`
+	Oldest  time.Time `json:"oldest"`
+}
+
+func newSummaryJSON(row dlq.SummaryRow) summaryJSON {
+	row.Oldest = inRange(row.Oldest)
+	return summaryJSON(row)
+}
+
+type entryJSON struct {
+	ID         dlq.ID    `json:"id"`
+	State      dlq.State `json:"state"`
+	Topic      string    `json:"topic"`
+	Partition  int32     `json:"partition"`
+	Offset     int64     `json:"offset"`
+	Timestamp  time.Time `json:"timestamp,omitzero"`
+	Group      string    `json:"group"`
+	Handler    string    `json:"handler"`
+	Error      string    `json:"error"`
+	Attempts   int       `json:"attempts"`
+	Replays    int       `json:"replays"`
+	FailedAt   time.Time `json:"failed_at"`
+	Replayable bool      `json:"replayable"`
+	pairJSON
+	Headers []pairJSON `json:"headers"`
+}
+
+// pairJSON always has the bytes in base64, and also as text if they are UTF-8.
+type pairJSON struct {
+	Key         *string `json:"key"`
+	KeyBase64   []byte  `json:"key_base64"`
+	Value       *string `json:"value"`
+	ValueBase64 []byte  `json:"value_base64"`
+}
+
+func newPairJSON(key, value []byte) pairJSON {
+	text := func(b []byte) *string {
+		if b == nil || !utf8.Valid(b) {
+			return nil
+		}
+		return new(string(b))
+	}
+	return pairJSON{text(key), key, text(value), value}
+}
+
+func newEntryJSON(e dlq.Entry) entryJSON {
+	record := e.Record
+	return entryJSON{
+		ID: e.ID, State: e.State, Topic: record.Topic, Partition: record.Partition, Offset: record.Offset, Timestamp: inRange(record.Timestamp),
+		Group: e.Group, Handler: e.Handler, Error: e.Error, Attempts: e.Attempts, Replays: e.Replays, FailedAt: inRange(e.FailedAt), Replayable: e.Replayable,
+		pairJSON: newPairJSON(record.Key, record.Value),
+		Headers:  convert(record.Headers, func(h *sarama.RecordHeader) pairJSON { return newPairJSON(h.Key, h.Value) }),
+	}
+}
+
+// inRange drops a time that JSON cannot hold, such as a producer's microseconds taken for milliseconds.
+func inRange(t time.Time) time.Time {
+	if t = t.UTC(); t.Year() < 0 || t.Year() > 9999 {
+		return time.Time{}
+	}
+	return t
+}
+
+type resultJSON struct {
+	Matched  int  `json:"matched"`
+	Resolved int  `json:"resolved"`
+	Queued   int  `json:"queued"`
+	Failed   int  `json:"failed"`
+	DryRun   bool `json:"dry_run"`
+}
+
+// writeJSON also escapes the control characters that encoding/json lets through, since its output may reach a terminal.
+func writeJSON[T any](out io.Writer, value T) error {
+	var plain bytes.Buffer
+	encoder := json.NewEncoder(&plain)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	safe := make([]byte, 0, plain.Len())
+	for _, r := range plain.String() {
+		if unicode.IsGraphic(r) || r == '\n' {
+			safe = utf8.AppendRune(safe, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			safe = fmt.Appendf(safe, `\u%04x`, unit)
+		}
+	}
+	_, err := out.Write(safe)
+	return err
+}

@@ -1,0 +1,129 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millrace/millrace/dlq"
+	"github.com/millrace/millrace/internal/cli/console"
+)
+
+func summaryCommand(f *queueFlags) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "summary",
+		Short:   "Count the unresolved entries by group, handler and error",
+		Example: "  millrace dlq summary\n  millrace dlq summary --since 1h --json",
+		Args:    cobra.NoArgs,
+	}
+	filters := addFilters(cmd)
+	cmd.RunE = f.run(func(s *session, _ []string) error {
+		query, err := filters.build(nil)
+		if err != nil {
+			return err
+		}
+		rows, err := reading(s, func() ([]dlq.SummaryRow, error) { return s.queue.Summary(s.ctx, query) })
+		switch {
+		case err != nil:
+			return err
+		case s.json:
+			return writeJSON(s.out, convert(rows, newSummaryJSON))
+		case len(rows) == 0:
+			return s.nothing()
+		}
+		return writeSummary(s.out, rows)
+	})
+	return cmd
+}
+
+func previewCommand(f *queueFlags) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "preview [ID...]",
+		Aliases: []string{"list", "ls"},
+		Short:   "List the unresolved entries, oldest first",
+		Example: "  millrace dlq preview\n  millrace dlq preview --group billing --after 0-19\n  millrace dlq preview --limit 0 --json",
+	}
+	filters := addFilters(cmd)
+	filters.addPaging(20, "the most to list; 0 for all")
+	cmd.RunE = f.run(func(s *session, args []string) error {
+		query, err := filters.build(args)
+		if err != nil {
+			return err
+		}
+		limit := query.Limit
+		if limit > 0 && limit < math.MaxInt {
+			query.Limit++ // to learn whether there are more
+		}
+		entries, err := reading(s, func() ([]dlq.Entry, error) { return s.queue.Preview(s.ctx, query) })
+		if limit > 0 && len(entries) > limit {
+			entries = entries[:limit]
+			defer note(cmd, "There are more: go on with --after %s", entries[limit-1].ID)
+		}
+		switch {
+		case err != nil:
+			return err
+		case s.json:
+			return writeJSON(s.out, convert(entries, newEntryJSON))
+		case len(entries) == 0:
+			return s.nothing()
+		}
+		return writeEntries(s.out, entries)
+	})
+	return cmd
+}
+
+func showCommand(f *queueFlags) *cobra.Command {
+	var payload bool
+	cmd := &cobra.Command{
+		Use:     "show ID",
+		Short:   "Show one entry whole",
+		Example: "  millrace dlq show 0-42\n  millrace dlq show 0-42 --payload > order.json",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(splitIDs(args)) != 1 {
+				return errors.New("show takes one ID, such as 0-42; 'millrace dlq preview' lists them")
+			}
+			return nil
+		},
+	}
+	cmd.Flags().BoolVar(&payload, "payload", false, "write only the record's value: byte for byte, but escaped on a terminal")
+	cmd.RunE = f.run(func(s *session, args []string) error {
+		if payload && s.json {
+			return errors.New("give --payload or --json, not both")
+		}
+		ids := splitIDs(args)
+		entries, err := reading(s, func() ([]dlq.Entry, error) { return s.queue.Preview(s.ctx, dlq.Query{IDs: ids}) })
+		switch {
+		case err != nil:
+			return err
+		case len(entries) == 0:
+			return fmt.Errorf("entry %s is already resolved", ids[0])
+		case s.json:
+			return writeJSON(s.out, newEntryJSON(entries[0]))
+		case !payload:
+			return writeEntry(s.out, entries[0])
+		case console.IsTerminal(s.out):
+			_, err = fmt.Fprintln(s.out, console.Text(entries[0].Record.Value))
+		default:
+			_, err = s.out.Write(entries[0].Record.Value)
+		}
+		return err
+	})
+	return cmd
+}
+
+func (s *session) nothing() error {
+	_, err := fmt.Fprintf(s.out, "No unresolved entry matches in %s. (A topic that does not exist looks the same.)\n", s.topic)
+	return err
+}
+
+// convert never returns nil, which JSON would write as null.
+func convert[A, B any](all []A, one func(A) B) []B {
+	converted := slices.Grow([]B{}, len(all))
+	for _, a := range all {
+		converted = append(converted, one(a))
+	}
+	return converted
+}

@@ -1,0 +1,89 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millrace/millrace/dlq"
+	"github.com/millrace/millrace/internal/check"
+)
+
+// queryFlags select entries.
+type queryFlags struct {
+	cmd               *cobra.Command
+	query             dlq.Query
+	key, since, until string
+}
+
+func addFilters(cmd *cobra.Command) *queryFlags {
+	q, flags := &queryFlags{cmd: cmd}, cmd.Flags()
+	flags.StringVar(&q.query.Group, "group", "", "only entries of this consumer group")
+	flags.StringVar(&q.query.Topic, "source-topic", "", "only entries that came from this topic")
+	flags.StringVar(&q.query.Handler, "handler", "", "only entries of this Router handler")
+	flags.StringVar(&q.query.ErrorContains, "error", "", "only entries whose error contains this `text`")
+	flags.StringVar(&q.key, "key", "", "only entries with this record key")
+	flags.StringVar(&q.since, "since", "", "only entries parked at this `time` or later: 90m or 2d ago, 2026-03-01 or 2026-03-01T12:00 in UTC, or RFC 3339")
+	flags.StringVar(&q.until, "until", "", "only entries parked before this `time`")
+	return q
+}
+
+func (q *queryFlags) addPaging(limit int, limitUsage string) {
+	flags := q.cmd.Flags()
+	flags.IntVar(&q.query.Limit, "limit", limit, limitUsage)
+	flags.IntVar(&q.query.Skip, "skip", 0, "leave out this many first")
+	flags.StringVar((*string)(&q.query.After), "after", "", "begin behind this `ID`")
+}
+
+// build takes IDs as arguments, or in lists with commas.
+func (q *queryFlags) build(args []string) (query dlq.Query, err error) {
+	query = q.query
+	// An unset shell variable must not widen what is ignored.
+	for _, name := range []string{"group", "source-topic", "handler", "error", "since", "until", "after"} {
+		if flag := q.cmd.Flags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" {
+			return query, fmt.Errorf("--%s is empty; give a value, or leave it out", name)
+		}
+	}
+	if query.IDs = splitIDs(args); len(args) > 0 && len(query.IDs) == 0 {
+		return query, errors.New("the ID is empty")
+	}
+	if q.cmd.Flags().Changed("key") {
+		query.Key = append([]byte{}, q.key...)
+	}
+	if query.Since, err = parseTime("--since", q.since); err == nil {
+		query.Until, err = parseTime("--until", q.until)
+	}
+	return query, cmp.Or(err, check.NotNegative("--limit", query.Limit), check.NotNegative("--skip", query.Skip))
+}
+
+func splitIDs(args []string) (ids []dlq.ID) {
+	for id := range strings.FieldsSeq(strings.ReplaceAll(strings.Join(args, " "), ",", " ")) {
+		ids = append(ids, dlq.ID(id))
+	}
+	return ids
+}
+
+// parseTime reads a time with no zone as UTC, which the tables show.
+func parseTime(flag, text string) (time.Time, error) {
+	if text = strings.TrimSpace(text); text == "" {
+		return time.Time{}, nil
+	}
+	age := strings.TrimSpace(strings.TrimSuffix(strings.TrimPrefix(text, "-"), "ago"))
+	if days, err := strconv.ParseUint(strings.TrimSuffix(age, "d"), 10, 16); err == nil && strings.HasSuffix(age, "d") {
+		return time.Now().AddDate(0, 0, -int(days)), nil
+	}
+	if ago, err := time.ParseDuration(age); err == nil {
+		return time.Now().Add(-ago), nil
+	}
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
+		if at, err := time.Parse(layout, strings.Replace(strings.ToUpper(text), " ", "T", 1)); err == nil {
+			return at, nil
+		}
+	}
+	return time.Time{}, fmt.Errorf("%s %q is not a time: give an age such as 90m or 2d, or 2026-03-01, or 2026-03-01T12:00:00Z", flag, text)
+}

@@ -1,0 +1,106 @@
+package cli
+
+import (
+	"encoding/hex"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/millrace/millrace/dlq"
+	"github.com/millrace/millrace/internal/cli/console"
+)
+
+// nameWidth is for what an operator copies into a filter, so it cuts only the absurd.
+const nameWidth = 100
+
+func utc(t time.Time) string {
+	if t.IsZero() {
+		return "-"
+	}
+	return t.UTC().Format(time.RFC3339)
+}
+
+func writeSummary(out io.Writer, summary []dlq.SummaryRow) error {
+	rows := [][]string{{"COUNT", "QUEUED", "OLDEST", "GROUP", "HANDLER", "ERROR"}}
+	for _, row := range summary {
+		rows = append(rows, []string{
+			strconv.Itoa(row.Count), strconv.Itoa(row.Queued), utc(row.Oldest),
+			console.Cell(row.Group, nameWidth), console.Cell(row.Handler, nameWidth), console.Cell(row.Error, 100),
+		})
+	}
+	return console.Table(out, rows)
+}
+
+func writeEntries(out io.Writer, entries []dlq.Entry) error {
+	rows := [][]string{{"ID", "STATE", "PARKED", "GROUP", "HANDLER", "KEY", "ERROR", "PAYLOAD"}}
+	for _, e := range entries {
+		firstLine, _, _ := strings.Cut(e.Error, "\n")
+		rows = append(rows, []string{
+			string(e.ID), e.State.String(), utc(e.FailedAt), console.Cell(e.Group, 24), console.Cell(e.Handler, 24),
+			console.Cell(e.Record.Key, 20), console.Cell(firstLine, 40), console.Cell(e.Record.Value, 30),
+		})
+	}
+	return console.Table(out, rows)
+}
+
+func writeEntry(out io.Writer, e dlq.Entry) error {
+	record, origin, replay := e.Record, console.Cell(e.Record.Topic, nameWidth), "by its consumer"
+	if record.Offset >= 0 {
+		origin += fmt.Sprintf(", partition %d, offset %d", record.Partition, record.Offset)
+	}
+	if !e.Replayable {
+		replay = "only with --to-topic: no consumer serves it"
+	}
+	rows := [][]string{
+		{"ID", string(e.ID)},
+		{"State", e.State.String()},
+		{"From", origin},
+		{"Written", utc(record.Timestamp)},
+		{"Parked", utc(e.FailedAt)},
+		{"Group", console.Cell(e.Group, nameWidth)},
+		{"Handler", console.Cell(e.Handler, nameWidth)},
+		{"Attempts", fmt.Sprintf("%d, with %s", e.Attempts, count(e.Replays, "replay", "replays"))},
+		{"Replay", replay},
+		{"Key", orNone(record.Key)},
+	}
+	for _, header := range record.Headers {
+		rows = append(rows, []string{"Header", console.Line(header.Key) + ": " + orNone(header.Value)})
+	}
+	if err := console.Table(out, rows); err != nil {
+		return err
+	}
+
+	value := console.Text(record.Value)
+	if !utf8.Valid(record.Value) {
+		value = hex.Dump(record.Value)
+	} else if len(record.Value) == 0 {
+		value = orNone(record.Value)
+	}
+	_, err := fmt.Fprintf(out, "\nError:\n%s\n\nPayload, %s:\n%s\n", indent(console.Text(e.Error)), count(len(record.Value), "byte", "bytes"), indent(value))
+	return err
+}
+
+func orNone(b []byte) string {
+	switch {
+	case b == nil:
+		return "(none)"
+	case len(b) == 0:
+		return "(empty)"
+	}
+	return console.Line(b)
+}
+
+// indent keeps other people's lines from passing for ours.
+func indent(text string) string {
+	return "  " + strings.ReplaceAll(strings.TrimRight(text, "\n"), "\n", "\n  ")
+}
+
+func count(n int, one, many string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return fmt.Sprintf("%d %s", n, many)
+}
