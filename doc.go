@@ -10,7 +10,8 @@
 // [PartitionConcurrent] is the equal of watermill-kafka; [Default] is serial.
 //
 // [Subscriber.Snapshot] and [SubscriberConfig.StopAtEnd] read a topic to its end.
-// [Publisher.PublishAll] and [Publisher.NewBatch] write in bulk.
+// [Publisher.PublishAll] and [Publisher.NewBatch] write in bulk. Package
+// [github.com/millrace/millrace/dlq] is the dead-letter queue.
 //
 // Delivery is at least once: an offset is committed only when every record
 // before it is acked. A graceful stop or a rebalance lets the messages in

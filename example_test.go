@@ -113,7 +113,7 @@ func ExampleSubscriberConfig_onUnmarshalError() {
 	}
 
 	config.OnUnmarshalError = func(ctx context.Context, record *sarama.ConsumerMessage, err error) error {
-		return keep(ctx, record, err) // nil skips the record; an error makes its partition wait
+		return keep(ctx, record, err) // nil skips the record; after an error it is parked, or else waits
 	}
 
 	subscriber, err := kafka.NewSubscriber(config, nil)

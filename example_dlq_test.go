@@ -1,0 +1,85 @@
+package millrace_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	kafka "github.com/millrace/millrace"
+	"github.com/millrace/millrace/dlq"
+)
+
+func Example_deadLetters() {
+	brokers, stop := startBroker("10 EURO")
+	defer stop()
+	logger := watermill.NopLogger{}
+	router, err := message.NewRouter(message.RouterConfig{}, logger)
+	check(err)
+	charge := func(msg *message.Message) error {
+		if !bytes.HasSuffix(msg.Payload, []byte("EUR")) {
+			return dlq.Permanent(errors.New("unknown currency"))
+		}
+		_, err := fmt.Printf("charged %s\n", msg.Payload)
+		return err
+	}
+
+	queue, err := dlq.New(dlq.Config{Brokers: brokers, Topic: "orders.dlq"}, logger)
+	if err != nil {
+		log.Panic(err)
+	}
+	defer func() { _ = queue.Close() }() // after the Router has stopped
+
+	subscriber, err := kafka.NewSubscriber(kafka.SubscriberConfig{
+		Brokers:       brokers,
+		ConsumerGroup: "billing",
+		StartAt:       kafka.StartOldest(),
+		DeadLetters:   queue, // serves replays, and parks what cannot be unmarshalled
+	}, logger)
+	if err != nil {
+		log.Panic(err)
+	}
+
+	router.AddMiddleware(queue.Middleware) // first: retries, then parks
+	router.AddConsumerHandler("charge", "orders", subscriber, charge)
+
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	ended := make(chan error)
+	go func() { ended <- router.Run(ctx) }()
+	for parked := []dlq.Entry(nil); len(parked) == 0; time.Sleep(10 * time.Millisecond) {
+		parked, err = queue.Preview(ctx, dlq.Query{})
+		check(err)
+	}
+
+	entries, err := queue.Preview(ctx, dlq.Query{Group: "billing", Limit: 20})
+	if err != nil {
+		log.Panic(err)
+	}
+	for _, e := range entries {
+		fmt.Printf("%s %q %q\n", e.ID, e.Error, e.Record.Value)
+	}
+
+	result, err := queue.Process(ctx, dlq.Query{ErrorContains: "currency", All: true}, dlq.ProcessOptions{
+		Edit: func(e dlq.Entry) (*sarama.ConsumerMessage, error) {
+			e.Record.Value = bytes.ReplaceAll(e.Record.Value, []byte("EURO"), []byte("EUR"))
+			return e.Record, nil
+		},
+		Wait: true,
+	})
+
+	check(err)
+	fmt.Printf("%+v\n", result)
+	cancel()
+	check(<-ended)
+	// Output:
+	// 0-0 "unknown currency" "10 EURO"
+	// charged 10 EUR
+	// {Matched:1 Resolved:1 Queued:0 Failed:0}
+}
