@@ -211,7 +211,11 @@ func (b *batcher) take(current *batch, l *lane, record *sarama.ConsumerMessage) 
 
 	m, ok := member{lane: l, record: record, replay: l.replay}, false
 	if l.replay = nil; m.replay != nil {
-		m.attempt, ok = b.delivery.prepareReplay(l.claim, m.replay)
+		var result outcome
+		m.attempt, result = b.delivery.prepareReplay(l.claim, m.replay)
+		if ok = !m.skipped(); !ok {
+			l.claim.settleReplay(m.replay, result)
+		}
 	} else {
 		m.attempt, ok = b.prepare(l, record)
 	}

@@ -76,9 +76,7 @@ func (d *delivery) inOrder(c *claim, deliver func(*claim, attempt) outcome) {
 	for !retry.Stopped(c.Draining()) {
 		r, wait := c.nextReplay()
 		if r != nil {
-			if a, ok := d.prepareReplay(c, r); ok {
-				c.settleReplay(r, deliver(c, a))
-			}
+			c.settleReplay(r, d.deliverReplay(c, r, deliver))
 			continue
 		}
 		if wait || rest != nil {
@@ -152,21 +150,26 @@ func newDecodeBackoff() *retry.Backoff { return retry.NewBackoff(100*time.Millis
 func (d *delivery) prepare(c *claim, record *sarama.ConsumerMessage) (attempt, bool) {
 	a, err := d.decode(c.Lifetime(), &c.owner, record, nil)
 	if err != nil && !retry.Stopped(c.Draining()) {
-		c.Logger().Error("The partition waits at a record that cannot be unmarshalled, until OnUnmarshalError skips it or DeadLetters takes it", err,
+		c.Logger().Error("A record that cannot be unmarshalled holds up those behind it, until OnUnmarshalError skips it or DeadLetters takes it", err,
 			watermill.LogFields{"kafka_partition_offset": record.Offset})
 	}
 	return a, err == nil
 }
 
-// prepareReplay makes a message of a replay, or else settles it and returns false.
-func (d *delivery) prepareReplay(c *claim, r *replay.Replay) (attempt, bool) {
+// prepareReplay makes a message of a replay. If there is none, it also returns the replay's outcome.
+func (d *delivery) prepareReplay(c *claim, r *replay.Replay) (attempt, outcome) {
 	a, err := d.decode(c.Lifetime(), &c.owner, r.Record, r)
-	switch {
-	case err != nil:
+	if err != nil {
 		r.Fail(err)
-		c.settleReplay(r, nacked)
-	case a.skipped():
-		c.settleReplay(r, acked)
+		return a, nacked
 	}
-	return a, !a.skipped()
+	return a, acked
+}
+
+func (d *delivery) deliverReplay(c *claim, r *replay.Replay, deliver func(*claim, attempt) outcome) outcome {
+	a, result := d.prepareReplay(c, r)
+	if a.skipped() {
+		return result
+	}
+	return deliver(c, a)
 }

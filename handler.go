@@ -17,6 +17,8 @@ func newMessageHandler(config SubscriberConfig, d *delivery, logger watermill.Lo
 		return &batchedHandler{delivery: d, config: *config.BatchConsumerConfig}
 	case PartitionConcurrent:
 		return partitionConcurrentHandler{d}
+	case KeyConcurrent, Unordered:
+		return newConcurrentHandler(d, config.MaxInFlight, config.ConsumerModel == KeyConcurrent)
 	default:
 		return newDefaultHandler(d, logger)
 	}

@@ -23,13 +23,26 @@ const (
 	// PartitionConcurrent has one message in flight per partition, and keeps
 	// partition order. This is what watermill-kafka does.
 	PartitionConcurrent
+
+	// KeyConcurrent has up to MaxInFlight messages in flight, but never two of one
+	// key in a partition, and keeps each key's order. Records with a nil or empty
+	// key count as one key. A nacked message holds up only its key, and no slot.
+	KeyConcurrent
+
+	// Unordered has up to MaxInFlight messages in flight, in any order.
+	Unordered
 )
 
 var modelNames = [...]string{
 	Default:             "default",
 	Batch:               "batch",
 	PartitionConcurrent: "partition-concurrent",
+	KeyConcurrent:       "key-concurrent",
+	Unordered:           "unordered",
 }
+
+// scatters reports whether the model finishes a partition's records in any order.
+func (m ConsumerModel) scatters() bool { return m == KeyConcurrent || m == Unordered }
 
 func (m ConsumerModel) validate() error {
 	if m < 0 || int(m) >= len(modelNames) {

@@ -64,6 +64,10 @@ type SubscriberConfig struct {
 	// with any other. Nil means its defaults.
 	BatchConsumerConfig *BatchConsumerConfig
 
+	// MaxInFlight is the most messages in flight per subscription under KeyConcurrent
+	// and Unordered, and is an error with any other model. Zero means 64.
+	MaxInFlight int
+
 	// MaxBufferedBytes bounds the unacked records that one subscription holds,
 	// in equal shares per partition. sarama holds about one fetch per partition
 	// on top. A record larger than its share travels alone. Zero means 64 MiB.
@@ -156,6 +160,9 @@ func (c *SubscriberConfig) setDefaults() {
 	c.DrainTimeout = cmp.Or(c.DrainTimeout, 10*time.Second)
 	c.Tracer = chooseTracer(c.Tracer, c.OTELEnabled)
 
+	if c.ConsumerModel.scatters() {
+		c.MaxInFlight = cmp.Or(c.MaxInFlight, 64)
+	}
 	if c.ConsumerModel == Batch {
 		batch := *cmp.Or(c.BatchConsumerConfig, &BatchConsumerConfig{})
 		batch.MaxBatchSize = cmp.Or(batch.MaxBatchSize, 300)
@@ -180,10 +187,15 @@ func (c SubscriberConfig) Validate() error {
 		return errors.New("invalid DeadLetters: the Queue is not from dlq.New")
 	}
 	if err := cmp.Or(
+		check.NotNegative("MaxInFlight", c.MaxInFlight),
 		check.NotNegative("MaxBufferedBytes", c.MaxBufferedBytes),
 		check.NotNegative("WaitForTopicCreationTimeout", c.WaitForTopicCreationTimeout),
 	); err != nil {
 		return err
+	}
+
+	if c.MaxInFlight != 0 && !c.ConsumerModel.scatters() {
+		return fmt.Errorf("invalid MaxInFlight: the %s model would ignore it; set ConsumerModel to KeyConcurrent or Unordered, or remove it", c.ConsumerModel)
 	}
 
 	batch := c.BatchConsumerConfig

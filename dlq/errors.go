@@ -2,7 +2,7 @@ package dlq
 
 import "errors"
 
-// ErrIgnore, from ProcessOptions.Edit, resolves the entry without running it.
+// ErrIgnore is for ProcessOptions.Edit to return: it resolves the entry without running it.
 var ErrIgnore = errors.New("ignore this entry")
 
 // Permanent marks an error that no retry will mend: the message is parked at once. Nil stays nil.

@@ -34,8 +34,8 @@ func (c *conformance) features() suite.Features {
 		ConsumerGroups: c.setup.membership != groupless,
 		Persistent:     true,
 		// Also switches on TestNoAck, which wants no second message before the first is acked.
-		// Batch exists to send one, so it runs the ordering case by itself.
-		GuaranteedOrder: c.setup.model != millrace.Batch,
+		// Batch exists to send one, so it runs the ordering case by itself. Unordered has no order to test.
+		GuaranteedOrder: c.setup.model != millrace.Batch && c.setup.model != millrace.Unordered,
 		// Without a group, every subscriber gets every message.
 		GuaranteedOrderWithSingleSubscriber: c.setup.membership == groupless,
 		NewSubscriberReceivesOldMessages:    c.setup.membership == groupless,
@@ -86,7 +86,7 @@ func (s tidySubscriber) SubscribeInitialize(topic string) error {
 
 // The suite skips TestReconnect here; TestWatermillReconnect runs it.
 func TestWatermillSuite(t *testing.T) {
-	for _, s := range models[:3] {
+	for _, s := range eachKind {
 		for _, s.membership = range anyMembership {
 			t.Run(s.String(), func(t *testing.T) {
 				c := newConformance(t, s)

@@ -22,7 +22,7 @@ import (
 )
 
 func TestFailureIsRetriedParkedAndReplayed(t *testing.T) {
-	eachModel(t, []membership{eager}, func(t *testing.T, s setup) {
+	each(t, everyModel, []membership{eager}, func(t *testing.T, s setup) {
 		tp := newTopic(t, 2)
 		tp.publish(5)
 		q, h, began := tp.queue(), declining("0/2", "1/4"), time.Now()
@@ -107,7 +107,7 @@ func TestRecordComesBackByteForByte(t *testing.T) {
 }
 
 func TestShutdownParksNothing(t *testing.T) {
-	eachModel(t, withAndWithout, func(t *testing.T, s setup) {
+	each(t, everyModel, withAndWithout, func(t *testing.T, s setup) {
 		tp := newTopic(t, 4)
 		tp.publish(20)
 		q, entered := tp.queue(func(c *dlq.Config) { c.MaxAttempts = 1 }), make(chan struct{}, 80)
@@ -302,7 +302,7 @@ func TestTopicsAreCreatedToLoseNothing(t *testing.T) {
 }
 
 func TestUndecodableRecordIsParkedRaw(t *testing.T) {
-	eachModel(t, withAndWithout, func(t *testing.T, s setup) {
+	each(t, everyModel, withAndWithout, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		tp.publish(4)
 		q, h, config := tp.queue(), declining(), tp.config(s)

@@ -100,7 +100,7 @@ func TestRequestRunsWhenAnotherMemberComesAndGoesFirst(t *testing.T) {
 }
 
 func TestReplayGoesAheadOfARecordInBackOffAndANackIsNotRedelivered(t *testing.T) {
-	eachModel(t, []membership{eager}, func(t *testing.T, s setup) {
+	each(t, everyModel, []membership{eager}, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		tp.publish(2)
 		tp.commit(0, 1, "")
@@ -121,7 +121,7 @@ func TestReplayGoesAheadOfARecordInBackOffAndANackIsNotRedelivered(t *testing.T)
 }
 
 func TestReplayCountsAgainstTheModelsLimit(t *testing.T) {
-	each(t, models[:2], []membership{eager}, func(t *testing.T, s setup) {
+	each(t, append(models[:2:2], scattering[0]), []membership{eager}, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		tp.publish(3)
 		tp.commit(0, 1, "")
@@ -198,7 +198,7 @@ func TestRebalancesRepeatNoReplay(t *testing.T) {
 }
 
 func TestReplayCutShortByAStopStaysQueued(t *testing.T) {
-	eachModel(t, []membership{eager}, func(t *testing.T, s setup) {
+	each(t, everyModel, []membership{eager}, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		q, config := tp.queue(), tp.config(s)
 		q.fill(1, 10)
@@ -262,7 +262,7 @@ func TestUnreachableQueueStallsNoHealthyMessage(t *testing.T) {
 }
 
 func TestJobServesItsReplaysBeforeItEnds(t *testing.T) {
-	eachModel(t, []membership{eager}, func(t *testing.T, s setup) {
+	each(t, everyModel, []membership{eager}, func(t *testing.T, s setup) {
 		tp := newTopic(t, 2)
 		q := tp.queue()
 		q.fill(600, 10)

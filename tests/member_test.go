@@ -42,8 +42,15 @@ var (
 		{model: millrace.PartitionConcurrent},
 		{model: millrace.Batch},
 		{model: millrace.Batch, perPartition: true},
+		{model: millrace.KeyConcurrent}, // records with no key keep their partition's order
 	}
-	plain = setup{model: millrace.PartitionConcurrent, membership: eager}
+	// scattering are the models that finish a partition's records in any order.
+	scattering = []setup{{model: millrace.KeyConcurrent}, {model: millrace.Unordered}}
+	// everyModel is for tests that expect no order.
+	everyModel = append(slices.Clip(models), scattering[1])
+	// eachKind has no model twice.
+	eachKind = slices.Concat(models[:3], scattering)
+	plain    = setup{model: millrace.PartitionConcurrent, membership: eager}
 )
 
 func (s setup) String() string {

@@ -89,10 +89,16 @@ func TestBufferedRecordDoesNotPinItsFetch(t *testing.T) {
 }
 
 func TestStuckPartitionGivesUpBufferToNewPartitions(t *testing.T) {
+	for _, model := range []millrace.ConsumerModel{millrace.PartitionConcurrent, millrace.KeyConcurrent} {
+		t.Run(model.String(), func(t *testing.T) { requireBufferGivenUp(t, model) })
+	}
+}
+
+func requireBufferGivenUp(t *testing.T, model millrace.ConsumerModel) {
 	const bound = 24 * megabyte
 	tp := newTopic(t, 1)
 	tp.publishSized(300, megabyte/10)
-	config := tp.config(setup{model: millrace.PartitionConcurrent, membership: groupless})
+	config := tp.config(setup{model: model, membership: groupless})
 	config.MaxBufferedBytes = bound
 	config.OverwriteSaramaConfig.Metadata.RefreshFrequency = 100 * time.Millisecond
 	before := liveHeap()

@@ -25,10 +25,11 @@ import (
 const (
 	partitions  = 8
 	messages    = 1600
+	keys        = 400
 	handlerTime = 2 * time.Millisecond
 )
 
-var models = []millrace.ConsumerModel{millrace.Default, millrace.PartitionConcurrent, millrace.Batch}
+var models = []millrace.ConsumerModel{millrace.Default, millrace.PartitionConcurrent, millrace.Batch, millrace.KeyConcurrent, millrace.Unordered}
 
 // Options are the demo's flags.
 type Options struct {
@@ -55,8 +56,8 @@ func Run(ctx context.Context, o Options, out, status io.Writer) (err error) {
 	}
 	defer func() { err = errors.Join(err, d.cleanUp()) }()
 
-	d.say("%d messages in %d partitions, on %s.\nOne Router handler, which waits %v per message, under each model:\n",
-		messages, partitions, where, handlerTime)
+	d.say("%d messages of %d keys in %d partitions, on %s.\nOne Router handler, which waits %v per message, under each model:\n",
+		messages, keys, partitions, where, handlerTime)
 	if err := d.publish(ctx); err != nil {
 		return err
 	}
@@ -115,11 +116,9 @@ func (d *demo) createTopic(ctx context.Context, topic string, partitions int32) 
 	return errors.Join(sub.SubscribeInitializeWithContext(ctx, topic), sub.Close())
 }
 
-// publish writes messages whose UUIDs count from 0, the same number to each partition.
+// publish writes messages whose UUIDs count from 0.
 func (d *demo) publish(ctx context.Context) error {
-	config := millrace.DefaultSaramaSyncPublisherConfig()
-	config.Producer.Partitioner = sarama.NewRoundRobinPartitioner
-	pub, err := millrace.NewPublisher(millrace.PublisherConfig{Brokers: d.brokers, OverwriteSaramaConfig: config}, nil)
+	pub, err := millrace.NewPublisher(millrace.PublisherConfig{Brokers: d.brokers}, nil)
 	if err != nil {
 		return err
 	}
@@ -134,7 +133,9 @@ func (d *demo) publish(ctx context.Context) error {
 				return context.Cause(ctx)
 			}
 			defer progress.Step()
-			return pub.Publish(d.topic, message.NewMessage(strconv.Itoa(i), make([]byte, 100)))
+			msg := message.NewMessage(strconv.Itoa(i), make([]byte, 100))
+			millrace.SetKey(msg, []byte(strconv.Itoa(i%keys)))
+			return pub.Publish(d.topic, msg)
 		})
 	}
 	return errors.Join(sending.Wait(), pub.Close())

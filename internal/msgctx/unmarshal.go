@@ -24,7 +24,7 @@ func Unmarshal(unmarshaler kafka.Unmarshaler, record *sarama.ConsumerMessage) (m
 	return msg, nil
 }
 
-// RecoverAs, when deferred, turns a panic into an error, so that one bad record cannot crash every restart.
+// RecoverAs must be deferred. It turns a panic into an error, so that one bad record cannot crash every restart.
 func RecoverAs(err *error) {
 	if r := recover(); r != nil {
 		*err = fmt.Errorf("panic: %v", r)

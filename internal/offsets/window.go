@@ -71,6 +71,12 @@ func (w *Window[T]) At(i int) (value T, ok bool) {
 	return w.slot(i).value, true
 }
 
+// Oldest returns the size of the oldest record, and whether it is from a log that was replaced.
+func (w *Window[T]) Oldest() (size int, stale bool) { return w.slot(0).size, w.stale > 0 }
+
+// Restart drops every record, and makes fetching go on at an earlier offset of the same log.
+func (w *Window[T]) Restart(offset int64) { *w = Window[T]{next: offset} }
+
 // Finish removes the oldest record, which At must have handed out.
 func (w *Window[T]) Finish() {
 	if w.lent == 0 {

@@ -18,7 +18,7 @@ import (
 // draining (deliver nothing new), then expired (give up what is in flight).
 //
 // It buffers the partition's unfinished records. One goroutine at a time may
-// read and finish them.
+// read and finish them in order; Take and Done are safe for concurrent use.
 type Claim struct {
 	partition int32
 	logger    watermill.LoggerAdapter
@@ -31,6 +31,7 @@ type Claim struct {
 	mu     sync.Mutex
 	window offsets.Window[*sarama.ConsumerMessage]
 	intake
+	scatter
 	wake    chan struct{} // signalled when starved ends
 	starved bool          // At found no record
 	held    bool          // see Config.HoldEnd
@@ -41,6 +42,7 @@ func (s *Source) newClaim(partition int32) *Claim {
 		partition: partition,
 		logger:    s.config.Logger.With(watermill.LogFields{"kafka_partition": partition}),
 		wake:      make(chan struct{}, 1),
+		scatter:   newScatter(s.config.Group != ""),
 		held:      s.config.HoldEnd,
 		intake:    intake{room: make(chan struct{}, 1), bound: math.MaxInt64},
 	}
@@ -155,12 +157,45 @@ func (c *Claim) Expects(n int) bool {
 func (c *Claim) position() int64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.window.Position()
+	return c.positionLocked()
+}
+
+func (c *Claim) positionLocked() int64 { return c.tracker.Position(c.window.Position()) }
+
+// progress tells one state of a claim's commit from another.
+type progress struct {
+	offset   int64
+	revision int
+}
+
+func (c *Claim) progress() progress {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return progress{c.positionLocked(), c.revision}
+}
+
+// toCommit returns what is finished now.
+func (c *Claim) toCommit() (commit, progress) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return commit{c.positionLocked(), c.tracker.Acks(c.window.Position())}, progress{c.positionLocked(), c.revision}
+}
+
+// begin sets where the claim starts, before it is fed.
+func (c *Claim) begin(from commit) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.window.MoveTo(from.offset)
+	c.tracker.Inherit(from.acks)
 }
 
 func (c *Claim) moveTo(offset int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if offset < c.window.Next() { // the log was replaced
+		c.tracker.Reset()
+		c.revision++
+	}
 	c.window.MoveTo(offset)
 	c.noteEnd()
 }

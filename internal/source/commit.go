@@ -33,8 +33,8 @@ type committer struct {
 }
 
 type commitState struct {
-	stored int64 // confirmed by the broker, or noCommit
-	probe  bool  // commit even if nothing changed
+	stored progress // confirmed by the broker; its offset may be noCommit
+	probe  bool     // commit even if nothing changed
 }
 
 func newCommitter(s *Source) *committer {
@@ -55,9 +55,9 @@ func (m *committer) add(c *Claim, session sarama.ConsumerGroupSession, from orig
 	if !m.coordinator.client.Config().Consumer.Offsets.AutoCommit.Enable {
 		c.sync = func() { _ = m.await(c, c.Draining()) } // run logs failures
 	}
-	state := &commitState{stored: from.offset}
-	if !from.committed || m.coordinator.metadata() != "" {
-		state.stored = noCommit
+	state := &commitState{stored: progress{offset: from.offset}}
+	if !from.committed || m.coordinator.metadata(commit{}) != "" {
+		state.stored.offset = noCommit
 		defer retry.Signal(m.kick)
 	}
 	m.mu.Lock()
@@ -94,12 +94,13 @@ func (m *committer) finish(c *Claim) {
 	delete(m.claims, c)
 }
 
-// await returns nil once c's position is stored, or an error if c is lost or stop is closed first.
+// await returns nil once what c has finished so far is stored, or an error if c is lost or stop is closed first.
 func (m *committer) await(c *Claim, stop <-chan struct{}) error {
-	for {
+	for wanted := c.progress(); ; {
 		m.mu.Lock()
 		state, roundDone, lastErr := m.claims[c], m.roundDone, m.lastErr
-		stored, lost := state != nil && state.stored == c.position(), state == nil || c.lost.Load()
+		stored := state != nil && (state.stored == c.progress() || state.stored.revision > wanted.revision)
+		lost := state == nil || c.lost.Load()
 		m.mu.Unlock()
 
 		switch {
@@ -148,23 +149,24 @@ func (m *committer) run(stop <-chan struct{}) {
 }
 
 func (m *committer) round() (err error) {
-	offsets, claims := map[int32]int64{}, map[int32]*Claim{}
+	commits, reached, claims := map[int32]commit{}, map[int32]progress{}, map[int32]*Claim{}
 	m.mu.Lock()
 	for c, state := range m.claims {
-		if position := c.position(); !c.lost.Load() && (state.probe || position != state.stored) {
-			offsets[c.partition], claims[c.partition] = position, c
+		if !c.lost.Load() && (state.probe || c.progress() != state.stored) {
+			commits[c.partition], reached[c.partition] = c.toCommit()
+			claims[c.partition] = c
 		}
 	}
 	// Read while the claims are still ours: a later generation might own the partitions no more.
 	session, who := m.session, identity{}
-	if len(offsets) > 0 {
+	if len(commits) > 0 {
 		who = identityIn(session)
 	}
 	m.mu.Unlock()
 
 	var stored []int32
-	if len(offsets) > 0 {
-		stored, err = m.coordinator.commit(who, offsets)
+	if len(commits) > 0 {
+		stored, err = m.coordinator.commit(who, commits)
 	}
 
 	m.mu.Lock()
@@ -172,7 +174,7 @@ func (m *committer) round() (err error) {
 	for _, partition := range stored {
 		m.start.unpin(partition)
 		if state := m.claims[claims[partition]]; state != nil {
-			state.stored = offsets[partition]
+			state.stored = reached[partition]
 		}
 	}
 	if err != nil && m.session == session && who == identityIn(session) && isOut(session, err) {

@@ -3,10 +3,12 @@ package source
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"sync"
 
 	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill"
 )
 
 // coordinator reads and writes a group's commits for one topic. sarama's
@@ -14,11 +16,12 @@ import (
 type coordinator struct {
 	client       sarama.Client
 	group, topic string
+	logger       watermill.LoggerAdapter
 
 	mu       sync.Mutex
 	stale    bool  // the last request failed, so look the broker up again
 	original int32 // the lowest partitionsField seen, or unknownCount
-	bare     bool  // the broker takes no metadata
+	limit    int   // of a commit's metadata, as far as the broker has shown
 }
 
 const unknownCount = math.MaxInt32
@@ -28,7 +31,7 @@ func newCoordinator(client sarama.Client, config Config, start *start) *coordina
 	if config.Group == "" {
 		return nil
 	}
-	return &coordinator{client: client, group: config.Group, topic: config.Topic, original: start.partitions}
+	return &coordinator{client: client, group: config.Group, topic: config.Topic, logger: config.Logger, original: start.partitions, limit: metadataLimit}
 }
 
 // cameLater reports whether the partition was added after the group began, as far as the commits fetched so far tell.
@@ -38,21 +41,19 @@ func (c *coordinator) cameLater(partition int32) bool {
 	return partition >= c.original
 }
 
-func (c *coordinator) metadata() string {
+func (c *coordinator) metadata(of commit) string {
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.original == unknownCount || c.bare {
-		return ""
-	}
-	return encodeMetadata(c.original)
+	original, limit := c.original, c.limit
+	c.mu.Unlock()
+	return encodeMetadata(original, of, limit)
 }
 
-func (c *coordinator) learn(metadata string) {
-	if partitions, ok := decodeMetadata(metadata); ok {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.original = min(c.original, partitions)
-	}
+func (c *coordinator) learn(offset int64, metadata string) commit {
+	partitions, acks := decodeMetadata(offset, metadata)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.original = min(c.original, partitions)
+	return commit{offset, acks}
 }
 
 // identity is who commits. The broker refuses an old generation, which keeps a
@@ -66,8 +67,8 @@ type identity struct {
 var outsider = identity{generation: sarama.GroupGenerationUndefined}
 
 // fetch returns the commits of those partitions that have one.
-func (c *coordinator) fetch(partitions []int32) (map[int32]int64, error) {
-	commits := map[int32]int64{}
+func (c *coordinator) fetch(partitions []int32) (map[int32]commit, error) {
+	commits := map[int32]commit{}
 	err := c.request(func(broker *sarama.Broker) error {
 		request := sarama.NewOffsetFetchRequest(c.client.Config().Version, c.group, map[string][]int32{c.topic: partitions})
 		response, err := broker.FetchOffset(request)
@@ -88,8 +89,7 @@ func (c *coordinator) fetch(partitions []int32) (map[int32]int64, error) {
 			case block.Err != sarama.ErrNoError:
 				return block.Err
 			case block.Offset >= 0:
-				commits[partition] = block.Offset
-				c.learn(block.Metadata)
+				commits[partition] = c.learn(block.Offset, block.Metadata)
 			}
 		}
 		return nil
@@ -97,8 +97,44 @@ func (c *coordinator) fetch(partitions []int32) (map[int32]int64, error) {
 	return commits, err
 }
 
+// requestMetadata bounds the metadata in one request, which the broker stores as one record batch.
+const requestMetadata = 256 << 10
+
 // commit returns the partitions whose offsets were stored, and why the others were not.
-func (c *coordinator) commit(who identity, offsets map[int32]int64) (stored []int32, err error) {
+func (c *coordinator) commit(who identity, commits map[int32]commit) (stored []int32, err error) {
+	for left := maps.Clone(commits); len(left) > 0; {
+		blocks, total, longest := map[int32]sarama.OffsetAndMetadata{}, 0, 0
+		for partition, of := range left {
+			metadata := c.metadata(of)
+			blocks[partition] = sarama.OffsetAndMetadata{Offset: of.offset, Metadata: metadata}
+			if total, longest = total+len(metadata), max(longest, len(metadata)); total > requestMetadata {
+				break
+			}
+		}
+		done, err := c.send(who, blocks)
+		stored = append(stored, done...)
+		for _, partition := range done {
+			delete(left, partition)
+		}
+		if longest > 0 && (errors.Is(err, sarama.ErrOffsetMetadataTooLarge) || errors.Is(err, sarama.ErrInvalidCommitOffsetSize)) {
+			c.shrink(longest, err)
+		} else if err != nil {
+			return stored, err
+		}
+	}
+	return stored, nil
+}
+
+func (c *coordinator) shrink(refused int, cause error) {
+	limit := refused * 3 / 4
+	c.mu.Lock()
+	c.limit = min(c.limit, limit)
+	c.mu.Unlock()
+	c.logger.Error("The broker refuses a commit's metadata; with less of it, some acked messages may come again after a restart", cause,
+		watermill.LogFields{"refused_bytes": refused, "limit": limit})
+}
+
+func (c *coordinator) send(who identity, blocks map[int32]sarama.OffsetAndMetadata) (stored []int32, err error) {
 	config := c.client.Config()
 	request := sarama.NewOffsetCommitRequest(config, c.group)
 	request.ConsumerID, request.ConsumerGroupGeneration = who.memberID, who.generation
@@ -106,9 +142,8 @@ func (c *coordinator) commit(who identity, offsets map[int32]int64) (stored []in
 		request.GroupInstanceId = &id
 	}
 	const noEpoch = -1
-	metadata := c.metadata()
-	for partition, offset := range offsets {
-		request.AddBlockWithLeaderEpoch(c.topic, partition, offset, noEpoch, 0, metadata)
+	for partition, block := range blocks {
+		request.AddBlockWithLeaderEpoch(c.topic, partition, block.Offset, noEpoch, 0, block.Metadata)
 	}
 
 	err = c.request(func(broker *sarama.Broker) error {
@@ -116,24 +151,18 @@ func (c *coordinator) commit(who identity, offsets map[int32]int64) (stored []in
 		if err != nil {
 			return err
 		}
-		for partition, offset := range offsets {
+		for partition, block := range blocks {
 			switch code, ok := response.Errors[c.topic][partition]; {
 			case !ok:
 				err = sarama.ErrIncompleteResponse
 			case code != sarama.ErrNoError:
-				err = fmt.Errorf("partition %d, offset %d: %w", partition, offset, code)
+				err = fmt.Errorf("partition %d, offset %d: %w", partition, block.Offset, code)
 			default:
 				stored = append(stored, partition)
 			}
 		}
 		return err
 	})
-	if errors.Is(err, sarama.ErrOffsetMetadataTooLarge) && metadata != "" {
-		c.mu.Lock()
-		c.bare = true
-		c.mu.Unlock()
-		return c.commit(who, offsets)
-	}
 	return stored, err
 }
 

@@ -234,10 +234,12 @@ func (c *Claim) skipToBound(next int64) {
 func (c *Claim) finishedAt() (position int64, finished bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.window.Position(), c.finished()
+	return c.positionLocked(), c.finished()
 }
 
-func (c *Claim) finished() bool { return c.window.Len() == 0 && c.window.Next() >= c.bound && !c.held }
+func (c *Claim) finished() bool {
+	return c.window.Len()+c.out == 0 && c.window.Next() >= c.bound && !c.held
+}
 
 // ReleaseEnd lets StopAtEnd count the claim as finished once its records are.
 func (c *Claim) ReleaseEnd() {

@@ -226,10 +226,10 @@ func (g *group) commitUnclaimedStarts() error {
 		return err
 	}
 	origins, err := s.start.origins(s.coordinator, partitions...)
-	starts := map[int32]int64{}
+	starts := map[int32]commit{}
 	for partition, origin := range origins {
 		if !origin.committed {
-			starts[partition] = origin.offset
+			starts[partition] = origin.commit
 		}
 	}
 	if len(starts) > 0 {

@@ -56,10 +56,13 @@ func (c *Claim) openStream() (stream context.Context, offset int64, cancel conte
 func (c *Claim) push(stream context.Context, record *sarama.ConsumerMessage, size int, end int64, valve *valve) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if stream.Err() == nil && c.passFinished(record.Offset, size) {
+		return
+	}
 	var stall <-chan time.Time // runs on through wake-ups that bring too little room
 	// Once paused, it waits for the refill though this record may fit. sarama sets a
 	// partition aside only if it takes nothing for up to twice stallTime.
-	for refill := false; stream.Err() == nil && (refill || c.window.Len() > 0 && c.window.Bytes()+size > c.limit()); {
+	for refill := false; stream.Err() == nil && (refill || c.window.Len()+c.out > 0 && c.heldBytes()+size > c.limit()); {
 		if stall == nil {
 			stall = time.After(stallTime)
 		}
@@ -90,6 +93,8 @@ func (c *Claim) push(stream context.Context, record *sarama.ConsumerMessage, siz
 	}
 }
 
+func (c *Claim) heldBytes() int { return c.window.Bytes() + c.outBytes }
+
 func (c *Claim) wakeReader() {
 	if c.starved {
 		c.starved = false
@@ -98,7 +103,7 @@ func (c *Claim) wakeReader() {
 }
 
 func (c *Claim) offerRoom() {
-	if c.waiting > 0 && c.window.Bytes() <= c.limit()-min(c.limit()/2, largestRefill) {
+	if c.waiting > 0 && c.heldBytes() <= c.limit()-min(c.limit()/2, largestRefill) {
 		c.makeRoom()
 	}
 }
@@ -109,7 +114,7 @@ func (c *Claim) makeRoom() {
 }
 
 // atShare reports whether a record waits that the share has no room for.
-func (c *Claim) atShare() bool { return c.waiting > 0 && c.window.Bytes()+c.waiting > c.share }
+func (c *Claim) atShare() bool { return c.waiting > 0 && c.heldBytes()+c.waiting > c.share }
 
 // setShare gives up records beyond a smaller share, so that a stuck partition
 // cannot keep the bytes that newer claims are due. They are fetched again.
@@ -122,8 +127,11 @@ func (c *Claim) setShare(share int) {
 }
 
 func (c *Claim) shed() {
-	if c.window.Shed(c.share) {
+	if c.window.Shed(c.share - c.outBytes) {
 		c.cut()
+	}
+	if c.overdrawn = c.outBytes > c.share; c.overdrawn {
+		retry.Signal(c.wake)
 	}
 }
 

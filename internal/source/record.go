@@ -34,17 +34,21 @@ type arena struct {
 	bytes    slab[byte]
 }
 
+// arenaFor returns one with room for just this record.
+func arenaFor(record *sarama.ConsumerMessage) *arena {
+	return &arena{
+		records:  make(slab[sarama.ConsumerMessage], 1),
+		headers:  make(slab[sarama.RecordHeader], len(record.Headers)),
+		pointers: make(slab[*sarama.RecordHeader], len(record.Headers)),
+		bytes:    make(slab[byte], RecordBytes(record)),
+	}
+}
+
 // adopt returns a copy of the record, and the memory that it holds.
 func (a *arena) adopt(fetched *sarama.ConsumerMessage) (*sarama.ConsumerMessage, int) {
 	size := RecordBytes(fetched)
 	if size > largeRecord {
-		// On its own: in a slab, its neighbours would keep it in memory after it is finished.
-		a = &arena{
-			records:  make(slab[sarama.ConsumerMessage], 1),
-			headers:  make(slab[sarama.RecordHeader], len(fetched.Headers)),
-			pointers: make(slab[*sarama.RecordHeader], len(fetched.Headers)),
-			bytes:    make(slab[byte], size),
-		}
+		a = arenaFor(fetched) // in a slab, its neighbours would keep it in memory after it is finished
 	}
 
 	record := &a.records.take(1, slabRecords)[0]

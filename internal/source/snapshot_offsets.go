@@ -92,9 +92,9 @@ func rewindIfBeyondTheLog(r *logread.Reader) error {
 
 // Commit stores every partition's position. It may run beside the reading, and after it has ended.
 func (s *Snapshot) Commit(ctx context.Context) error {
-	positions := map[int32]int64{}
+	positions := map[int32]commit{}
 	for _, c := range s.cursors {
-		positions[c.partition] = c.position.Load()
+		positions[c.partition] = commit{offset: c.position.Load()}
 	}
 	client, err := conn.New(s.config.Brokers, s.config.Sarama)
 	if err != nil {
@@ -102,7 +102,10 @@ func (s *Snapshot) Commit(ctx context.Context) error {
 	}
 	defer client.Release()
 
-	coordinator := &coordinator{client: client, group: s.config.Group, topic: s.config.Topic, original: s.coordinator.original}
+	coordinator := &coordinator{
+		client: client, group: s.config.Group, topic: s.config.Topic, logger: s.config.Logger,
+		original: s.coordinator.original, limit: metadataLimit,
+	}
 	retrying, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
 	return client.Do(ctx, func() error {

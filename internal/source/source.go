@@ -154,7 +154,7 @@ func (s *Source) serve(c *Claim, member sarama.ConsumerGroupSession) {
 	if !ok {
 		return
 	}
-	c.moveTo(from.offset)
+	c.begin(from.commit)
 	c.logger.Info("Claimed a partition", watermill.LogFields{"offset": from.offset})
 	defer func() { c.logger.Info("Released a partition", watermill.LogFields{"offset": c.position()}) }()
 	s.budget.add(c)

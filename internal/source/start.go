@@ -82,7 +82,7 @@ func pinStart(client sarama.Client, topic string, at Position) (*start, error) {
 
 // origin is where reading a partition begins.
 type origin struct {
-	offset    int64
+	commit
 	committed bool
 }
 
@@ -94,22 +94,22 @@ func (s *start) origins(commits *coordinator, partitions ...int32) (map[int32]or
 	}
 	origins := map[int32]origin{}
 	for _, partition := range partitions {
-		offset, ok := committed[partition]
+		from, ok := committed[partition]
 		if ok || s.newest && commits != nil && commits.cameLater(partition) {
 			s.unpin(partition)
 		}
 		if !ok {
-			if offset, err = s.offset(partition); err != nil {
+			if from.offset, err = s.offset(partition); err != nil {
 				return nil, fmt.Errorf("find the start of partition %d: %w", partition, err)
 			}
 		}
-		origins[partition] = origin{offset, ok}
+		origins[partition] = origin{from, ok}
 	}
 	return origins, nil
 }
 
 // fetchCommits also fetches the other partitions' commits, if they must tell whether one of these is new.
-func (s *start) fetchCommits(commits *coordinator, partitions []int32) (map[int32]int64, error) {
+func (s *start) fetchCommits(commits *coordinator, partitions []int32) (map[int32]commit, error) {
 	if commits == nil {
 		return nil, nil
 	}
@@ -171,6 +171,21 @@ func (s *start) unrecorded() bool {
 	return s.others == byTime || s.newest && len(s.pins) == 0
 }
 
+// originOf drops acks beyond the log's end. They are of another log, and would skip records yet to come.
+func (s *Source) originOf(c *Claim) (origin, error) {
+	origins, err := s.start.origins(s.coordinator, c.partition)
+	from := origins[c.partition]
+	if err != nil || len(from.acks) == 0 {
+		return from, err
+	}
+	end, err := s.control.GetOffset(s.config.Topic, c.partition, sarama.OffsetNewest)
+	if err == nil && from.acks[len(from.acks)-1].To > end {
+		c.logger.Info("The commit's metadata names acks beyond the partition's end, and is ignored", nil)
+		from.acks = nil
+	}
+	return from, err
+}
+
 // awaitStart finds where c begins. It gives up if c drains first, though only
 // after a grace: even a claim that delivers nothing should commit its start.
 func (s *Source) awaitStart(c *Claim) (origin, bool) {
@@ -178,9 +193,9 @@ func (s *Source) awaitStart(c *Claim) (origin, bool) {
 	s.workers.Go(func() {
 		defer close(found)
 		for backoff := s.backoff(); ; {
-			origins, err := s.start.origins(s.coordinator, c.partition)
+			from, err := s.originOf(c)
 			if err == nil {
-				found <- origins[c.partition]
+				found <- from
 				return
 			}
 			c.logger.Error("Cannot find where to start; will try again", err, nil)

@@ -53,7 +53,7 @@ func FromEnvironment(flags *pflag.FlagSet) (err error) {
 
 // Brokers cleans a list as people type it. Like Kafka's clients, it ignores a prefix such as "PLAINTEXT://".
 func Brokers(list []string) (brokers []string, err error) {
-	for _, broker := range strings.Fields(strings.ReplaceAll(strings.Join(list, ","), ",", " ")) {
+	for broker := range strings.FieldsSeq(strings.ReplaceAll(strings.Join(list, ","), ",", " ")) {
 		if strings.Contains(broker, "@") {
 			return nil, errors.New("--brokers takes host:port, with no user or password")
 		}

@@ -1,0 +1,188 @@
+// Package lanes decides which message runs next when many may be in flight. It
+// is pure: no goroutine, clock, lock or Kafka client.
+package lanes
+
+import (
+	"container/heap"
+	"iter"
+	"time"
+)
+
+// Scheduler holds one partition's items in lanes. A lane runs one item at a time, in
+// order. Each key has a lane of its own, so no key waits for another.
+type Scheduler[T any] struct {
+	byKey     map[string]*Lane[T] // the lanes that have items; nil if each item has its own
+	ready     queue[*Lane[T]]
+	resting   restHeap[T]
+	retryTurn bool
+}
+
+// Lane is the items of one key.
+type Lane[T any] struct {
+	key           string
+	items, urgent queue[T]
+	one           [1]T // items' first memory
+
+	running, runsUrgent bool // its oldest item, or its oldest urgent one, is in flight
+	ready               bool // it is in Scheduler.ready
+	restUntil           time.Time
+}
+
+// NewScheduler returns one that keeps each key in order if ordered is set, and otherwise ignores keys.
+func NewScheduler[T any](ordered bool) *Scheduler[T] {
+	if ordered {
+		return &Scheduler[T]{byKey: map[string]*Lane[T]{}}
+	}
+	return &Scheduler[T]{}
+}
+
+func (s *Scheduler[T]) lane(key []byte) *Lane[T] {
+	l := s.byKey[string(key)]
+	if l == nil {
+		l = &Lane[T]{}
+		l.items = l.one[:0]
+		if s.byKey != nil {
+			l.key = string(key)
+			s.byKey[l.key] = l
+		}
+	}
+	return l
+}
+
+// Add puts an item last in its key's lane. If it must wait there, Add returns its place, which is valid until the next call.
+func (s *Scheduler[T]) Add(key []byte, item T) (waiting *T) {
+	l := s.lane(key)
+	l.items = append(l.items, item)
+	if len(l.items) == 2 {
+		clear(l.one[:]) // the items have moved
+	}
+	s.offer(l)
+	if len(l.items) == 1 && len(l.urgent) == 0 {
+		return nil
+	}
+	return &l.items[len(l.items)-1]
+}
+
+// AddUrgent puts an item ahead of those that wait in its key's lane, also of one that rests.
+func (s *Scheduler[T]) AddUrgent(key []byte, item T) {
+	l := s.lane(key)
+	l.urgent = append(l.urgent, item)
+	s.offer(l)
+}
+
+func (s *Scheduler[T]) offer(l *Lane[T]) {
+	if !l.ready && !l.running && (len(l.urgent) > 0 || len(l.items) > 0 && l.restUntil.IsZero()) {
+		l.ready = true
+		s.ready = append(s.ready, l)
+	}
+}
+
+// Next starts an item, or returns a nil lane. Done or Retry must follow. While no lane is ready it
+// calls more, which adds one item or returns false. Retries and the rest take turns, so neither starves.
+func (s *Scheduler[T]) Next(now time.Time, more func() bool) (l *Lane[T], item T) {
+	if s.retryTurn {
+		l = s.rested(now)
+	}
+	if s.retryTurn = l == nil; l == nil {
+		for len(s.ready) == 0 && more() {
+		}
+		if len(s.ready) > 0 {
+			l = s.ready.pop()
+		} else if l = s.rested(now); l == nil {
+			return nil, item
+		}
+	}
+	l.ready, l.running, l.runsUrgent = false, true, len(l.urgent) > 0
+	if l.runsUrgent {
+		return l, l.urgent[0]
+	}
+	return l, l.items[0]
+}
+
+// rested returns a lane whose rest is over, and which is neither running nor ready.
+func (s *Scheduler[T]) rested(now time.Time) *Lane[T] {
+	for len(s.resting) > 0 && !s.resting[0].restUntil.After(now) {
+		l := heap.Pop(&s.resting).(*Lane[T])
+		if l.restUntil = (time.Time{}); !l.running && !l.ready {
+			return l
+		}
+	}
+	return nil
+}
+
+// Done ends the lane's running item.
+func (s *Scheduler[T]) Done(l *Lane[T]) {
+	if l.running = false; l.runsUrgent {
+		l.urgent.pop()
+	} else {
+		l.items.pop()
+	}
+	if len(l.items)+len(l.urgent) == 0 {
+		delete(s.byKey, l.key)
+	}
+	s.offer(l)
+}
+
+// Retry replaces the lane's running item, which must not be urgent, and lets it rest until a time that is not zero.
+func (s *Scheduler[T]) Retry(l *Lane[T], item T, at time.Time) {
+	l.running, l.items[0], l.restUntil = false, item, at
+	heap.Push(&s.resting, l)
+	s.offer(l)
+}
+
+// NextRetry returns when the first rest ends, or zero.
+func (s *Scheduler[T]) NextRetry() (at time.Time) {
+	if len(s.resting) > 0 {
+		return s.resting[0].restUntil
+	}
+	return at
+}
+
+// Waiting yields the items that are behind another of their key, urgent ones aside.
+func (s *Scheduler[T]) Waiting() iter.Seq[T] {
+	return func(yield func(T) bool) {
+		for _, l := range s.byKey {
+			for _, item := range l.items[min(1, len(l.items)):] {
+				if !yield(item) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// DropLast removes a key's last item, which must be one that Waiting yields.
+func (s *Scheduler[T]) DropLast(key []byte) {
+	l := s.byKey[string(key)]
+	last := len(l.items) - 1
+	clear(l.items[last:])
+	l.items = l.items[:last]
+}
+
+type queue[T any] []T
+
+func (q *queue[T]) pop() T {
+	first := (*q)[0]
+	clear((*q)[:1])
+	if len(*q) == 1 {
+		*q = (*q)[:0] // keeps its memory
+	} else {
+		*q = (*q)[1:]
+	}
+	return first
+}
+
+// restHeap implements heap.Interface.
+type restHeap[T any] []*Lane[T]
+
+func (h restHeap[T]) Len() int           { return len(h) }
+func (h restHeap[T]) Less(i, j int) bool { return h[i].restUntil.Before(h[j].restUntil) }
+func (h restHeap[T]) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
+func (h *restHeap[T]) Push(l any)        { *h = append(*h, l.(*Lane[T])) }
+
+func (h *restHeap[T]) Pop() any {
+	last := len(*h) - 1
+	l := (*h)[last]
+	(*h)[last], *h = nil, (*h)[:last]
+	return l
+}

@@ -1,0 +1,163 @@
+package lanes_test
+
+import (
+	"flag"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/millrace/millrace/internal/lanes"
+)
+
+func TestMain(m *testing.M) {
+	if err := flag.Set("rapid.seed", "1"); err != nil { // the command line overrides it
+		panic(err)
+	}
+	m.Run()
+}
+
+type item struct {
+	key       string
+	urgent    bool
+	restUntil time.Time
+	lane      *lanes.Lane[*item] // while it runs
+}
+
+// naive is every unfinished item, in the order of its coming.
+type naive struct {
+	items   []*item
+	ordered bool
+	now     time.Time
+}
+
+func (n *naive) mayRun(it *item) bool {
+	for i, other := range n.items {
+		before := other.urgent && !it.urgent || other.urgent == it.urgent && i < slices.Index(n.items, it)
+		if n.ordered && other.key == it.key && (other.lane != nil || before) {
+			return false
+		}
+	}
+	return it.lane == nil && !it.restUntil.After(n.now)
+}
+
+func (n *naive) remove(it *item) {
+	n.items = slices.DeleteFunc(n.items, func(other *item) bool { return other == it })
+}
+
+func TestSchedulerRunsJustWhatANaiveOneMay(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		n := &naive{ordered: rapid.Bool().Draw(t, "ordered"), now: time.Unix(1, 0)}
+		s := lanes.NewScheduler[*item](n.ordered)
+		newItem := func(t *rapid.T, urgent bool) *item {
+			it := &item{key: rapid.SampledFrom([]string{"", "a", "b", "c"}).Draw(t, "key"), urgent: urgent}
+			n.items = append(n.items, it)
+			return it
+		}
+		running := func(t *rapid.T) *item {
+			all := slices.DeleteFunc(slices.Clone(n.items), func(it *item) bool { return it.lane == nil })
+			if len(all) == 0 {
+				t.Skip("nothing runs")
+			}
+			return all[rapid.IntRange(0, len(all)-1).Draw(t, "running")]
+		}
+		next := func(t *rapid.T) {
+			arrived := rapid.IntRange(0, 3).Draw(t, "arrived")
+			lane, it := s.Next(n.now, func() bool {
+				if arrived--; arrived >= 0 {
+					it := newItem(t, false)
+					require.Equal(t, n.mayRun(it), s.Add([]byte(it.key), it) == nil)
+				}
+				return arrived >= 0
+			})
+			if lane != nil {
+				require.True(t, n.mayRun(it))
+				it.lane = lane
+				return
+			}
+			require.Negative(t, arrived, "it did not look further")
+			require.False(t, slices.ContainsFunc(n.items, n.mayRun), "one could run")
+			for _, it := range n.items {
+				require.True(t, !it.restUntil.After(n.now) || !s.NextRetry().IsZero() && !s.NextRetry().After(it.restUntil), "it would oversleep")
+			}
+		}
+		t.Repeat(map[string]func(*rapid.T){
+			"next": next, "next too": next,
+			"urgent": func(t *rapid.T) {
+				it := newItem(t, true)
+				s.AddUrgent([]byte(it.key), it)
+			},
+			"done": func(t *rapid.T) {
+				it := running(t)
+				s.Done(it.lane)
+				n.remove(it)
+			},
+			"retry": func(t *rapid.T) {
+				it := running(t)
+				if it.urgent {
+					t.Skip("it runs once")
+				}
+				it.restUntil = n.now.Add(time.Duration(rapid.IntRange(0, 3).Draw(t, "rest")))
+				s.Retry(it.lane, it, it.restUntil)
+				it.lane = nil
+			},
+			"drop": func(*rapid.T) {
+				waiting := slices.Collect(s.Waiting())
+				for _, it := range slices.Backward(n.items) {
+					if slices.Contains(waiting, it) {
+						s.DropLast([]byte(it.key))
+						n.remove(it)
+						return
+					}
+				}
+			},
+			"tick": func(*rapid.T) { n.now = n.now.Add(1) },
+		})
+	})
+}
+
+func TestRetriesAndNewItemsTakeTurns(t *testing.T) {
+	s, now := lanes.NewScheduler[bool](false), time.Unix(1, 0)
+	retries := 0
+	for range 100 {
+		lane, retried := s.Next(now, func() bool { return s.Add(nil, false) == nil })
+		if s.Retry(lane, true, now); retried {
+			retries++
+		}
+	}
+	require.Equal(t, 50, retries)
+}
+
+func TestFreeSlotGoesToTheHolderWithTheFewest(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		slots, held := lanes.NewSlots[int](5), make([]int, 3)
+		holders := []*lanes.Holder[int]{{Value: 0}, {Value: 1}, {Value: 2}}
+		for _, h := range holders {
+			slots.Join(h)
+		}
+		t.Repeat(map[string]func(*rapid.T){
+			"want": func(t *rapid.T) {
+				holders[rapid.IntRange(0, 2).Draw(t, "holder")].Wants = rapid.Bool().Draw(t, "wants")
+			},
+			"free": func(t *rapid.T) {
+				if i := rapid.IntRange(0, 2).Draw(t, "holder"); held[i] > 0 {
+					held[i]--
+					slots.Free(holders[i])
+				}
+			},
+			"take": func(t *rapid.T) {
+				due, full := slots.Due(), held[0]+held[1]+held[2] == 5
+				require.False(t, full && due != nil)
+				for i, h := range holders {
+					require.True(t, full || !h.Wants || due != nil && due.Wants && held[due.Value] <= held[i])
+				}
+				if due != nil {
+					held[due.Value]++
+					slots.Take(due)
+				}
+			},
+		})
+	})
+}

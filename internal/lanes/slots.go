@@ -1,0 +1,57 @@
+package lanes
+
+import "slices"
+
+// Slots shares a number of places in flight among partitions. A free one goes to the
+// partition that holds the fewest, so one whose messages are slow cannot gather them all.
+type Slots[T any] struct {
+	free    int
+	holders []*Holder[T]
+	turn    int // the holder that wins a tie
+}
+
+// Holder is a partition's share of the slots.
+type Holder[T any] struct {
+	Value T
+	// Wants is whether it may have something to run.
+	Wants bool
+	held  int
+}
+
+// NewSlots returns n free slots.
+func NewSlots[T any](n int) *Slots[T] { return &Slots[T]{free: n} }
+
+// Join adds a holder.
+func (s *Slots[T]) Join(h *Holder[T]) { s.holders = append(s.holders, h) }
+
+// Leave offers the holder no more slots. It must still Free those that it holds.
+func (s *Slots[T]) Leave(h *Holder[T]) {
+	s.holders = slices.DeleteFunc(s.holders, func(other *Holder[T]) bool { return other == h })
+}
+
+// Due returns the holder that is to have the next slot, or nil if none is free or wanted.
+func (s *Slots[T]) Due() (due *Holder[T]) {
+	if s.free == 0 {
+		return nil
+	}
+	from := s.turn
+	for i := range s.holders {
+		at := (from + i) % len(s.holders)
+		if h := s.holders[at]; h.Wants && (due == nil || h.held < due.held) {
+			due, s.turn = h, at+1
+		}
+	}
+	return due
+}
+
+// Take gives a slot to the holder that Due returned.
+func (s *Slots[T]) Take(h *Holder[T]) {
+	s.free--
+	h.held++
+}
+
+// Free takes a slot back.
+func (s *Slots[T]) Free(h *Holder[T]) {
+	s.free++
+	h.held--
+}

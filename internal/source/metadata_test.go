@@ -1,0 +1,56 @@
+package source
+
+import (
+	"math"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/millrace/millrace/internal/offsets"
+)
+
+// The fuzzer cannot guess a checksum, so it also gets to choose runs that are then sealed.
+func FuzzDecodeMetadata(f *testing.F) {
+	f.Add(int64(3), "millrace/1;partitions=8;acks=3:Sg:00000000", []byte{0x4a})
+	f.Add(int64(0), "millrace/1;acks=::", []byte{0x80, 0, 0, 0, 0, 0, 0, 0x01, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xfc})
+	f.Add(int64(math.MaxInt64), "", []byte{0xff})
+	f.Fuzz(func(t *testing.T, base int64, metadata string, runs []byte) {
+		base &= math.MaxInt64
+		for _, metadata := range []string{metadata, metadataFormat + ";" + acksField + sealRuns(base, runs)} {
+			partitions, acks := decodeMetadata(base, metadata)
+			require.LessOrEqual(t, len(acks), 3*len(metadata))
+			at := base - 1
+			for _, r := range acks {
+				require.True(t, at < r.From && r.From < r.To)
+				at = r.To
+			}
+			again := encodeMetadata(partitions, commit{base, acks}, metadataLimit)
+			require.LessOrEqual(t, len(again), metadataLimit)
+			if _, same := decodeMetadata(base, again); len(metadata) < metadataLimit-metadataFrame {
+				require.Equal(t, acks, same)
+			}
+		}
+	})
+}
+
+func TestAbsurdMetadataCostsLittle(t *testing.T) {
+	huge := encodeMetadata(unknownCount, commit{0, []offsets.Range{{From: 1, To: 1 << 62}}}, metadataLimit)
+	long := metadataFormat + ";" + acksField + sealRuns(0, []byte(strings.Repeat("\xff", 1<<20)))
+	require.Less(t, testing.AllocsPerRun(1, func() {
+		_, acks := decodeMetadata(0, huge)
+		_, none := decodeMetadata(0, long)
+		require.True(t, len(acks) == 1 && none == nil)
+	}), 30.0)
+}
+
+func TestFullestMetadataFitsTheLimit(t *testing.T) {
+	c := commit{offset: 1 << 62}
+	for i := range int64(20_000) {
+		c.acks = append(c.acks, offsets.Range{From: c.offset + 2*i, To: c.offset + 2*i + 1})
+	}
+	metadata := encodeMetadata(math.MaxInt32-1, c, metadataLimit)
+	require.LessOrEqual(t, len(metadata), metadataLimit)
+	_, acks := decodeMetadata(c.offset, metadata)
+	require.Len(t, acks, acksBudget/2)
+}
