@@ -41,7 +41,7 @@ type lane struct {
 	restUntil time.Time      // it gives no records before this
 
 	undecodable *retry.Backoff
-	// Unfinished records that OnUnmarshalError has let go, so that a replay does not ask again.
+	// Unfinished records that are parked, or that OnUnmarshalError has let go. They do not come again with those around them.
 	skipped map[*sarama.ConsumerMessage]bool
 }
 
@@ -62,14 +62,25 @@ func (m member) settle(result outcome) {
 		return
 	}
 	m.end()
-	if m.lane.result != acked {
-		return
+	if m.lane.result == acked {
+		m.lane.result = result
 	}
-	m.lane.result = result
-	if result == acked {
+	switch {
+	case m.lane.result == acked:
 		m.lane.claim.Finish()
 		if m.skipped() {
 			delete(m.lane.skipped, m.record)
 		}
+	case !m.skipped() && m.ctx.Parked.Load():
+		m.lane.skipped[m.record] = true
 	}
+}
+
+// withdraw settles a replay that was called off while its batch gathered, and reports whether it did.
+func (m member) withdraw() bool {
+	off := m.lane.claim.calledOff(m.replay)
+	if off {
+		m.settle(abandoned)
+	}
+	return off
 }

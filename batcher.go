@@ -79,6 +79,7 @@ func (b *batcher) loop() {
 	for !retry.Stopped(b.quit) {
 		current := newBatch(members[:0])
 		b.collect(current)
+		current.members = slices.DeleteFunc(current.members, member.withdraw)
 		b.run(current)
 
 		b.mu.Lock()
@@ -211,10 +212,8 @@ func (b *batcher) take(current *batch, l *lane, record *sarama.ConsumerMessage) 
 
 	m, ok := member{lane: l, record: record, replay: l.replay}, false
 	if l.replay = nil; m.replay != nil {
-		var result outcome
-		m.attempt, result = b.delivery.prepareReplay(l.claim, m.replay)
-		if ok = !m.skipped(); !ok {
-			l.claim.settleReplay(m.replay, result)
+		if m.attempt, ok = b.delivery.prepareReplay(l.claim, m.replay); !ok {
+			l.claim.settleReplay(m.replay, nacked)
 		}
 	} else {
 		m.attempt, ok = b.prepare(l, record)

@@ -13,10 +13,8 @@ import (
 )
 
 const (
-	// replayPatience is how long a slow dead-letter queue may hold up a partition.
-	replayPatience = 2 * time.Second
-	// jobReplayPatience is longer, because a job would end without its replays.
-	jobReplayPatience = 30 * time.Second
+	// jobPatience is how long a job waits for a dead-letter queue that gives no replay, and does not say that there is none.
+	jobPatience = 30 * time.Second
 	// outcomeGrace is how long after the drain the replays' outcomes may take. The source waits a second.
 	outcomeGrace = 800 * time.Millisecond
 )
@@ -32,6 +30,7 @@ type claim struct {
 	replays   replay.Feed // nil without a group and DeadLetters
 	replaying int         // taken and not settled
 	holdsEnd  bool
+	giveUpAt  time.Time // on holding it; zero while replays come
 }
 
 // openClaim must be followed by close. deadLetters may be nil.
@@ -40,14 +39,10 @@ func openClaim(owned *source.Claim, config source.Config, deadLetters replay.Lin
 	if deadLetters == nil || config.Group == "" {
 		return c
 	}
-	patience := replayPatience
-	if config.StopAtEnd {
-		patience = jobReplayPatience
-	}
 	c.owner.Serves = deadLetters.Topic()
 	c.replays = deadLetters.Open(replay.Claim{
 		Source: replay.Source{Group: config.Group, Topic: config.Topic, Partition: owned.Partition()},
-		Wake:   owned.Wake, Patience: patience,
+		Wake:   owned.Wake,
 	})
 	return c
 }
@@ -70,12 +65,32 @@ func (c *claim) nextReplay() (r *replay.Replay, wait bool) {
 	switch r, wait = c.replays.Next(); {
 	case r != nil:
 		c.replaying++
+		c.giveUpAt = time.Time{}
 	case c.holdsEnd && !wait && c.replaying == 0:
-		c.holdsEnd = false
-		c.ReleaseEnd()
+		c.offerEnd()
 	}
 	return r, wait
 }
+
+// offerEnd lets a job end once it has served its replays.
+func (c *claim) offerEnd() {
+	switch {
+	case c.replays.Idle():
+	case c.giveUpAt.IsZero():
+		c.giveUpAt = time.Now().Add(jobPatience)
+		time.AfterFunc(jobPatience, c.Wake)
+		return
+	case time.Now().Before(c.giveUpAt):
+		return
+	default:
+		c.Logger().Error("The job goes on without its replays, which stay queued", errors.New("the dead-letter queue cannot be used"), nil)
+	}
+	c.holdsEnd = false
+	c.ReleaseEnd()
+}
+
+// calledOff reports whether r, which may be nil, was ignored while it waited.
+func (c *claim) calledOff(r *replay.Replay) bool { return r != nil && !c.replays.Wanted(r) }
 
 // settleReplay leaves a replay that is nacked during the drain to the next owner.
 func (c *claim) settleReplay(r *replay.Replay, result outcome) {

@@ -48,6 +48,9 @@ func (d *decoder) reject(ctx *msgctx.Context, cause error) error {
 	// A dead letter's error leaves the place out, so that a summary can count equal ones.
 	stored := fmt.Errorf("cannot unmarshal: %w", cause)
 
+	if ctx.Replay != nil {
+		return stored // a skip would resolve an entry that no handler has seen
+	}
 	if d.onUnmarshalError != nil {
 		switch err := d.ask(ctx, located); {
 		case err == nil:
@@ -59,10 +62,7 @@ func (d *decoder) reject(ctx *msgctx.Context, cause error) error {
 			located, stored = fmt.Errorf("%w; OnUnmarshalError: %w", located, err), fmt.Errorf("%w; OnUnmarshalError: %w", stored, err)
 		}
 	}
-	switch {
-	case ctx.Replay != nil:
-		return stored
-	case d.deadLetters == nil:
+	if d.deadLetters == nil {
 		return located
 	}
 	switch err := d.deadLetters.Park(ctx, stored); {

@@ -113,10 +113,10 @@ func (d *delivery) inOrder(c *claim, deliver func(*claim, attempt) outcome) {
 	}
 }
 
-// deliver sends one message, unless the claim is draining, and waits for the answer.
+// deliver sends one message, unless the claim is draining or the replay is called off, and waits for the answer.
 func (d *delivery) deliver(c *claim, a attempt) outcome {
 	defer a.end()
-	if retry.Stopped(c.Draining()) {
+	if retry.Stopped(c.Draining()) || c.calledOff(a.ctx.Replay) {
 		return abandoned
 	}
 	if d.offer(a) {
@@ -156,20 +156,18 @@ func (d *delivery) prepare(c *claim, record *sarama.ConsumerMessage) (attempt, b
 	return a, err == nil
 }
 
-// prepareReplay makes a message of a replay. If there is none, it also returns the replay's outcome.
-func (d *delivery) prepareReplay(c *claim, r *replay.Replay) (attempt, outcome) {
+// prepareReplay makes a message of a replay, or else notes why not.
+func (d *delivery) prepareReplay(c *claim, r *replay.Replay) (attempt, bool) {
 	a, err := d.decode(c.Lifetime(), &c.owner, r.Record, r)
 	if err != nil {
 		r.Fail(err)
-		return a, nacked
 	}
-	return a, acked
+	return a, err == nil
 }
 
 func (d *delivery) deliverReplay(c *claim, r *replay.Replay, deliver func(*claim, attempt) outcome) outcome {
-	a, result := d.prepareReplay(c, r)
-	if a.skipped() {
-		return result
+	if a, ok := d.prepareReplay(c, r); ok {
+		return deliver(c, a)
 	}
-	return deliver(c, a)
+	return nacked
 }

@@ -72,6 +72,9 @@ func (d delivery) letter(config Config) (format.Letter, error) {
 	letter := format.Letter{Handler: message.HandlerNameFromCtx(d.ctx)}
 	if d.own != nil {
 		letter.Record, letter.Group, letter.Replayable = *d.own.Record, d.own.Owner.Group, d.own.Owner.Serves == config.Topic
+		if d.own.Replay != nil {
+			letter.Successor = d.own.Replay.Entry
+		}
 		return letter, nil
 	}
 

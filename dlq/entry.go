@@ -74,6 +74,9 @@ type Entry struct {
 	// Replayable is whether its subscriber serves replays: it had a group, and this
 	// queue as its DeadLetters. If not, Process needs a Handler or ToTopic.
 	Replayable bool
+
+	// Edited is whether it is Queued with an edit, which will be delivered instead of Record.
+	Edited bool
 }
 
 // newEntry shares the letter's record.
@@ -83,7 +86,7 @@ func newEntry(id format.ID, letter *format.Letter, status ledger.Status) Entry {
 		Attempts: letter.Attempts + status.Replays, Replays: status.Replays, FailedAt: letter.FailedAt, Replayable: letter.Replayable,
 	}
 	if status.Queued {
-		e.State = Queued
+		e.State, e.Edited = Queued, status.EditAt != ledger.NoEdit
 	}
 	return e
 }

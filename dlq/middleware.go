@@ -41,6 +41,9 @@ func (q *Queue) recoverFrom(err error, h message.HandlerFunc, msg *message.Messa
 	original.restore(msg)
 	d := deliveryOf(msg)
 	if d.own != nil && d.own.Replay != nil {
+		if d.own.Replay.Entry != "" && d.answered((*message.Message).Acked) { // so its entry is resolved, and it needs another
+			return nil, q.park(d, err, 1)
+		}
 		d.own.Replay.Fail(err)
 		if d.stopping() {
 			return nil, err

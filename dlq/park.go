@@ -43,6 +43,9 @@ func (q *Queue) park(d delivery, cause error, attempts int) error {
 	}
 	switch {
 	case err == nil:
+		if d.own != nil {
+			d.own.Parked.Store(true)
+		}
 		return nil
 	case d.stopping():
 		return cause

@@ -35,7 +35,7 @@ const (
 //
 // A failed entry is no error. Beside an error, the Result counts what the broker has confirmed.
 func (q *Queue) Process(ctx context.Context, query Query, o ProcessOptions) (Result, error) {
-	p := &processor{queue: q, options: o, awaited: map[format.ID]int{}}
+	p := &processor{queue: q, options: o, awaited: map[format.ID]int{}, republished: map[sourceRecord]bool{}}
 	err := q.operate(ctx, "process entries of", func(v *view) error {
 		if !query.bounded() {
 			return errUnbounded
@@ -55,12 +55,13 @@ type processor struct {
 	queue   *Queue
 	options ProcessOptions
 
-	loader   *store.Loader
-	todo     []match
-	refused  []format.ID       // not replayable
-	awaited  map[format.ID]int // the requests whose outcomes are to come
-	readAt   time.Time         // when the state was last read
-	nextTurn time.Time         // under a Rate
+	loader      *store.Loader
+	todo        []match
+	refused     []format.ID       // not replayable
+	awaited     map[format.ID]int // the requests whose outcomes are to come
+	republished map[sourceRecord]bool
+	readAt      time.Time // when the state was last read
+	nextTurn    time.Time // under a Rate
 
 	result, reported Result
 }
@@ -73,7 +74,7 @@ type match struct {
 
 // job is an entry to run.
 type job struct {
-	id     format.ID
+	match
 	record *sarama.ConsumerMessage // nil if it need not be read
 	edited bool
 }
@@ -111,10 +112,27 @@ func (p *processor) run(query Query) error {
 
 // openTopics fails before an entry has run whose outcome could not be stored.
 func (p *processor) openTopics() error {
+	if len(p.todo) > 0 && p.options.ToTopic != "" {
+		if _, err := p.writer.Open(p.ctx, p.options.ToTopic); err != nil {
+			return err
+		}
+	}
 	if len(p.todo) == 0 || p.options.DryRun {
 		return nil
 	}
-	return p.writer.OpenState(p.ctx)
+	if err := p.writer.OpenState(p.ctx); err != nil {
+		return err
+	}
+	// Had a broker that is behind denied the state topic, resolved entries would now run.
+	for backoff := retry.NewBackoff(0, time.Second); !p.HasState(); {
+		if err := p.refresh(); err != nil {
+			return err
+		}
+		if !p.HasState() {
+			backoff.Wait(p.ctx.Done())
+		}
+	}
+	return nil
 }
 
 // step runs the next few entries.
@@ -169,10 +187,20 @@ func (p *processor) awaitTurn() (size int, err error) {
 		retry.Sleep(time.Until(p.nextTurn), p.ctx.Done())
 		p.nextTurn = time.Now().Add(time.Duration(min(float64(size)/o.Rate, math.MaxInt32) * float64(time.Second)))
 	}
+	return size, p.freshen()
+}
+
+func (p *processor) freshen() error {
 	if time.Since(p.readAt) > freshFor {
-		return size, p.refresh()
+		return p.refresh()
 	}
-	return size, context.Cause(p.ctx)
+	return context.Cause(p.ctx)
+}
+
+// overtaken reports whether someone else has seen to an entry since it matched.
+func (p *processor) overtaken(m match) bool {
+	status := p.Status(m.id)
+	return status.Resolved || p.options.replays() && (status.Queued || status.Replays != m.replays)
 }
 
 // prepare takes up to size entries off the list. Those before an error are still to be run.
@@ -199,25 +227,25 @@ func (p *processor) prepare(size int) (jobs []job, ignored []format.ID, err erro
 	return jobs, ignored, nil
 }
 
-// load reads and edits an entry's record, unless someone else has seen to the entry since it matched.
+// load reads and edits an entry's record, unless it is overtaken.
 func (p *processor) load(m match) (j job, overtaken bool, err error) {
-	o, status := p.options, p.Status(m.id)
-	if status.Resolved || o.replays() && (status.Queued || status.Replays != m.replays) {
+	o := p.options
+	if p.overtaken(m) {
 		return job{}, true, nil
 	}
 	if o.Edit == nil && (o.replays() || o.DryRun) {
-		return job{id: m.id}, false, nil
+		return job{match: m}, false, nil
 	}
 	letter, err := p.loader.Letter(m.id)
 	if letter == nil || err != nil {
 		return job{}, err == nil, err
 	}
-	j = job{id: m.id, record: &letter.Record}
+	j = job{match: m, record: &letter.Record}
 	if o.Edit == nil {
 		return j, false, nil
 	}
 
-	entry := newEntry(m.id, letter, status)
+	entry := newEntry(m.id, letter, p.Status(m.id))
 	entry.Record = format.Clone(entry.Record)
 	edited, err := o.Edit(entry)
 	if err != nil || edited == nil {

@@ -3,6 +3,7 @@ package dlq
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 
@@ -25,6 +26,10 @@ func (p *processor) handle(j job) error {
 	ctx, cancel := p.queue.ownContext()
 	defer cancel()
 	if failure != nil {
+		// A failure from an old view would make a request that is answered by now count again.
+		if err := p.refresh(); err != nil {
+			return err
+		}
 		confirmed, err := p.change(ctx, func(l *ledger.Ledger, c *ledger.Change) { l.Fail(c, j.id, 0, failure) })
 		p.result.Failed += len(confirmed)
 		return err
@@ -57,11 +62,29 @@ func (p *processor) runHandler(record *sarama.ConsumerMessage) error {
 	return err
 }
 
+// sourceRecord is equal for the entries that several groups or handlers made of one record.
+type sourceRecord [sha256.Size / 2]byte
+
+func sourceOf(j job) sourceRecord {
+	r, hash := j.record, sha256.New()
+	if r.Offset == format.Unknown {
+		_, _ = fmt.Fprint(hash, j.id)
+	}
+	_, _ = fmt.Fprintf(hash, "%q %d %d %d %q %d", r.Topic, r.Partition, r.Offset, r.Timestamp.UnixMilli(), r.Key, len(r.Value))
+	_, _ = hash.Write(r.Value)
+	return sourceRecord(hash.Sum(nil))
+}
+
 // republish resolves those that were written. Both writes outlast the caller's context, which would leave their result unknown.
 func (p *processor) republish(jobs []job) error {
-	records := make([]*sarama.ConsumerMessage, len(jobs))
+	var records []*sarama.ConsumerMessage
+	sources, index := make([]sourceRecord, len(jobs)), map[sourceRecord]int{}
 	for i, j := range jobs {
-		records[i] = j.record
+		sources[i] = sourceOf(j)
+		if _, listed := index[sources[i]]; !listed && !p.republished[sources[i]] {
+			index[sources[i]] = len(records)
+			records = append(records, j.record)
+		}
 	}
 	ctx, cancel := p.queue.ownContext()
 	defer cancel()
@@ -72,10 +95,10 @@ func (p *processor) republish(jobs []job) error {
 		refusal error
 	)
 	for i, j := range jobs {
-		if errs == nil || errs[i] == nil {
-			written = append(written, j.id)
+		if at, listed := index[sources[i]]; !listed || errs == nil || errs[at] == nil {
+			written, p.republished[sources[i]] = append(written, j.id), true
 		} else if refusal == nil {
-			refusal = fmt.Errorf("entry %s: %w", j.id, errs[i])
+			refusal = fmt.Errorf("entry %s: %w", j.id, errs[at])
 		}
 	}
 	ctx, cancel = p.queue.ownContext()

@@ -23,7 +23,8 @@ type ProcessOptions struct {
 	// a nack or a panic leaves the entry pending, with that error.
 	Handler message.NoPublishHandlerFunc
 
-	// ToTopic republishes each record to a topic that exists, instead. Every group that reads the topic sees it.
+	// ToTopic republishes each record to a topic that exists, instead. Every group that reads the topic
+	// sees it. Entries that several groups made of one record are written once.
 	ToTopic string
 
 	// DryRun only counts the matches.

@@ -3,6 +3,7 @@ package dlq
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/millrace/millrace/dlq/internal/format"
@@ -13,6 +14,14 @@ import (
 
 // request asks the consumers that failed to replay the entries.
 func (p *processor) request(jobs []job) error {
+	// Edit may have taken long, and a request from an old view would replace a newer one.
+	if err := p.freshen(); err != nil {
+		return err
+	}
+	all := len(jobs)
+	jobs = slices.DeleteFunc(jobs, func(j job) bool { return p.overtaken(j.match) })
+	p.result.Matched -= all - len(jobs)
+
 	confirmed, err := p.change(p.ctx, func(l *ledger.Ledger, c *ledger.Change) {
 		for _, j := range jobs {
 			var edit *format.Edit

@@ -23,7 +23,7 @@ func (q *Queue) Prune(ctx context.Context) (result Result, err error) {
 		if err := v.open(); err != nil {
 			return err
 		}
-		before, n, err := v.resolvedPrefixes()
+		before, plan, err := v.resolvedPrefixes()
 		if err == nil {
 			// Also shows that the keys which name another topic name an earlier one.
 			err = v.Confirm()
@@ -31,44 +31,54 @@ func (q *Queue) Prune(ctx context.Context) (result Result, err error) {
 		if err != nil {
 			return err
 		}
-		if result.Matched = n; n > 0 {
+		if result.Matched = plan.Records; plan.Records > 0 {
 			if err := v.DeleteBefore(before); err != nil {
 				return err
 			}
 		}
-		result.Resolved = n
+		result.Resolved = plan.Records
 		return v.forgetPruned(slices.Collect(maps.Keys(stored)))
 	})
 	return result, err
 }
 
-// Prunable returns how many records Prune would delete now, and changes nothing.
-func (q *Queue) Prunable(ctx context.Context) (n int, err error) {
+// PrunePlan is what Prune would do.
+type PrunePlan struct {
+	Records      int  // to delete
+	Unrecognised int  // of Records, those with no dead-letter headers. If all are, the topic may be no dead-letter queue
+	KeptBy       []ID // each partition's first unresolved record
+}
+
+// PlanPrune changes nothing.
+func (q *Queue) PlanPrune(ctx context.Context) (plan PrunePlan, err error) {
 	err = q.operate(ctx, "read", func(v *view) error {
 		if err = v.open(); err == nil {
-			_, n, err = v.resolvedPrefixes()
+			_, plan, err = v.resolvedPrefixes()
 		}
 		return err
 	})
-	return n, err
+	return plan, err
 }
 
-// resolvedPrefixes returns where each partition's leading resolved records end, and how many they are.
-func (v *view) resolvedPrefixes() (before map[int32]int64, n int, err error) {
+// resolvedPrefixes returns where each partition's leading resolved records end.
+func (v *view) resolvedPrefixes() (before map[int32]int64, plan PrunePlan, err error) {
 	before = map[int32]int64{}
-	for partition, end := range v.ends {
-		for found, err := range v.Scan(map[int32]int64{partition: end}) {
+	for _, partition := range slices.Sorted(maps.Keys(v.ends)) {
+		for found, err := range v.Scan(map[int32]int64{partition: v.ends[partition]}) {
 			if err != nil {
-				return nil, 0, err
+				return nil, PrunePlan{}, err
 			}
 			if !found.Status.Resolved {
+				plan.KeptBy = append(plan.KeptBy, ID(found.ID.String()))
 				break
 			}
 			before[partition] = found.ID.Offset + 1
-			n++
+			if plan.Records++; !format.Recognised(found.Stored) {
+				plan.Unrecognised++
+			}
 		}
 	}
-	return before, n, nil
+	return before, plan, nil
 }
 
 // forgetPruned goes by the starts that the broker tells, so it also finishes a Prune that was cut short.

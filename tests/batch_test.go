@@ -11,7 +11,7 @@ import (
 	"github.com/millrace/millrace"
 )
 
-var batched = models[2:]
+var batched = models[2:4]
 
 func (tp *topic) batchConfig(s setup, limits millrace.BatchConsumerConfig) millrace.SubscriberConfig {
 	config := tp.config(s)

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
-	"github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
 
@@ -22,13 +21,6 @@ const benchRecords = 400_000
 // Millrace, in a new group and with each library's default settings. It reports medians.
 func BenchmarkConsume(b *testing.B) {
 	tp := backlog(b, benchRecords)
-	theirs := func() (message.Subscriber, error) {
-		config := kafka.DefaultSaramaSubscriberConfig()
-		config.Consumer.Offsets.Initial = sarama.OffsetOldest
-		return kafka.NewSubscriber(kafka.SubscriberConfig{
-			Brokers: tp.brokers, ConsumerGroup: uniqueName(), OverwriteSaramaConfig: config, Unmarshaler: kafka.DefaultMarshaler{},
-		}, nil)
-	}
 	for _, model := range []millrace.ConsumerModel{millrace.PartitionConcurrent, millrace.Default, millrace.Batch} {
 		ours := func() (message.Subscriber, error) {
 			config := millrace.DefaultSaramaSubscriberConfig()
@@ -37,8 +29,8 @@ func BenchmarkConsume(b *testing.B) {
 				Brokers: tp.brokers, ConsumerGroup: uniqueName(), OverwriteSaramaConfig: config, ConsumerModel: model,
 			}, nil)
 		}
-		b.Run(model.String()+"/channel", func(b *testing.B) { compare(b, tp.name, readChannel, theirs, ours) })
-		b.Run(model.String()+"/router", func(b *testing.B) { compare(b, tp.name, readRouter, theirs, ours) })
+		b.Run(model.String()+"/channel", func(b *testing.B) { compare(b, tp.name, readChannel, tp.peer, ours) })
+		b.Run(model.String()+"/router", func(b *testing.B) { compare(b, tp.name, readRouter, tp.peer, ours) })
 	}
 }
 

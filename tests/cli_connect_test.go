@@ -129,12 +129,13 @@ sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule require
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(broker + inlined(c, c))
 	require.NoError(t, err)
 	for name, text := range map[string]string{
-		"inline PEM":   broker + inlined(c, c),
-		"CRLF and BOM": "\ufeff" + strings.ReplaceAll(broker+inlined(c, c), "\n", "\r\n"),
-		"UTF-16":       utf16,
-		"Latin-1":      broker + strings.ReplaceAll(inlined(c, c), "é", "\xe9"),
-		"PEM files":    broker + stores(path([]byte("\ufeff"+c.certPEM), nil), path([]byte(c.keyPEM+c.certPEM), nil)),
-		"JKS":          broker + stores(path(stored.Bytes(), nil), path(stored.Bytes(), nil)),
+		"inline PEM":                     broker + inlined(c, c),
+		"CRLF and BOM":                   "\ufeff" + strings.ReplaceAll(broker+inlined(c, c), "\n", "\r\n"),
+		"UTF-16":                         utf16,
+		"Latin-1":                        broker + strings.ReplaceAll(inlined(c, c), "é", "\xe9"),
+		"PEM files":                      broker + stores(path([]byte("\ufeff"+c.certPEM), nil), path([]byte(c.keyPEM+c.certPEM), nil)),
+		"JKS":                            broker + stores(path(stored.Bytes(), nil), path(stored.Bytes(), nil)),
+		"JKS trusted without a password": broker + stores(path(stored.Bytes(), nil), path(stored.Bytes(), nil)) + "\nssl.truststore.password=",
 		"PKCS12": broker + stores(path(pkcs12.Modern.EncodeTrustStore([]*x509.Certificate{c.cert}, "s3cr-store")),
 			path(pkcs12.Modern.Encode(c.key, c.cert, nil, "s3cr-store"))),
 	} {

@@ -43,7 +43,7 @@ func TestCommandOperatesAQueue(t *testing.T) {
 	require.Contains(t, q.command(0, "show", "0-3"), tp.name+", partition 0, offset 3")
 
 	require.Contains(t, q.command(1, "ignore"), "give IDs, --limit N")
-	require.Contains(t, q.command(1, "ignore", "--all"), "would ignore 6 entries for good, and there is no terminal to ask at; add --yes")
+	require.Contains(t, q.command(1, "ignore", "--all"), "would ignore 6 entries of "+q.letters.name+" for good, and there is no terminal to ask at; add --yes")
 	require.Contains(t, q.command(1, "ignore", "--all", "--yes", "--group", ""), "--group is empty")
 	require.Contains(t, q.command(1, "ignore", "0-1,0-9", "--yes"), "unknown ID 0-9")
 	require.Contains(t, q.command(0, "ignore", "--all", "--dry-run"), "Dry run: would ignore 6 entries")
@@ -71,7 +71,28 @@ func TestCommandOperatesAQueue(t *testing.T) {
 	require.JSONEq(t, `{"matched":1,"resolved":1,"queued":0,"failed":0,"dry_run":false}`, q.command(0, "process", "0-6", "--to-topic", tp.name, "--json"))
 	require.Contains(t, q.command(0, "prune", "--dry-run"), "would delete 3 resolved records")
 	require.Contains(t, q.command(1, "prune"), "--yes")
-	require.Equal(t, "Deleted 3 resolved records.\n", q.command(0, "prune", "-y"))
+	require.Equal(t, "Deleted 3 resolved records.\nWhat lies behind an unresolved entry stays: [0-3].\n", q.command(0, "prune", "-y"))
+}
+
+func TestCommandGuardsAgainstSlips(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	q := tp.queue()
+	q.fill(1, 3)
+	require.Contains(t, q.command(1, "process", "0-0", "--payload-file", tempFile(t, "")), "is empty; to send")
+	require.Contains(t, q.command(1, "process", "0-0", "--to-topic", "no-"+tp.name, "--dry-run"), "does not exist")
+	q.command(0, "process", "0-0", "--payload-file", tempFile(t, "x"))
+	require.Contains(t, q.command(0, "preview"), "queued, edited")
+	require.Contains(t, q.command(1, "process", "0-0", "--wait", "--timeout", "1s"), "--timeout")
+
+	live := tp.missingTopic().queue()
+	live.letters.create(1)
+	live.letters.publish(3)
+	require.Contains(t, live.command(0, "summary"), "really a dead-letter queue?")
+	require.Contains(t, live.command(0, "ignore", "--all", "--yes"), "really a dead-letter queue?")
+	require.Contains(t, live.command(1, "prune", "--yes"), "may be a live topic")
+	require.Len(t, live.letters.records(), 3)
+	require.Contains(t, live.command(0, "prune", "--yes", "--force"), "Deleted 3")
 }
 
 func TestCommandKeepsOtherPeoplesBytesFromTheTerminal(t *testing.T) {

@@ -156,7 +156,7 @@ func TestTwoOperatorsRequestsRunOnce(t *testing.T) {
 		require.Equal(t, dlq.Result{Matched: 1, Failed: 1}, tp.queue().process(everything, waiting))
 		return nil, nil
 	}})
-	require.Equal(t, dlq.Result{Matched: 1, Failed: 1}, result)
+	require.Contains(t, []dlq.Result{{Matched: 1, Failed: 1}, {}}, result, "it shares the outcome, or has seen it and does not ask")
 	time.Sleep(quiet)
 	require.Equal(t, 1, h.callsOf("0/0"))
 }

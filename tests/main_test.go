@@ -7,6 +7,7 @@ import (
 	"flag"
 	"io"
 	"log"
+	"os"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -14,7 +15,11 @@ import (
 
 func TestMain(m *testing.M) {
 	// These tests mostly wait, so run more of them than there are cores. The command line overrides these.
-	if err := errors.Join(flag.Set("test.parallel", "16"), flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "50")); err != nil {
+	parallel := "32"
+	if os.Getenv("MILLRACE_TEST_BROKERS") != "" {
+		parallel = "16" // the broker shares the cores
+	}
+	if err := errors.Join(flag.Set("test.parallel", parallel), flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "50")); err != nil {
 		panic(err)
 	}
 	log.SetOutput(io.Discard) // Watermill's suite is talkative

@@ -19,7 +19,7 @@ func TestMostInFlightOnEightPartitions(t *testing.T) {
 		tp := newTopic(t, 8)
 		tp.publish(20)
 		config := tp.config(s)
-		want := map[millrace.ConsumerModel]int{millrace.Default: 1, millrace.PartitionConcurrent: 8, millrace.Batch: 10}[s.model]
+		want := map[millrace.ConsumerModel]int{millrace.Default: 1, millrace.PartitionConcurrent: 8, millrace.Batch: 10, millrace.KeyConcurrent: 8}[s.model]
 		if s.model == millrace.Batch {
 			config.BatchConsumerConfig.MaxBatchSize = 10
 			config.BatchConsumerConfig.MaxWaitTime = time.Hour

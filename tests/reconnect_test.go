@@ -21,8 +21,9 @@ import (
 const clusterScript = "kafka/cluster.sh"
 
 func TestWatermillReconnect(t *testing.T) {
-	for _, s := range models[:3] {
-		for _, s.membership = range anyMembership {
+	for i, s := range eachKind {
+		// Each restart takes long, so the models that share a handler share the memberships.
+		for _, s.membership = range [][]membership{anyMembership, anyMembership, anyMembership, {eager, groupless}, {cooperative}}[i] {
 			testID := suite.NewTestID()
 			t.Run(s.String()+"/"+testID.String(), func(t *testing.T) {
 				requireClusterUp(t)

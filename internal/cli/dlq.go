@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"time"
 
@@ -97,8 +98,8 @@ func (f *queueFlags) run(work func(s *session, args []string) error) func(*cobra
 			defer cancel()
 		}
 		err = work(s, args)
-		if errors.Is(err, sarama.ErrOutOfBrokers) && (errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)) {
-			err = fmt.Errorf("%w; the broker hung up, so check the TLS and SASL settings", err)
+		if errors.Is(err, sarama.ErrOutOfBrokers) && (errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, os.ErrDeadlineExceeded)) {
+			err = fmt.Errorf("%w; if it is up, check the TLS and SASL settings", err)
 		}
 		return errors.Join(err, s.queue.Close())
 	}

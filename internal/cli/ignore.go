@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"fmt"
+
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/dlq"
@@ -21,7 +23,7 @@ stay in the topic until 'millrace dlq prune'.`,
 		if err != nil {
 			return err
 		}
-		if ok, err := s.approve(caution, "ignore "+count(len(p.ids), "entry", "entries")+" for good", len(p.ids), p.sample); !ok || err != nil {
+		if ok, err := s.approve(caution, "ignore "+count(len(p.ids), "entry", "entries")+" of "+s.topic+" for good", len(p.ids), p.sample); !ok || err != nil {
 			return err
 		}
 		result, err := console.Spin(cmd.ErrOrStderr(), "ignoring", func() (dlq.Result, error) { return s.queue.Ignore(s.ctx, dlq.Query{IDs: p.ids}) })
@@ -44,14 +46,22 @@ from a partition's start, so those behind an unresolved entry stay.`,
 		Args:    cobra.NoArgs,
 	}
 	caution := addCaution(cmd)
+	force := cmd.Flags().Bool("force", false, "delete even if none of the records has dead-letter headers")
 	cmd.RunE = f.run(func(s *session, _ []string) error {
-		n, err := reading(s, func() (int, error) { return s.queue.Prunable(s.ctx) })
+		plan, err := reading(s, func() (dlq.PrunePlan, error) { return s.queue.PlanPrune(s.ctx) })
 		if err != nil {
 			return err
 		}
+		n := plan.Records
+		if n > 0 && plan.Unrecognised == n && !*force {
+			return fmt.Errorf("none of the %d resolved records has dead-letter headers, so %s may be a live topic; if it is not, add --force", n, s.topic)
+		}
+		if len(plan.KeptBy) > 0 && !s.json {
+			defer note(cmd, "What lies behind an unresolved entry stays: %v.", plan.KeptBy[:min(len(plan.KeptBy), sampleSize)])
+		}
 		// With no record to delete, it still clears state that an earlier run left.
 		if n > 0 || caution.dryRun {
-			if ok, err := s.approve(caution, "delete "+count(n, "resolved record", "resolved records"), n, nil); !ok || err != nil {
+			if ok, err := s.approve(caution, "delete "+count(n, "resolved record", "resolved records")+" from "+s.topic, n, nil); !ok || err != nil {
 				return err
 			}
 		}

@@ -45,6 +45,7 @@ type entryJSON struct {
 	Replays    int       `json:"replays"`
 	FailedAt   time.Time `json:"failed_at"`
 	Replayable bool      `json:"replayable"`
+	Edited     bool      `json:"edited"`
 	pairJSON
 	Headers []pairJSON `json:"headers"`
 }
@@ -72,8 +73,8 @@ func newEntryJSON(e dlq.Entry) entryJSON {
 	return entryJSON{
 		ID: e.ID, State: e.State, Topic: record.Topic, Partition: record.Partition, Offset: record.Offset, Timestamp: inRange(record.Timestamp),
 		Group: e.Group, Handler: e.Handler, Error: e.Error, Attempts: e.Attempts, Replays: e.Replays, FailedAt: inRange(e.FailedAt), Replayable: e.Replayable,
-		pairJSON: newPairJSON(record.Key, record.Value),
-		Headers:  convert(record.Headers, func(h *sarama.RecordHeader) pairJSON { return newPairJSON(h.Key, h.Value) }),
+		Edited: e.Edited, pairJSON: newPairJSON(record.Key, record.Value),
+		Headers: convert(record.Headers, func(h *sarama.RecordHeader) pairJSON { return newPairJSON(h.Key, h.Value) }),
 	}
 }
 

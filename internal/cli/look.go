@@ -26,6 +26,9 @@ func summaryCommand(f *queueFlags) *cobra.Command {
 			return err
 		}
 		rows, err := reading(s, func() ([]dlq.SummaryRow, error) { return s.queue.Summary(s.ctx, query) })
+		if len(rows) == 1 && rows[0].Group+rows[0].Handler+rows[0].Error == "" {
+			defer s.warnOfTopic()
+		}
 		switch {
 		case err != nil:
 			return err
@@ -62,6 +65,7 @@ func previewCommand(f *queueFlags) *cobra.Command {
 			entries = entries[:limit]
 			defer note(cmd, "There are more: go on with --after %s", entries[limit-1].ID)
 		}
+		defer s.doubtTopic(entries)
 		switch {
 		case err != nil:
 			return err

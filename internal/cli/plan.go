@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/IBM/sarama"
@@ -39,6 +40,7 @@ func addSelection(cmd *cobra.Command) *queryFlags {
 type plan struct {
 	ids, unserved []dlq.ID // the second are not replayable, and are left out of a plan for replays
 	sample        []dlq.Entry
+	queued        []dlq.ID // named, and passed over
 }
 
 func (s *session) plan(selection *queryFlags, args []string, replays bool) (plan, error) {
@@ -65,7 +67,38 @@ func (s *session) plan(selection *queryFlags, args []string, replays bool) (plan
 	if err != nil {
 		return plan{}, fmt.Errorf("cannot read queue %q: %w", s.topic, errors.Unwrap(err))
 	}
-	return p, nil
+	s.doubtTopic(p.sample)
+	return p, s.explainRest(query.IDs, &p)
+}
+
+// explainRest says why entries that were named are not in the plan.
+func (s *session) explainRest(named []dlq.ID, p *plan) error {
+	if len(named) == 0 || len(named) == len(p.ids)+len(p.unserved) {
+		return nil
+	}
+	unresolved, err := s.queue.Preview(s.ctx, dlq.Query{IDs: named})
+	for _, e := range unresolved {
+		if e.State == dlq.Queued && !slices.Contains(p.ids, e.ID) {
+			p.queued = append(p.queued, e.ID)
+		}
+	}
+	if err == nil && !s.json {
+		note(s.cmd, "Of the %d named, %d are already resolved and %d already queued.", len(named), len(named)-len(unresolved), len(p.queued))
+	}
+	return err
+}
+
+// doubtTopic warns if the entries look like the records of a live topic.
+func (s *session) doubtTopic(entries []dlq.Entry) {
+	if len(entries) > 0 && !slices.ContainsFunc(entries, func(e dlq.Entry) bool { return e.Record.Topic+e.Handler+e.Error != "" }) {
+		s.warnOfTopic()
+	}
+}
+
+func (s *session) warnOfTopic() {
+	if !s.json {
+		note(s.cmd, "warning: these records have no dead-letter headers. Is %s really a dead-letter queue?", s.topic)
+	}
 }
 
 // approve reports whether to go on with an action on n records, such as "ignore 3 entries". If not, the output is written.
@@ -84,7 +117,7 @@ func (s *session) approve(c *caution, action string, n int, sample []dlq.Entry) 
 	case s.json && (c.dryRun || n == 0):
 		return false, writeJSON(s.out, resultJSON{Matched: n, DryRun: c.dryRun})
 	case n == 0:
-		_, err := fmt.Fprintf(s.out, "Nothing to %s in %s.\n", strings.Fields(action)[0], s.topic)
+		_, err := fmt.Fprintf(s.out, "Nothing to %s in %s. (A misspelt topic or filter looks the same.)\n", strings.Fields(action)[0], s.topic)
 		return false, err
 	case c.dryRun:
 		err := list(s)
@@ -108,19 +141,29 @@ func (s *session) approve(c *caution, action string, n int, sample []dlq.Entry) 
 
 func (s *session) ask(question string) error {
 	_, _ = fmt.Fprint(s.out, question)
-	answers := make(chan string, 1)
-	go func() { // a read of a terminal cannot be cancelled; the process ends soon after the context
-		answer, _ := bufio.NewReader(s.cmd.InOrStdin()).ReadString('\n')
-		answers <- strings.ToLower(strings.TrimSpace(answer))
+	answer, err := fromInput(s.ctx, func() (string, error) { return bufio.NewReader(s.cmd.InOrStdin()).ReadString('\n') })
+	if answer = strings.ToLower(strings.TrimSpace(answer)); err != nil || answer != "y" && answer != "yes" {
+		return errors.New("not confirmed; nothing was done")
+	}
+	return nil
+}
+
+// fromInput stops waiting for read when ctx ends. A read of a terminal cannot be cancelled, but the process is about to exit.
+func fromInput[T any](ctx context.Context, read func() (T, error)) (none T, _ error) {
+	var (
+		result T
+		err    error
+	)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		result, err = read()
 	}()
 	select {
-	case answer := <-answers:
-		if answer == "y" || answer == "yes" {
-			return nil
-		}
-		return errors.New("not confirmed; nothing was done")
-	case <-s.ctx.Done():
-		return fmt.Errorf("nothing was done: %w", context.Cause(s.ctx))
+	case <-done:
+		return result, err
+	case <-ctx.Done():
+		return none, context.Cause(ctx)
 	}
 }
 

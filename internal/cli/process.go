@@ -1,22 +1,18 @@
 package cli
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"os"
+	"slices"
 	"strings"
+	"time"
 
-	"github.com/IBM/sarama"
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/dlq"
-	"github.com/millrace/millrace/internal/cli/connect"
 	"github.com/millrace/millrace/internal/cli/console"
+	"github.com/millrace/millrace/internal/retry"
 )
-
-// largestPayload is above what brokers are set to take.
-const largestPayload = 64 << 20
 
 // asFlags puts the library's errors in the command's words.
 var asFlags = strings.NewReplacer("MaxFailures", "--max-failures", "invalid Rate", "invalid --rate", "invalid ToTopic", "invalid --to-topic")
@@ -55,28 +51,69 @@ are already queued are passed over.`,
 		}
 		p, err := s.plan(selection, args, o.ToTopic == "")
 		if err == nil && payloadFile != "" {
-			o.Edit, err = s.payloadEdit(payloadFile, p)
+			o.Edit, err = s.payloadEdit(payloadFile, p, caution.yes)
 		}
 		if err != nil {
 			return err
 		}
-		action := "replay " + count(len(p.ids), "entry", "entries")
-		if o.ToTopic != "" {
-			action = fmt.Sprintf("republish %s to %s", count(len(p.ids), "entry", "entries"), console.Line(o.ToTopic))
+		if len(p.ids) > 0 || len(p.unserved)+len(p.queued) == 0 || s.json {
+			err = s.processPlan(p, caution, o)
 		}
-		ok, err := s.approve(caution, action, len(p.ids), p.sample)
-		if ok && err == nil {
-			err = s.process(p.ids, o)
+		if err == nil && len(p.queued) > 0 && (o.Wait || o.MaxFailures > 0) && !caution.dryRun {
+			err = s.awaitQueued(p.queued)
 		}
 		if n := len(p.unserved); n > 0 {
-			return errors.Join(err, fmt.Errorf("no consumer serves replays for %s, first %s: use --to-topic", count(n, "entry", "entries"), p.unserved[0]))
-		}
-		if len(p.ids) == 0 && o.ToTopic == "" {
-			note(cmd, "Entries that are resolved or already queued are passed over.")
+			return errors.Join(err, fmt.Errorf("no consumer serves replays for %s, first %s: use --to-topic, or pass over them with --after or a filter",
+				count(n, "entry", "entries"), p.unserved[0]))
 		}
 		return err
 	})
 	return cmd
+}
+
+func (s *session) processPlan(p plan, c *caution, o dlq.ProcessOptions) error {
+	action := fmt.Sprintf("replay %s of %s", count(len(p.ids), "entry", "entries"), s.topic)
+	if o.ToTopic != "" {
+		action = fmt.Sprintf("republish %s to %s", count(len(p.ids), "entry", "entries"), console.Line(o.ToTopic))
+	}
+	if len(p.ids) > 0 { // finds a bad option before the question
+		trial := o
+		trial.DryRun = true
+		if _, err := s.queue.Process(s.ctx, dlq.Query{IDs: p.ids[:1]}, trial); err != nil {
+			return errors.New(asFlags.Replace(err.Error()))
+		}
+	} else if o.ToTopic == "" && !s.json {
+		defer note(s.cmd, "Entries that are already queued are passed over.")
+	}
+	if ok, err := s.approve(c, action, len(p.ids), p.sample); !ok || err != nil {
+		return err
+	}
+	return s.process(p.ids, o)
+}
+
+// awaitQueued waits for the outcomes of requests that were made before.
+func (s *session) awaitQueued(ids []dlq.ID) error {
+	for {
+		left, err := s.queue.Preview(s.ctx, dlq.Query{IDs: ids})
+		switch {
+		case err != nil:
+			return fmt.Errorf("still queued: %w", err)
+		case len(left) == 0:
+			note(s.cmd, "Those that were queued are now resolved.")
+			return nil
+		case !slices.ContainsFunc(left, func(e dlq.Entry) bool { return e.State == dlq.Queued }):
+			return s.failedAgain(len(left), ids)
+		}
+		retry.Sleep(500*time.Millisecond, s.ctx.Done())
+	}
+}
+
+// failedAgain lists the first of the entries that are left.
+func (s *session) failedAgain(n int, ids []dlq.ID) error {
+	if left, _ := s.queue.Preview(s.ctx, dlq.Query{IDs: ids, Limit: sampleSize}); len(left) > 0 { // the count matters more than the list
+		_ = writeEntries(s.cmd.ErrOrStderr(), left)
+	}
+	return fmt.Errorf("%s failed again", count(n, "entry", "entries"))
 }
 
 func (s *session) process(ids []dlq.ID, o dlq.ProcessOptions) error {
@@ -102,42 +139,7 @@ func (s *session) process(ids []dlq.ID, o dlq.ProcessOptions) error {
 	if err != nil {
 		err = errors.New(asFlags.Replace(err.Error()))
 	} else if r.Failed > 0 {
-		err = fmt.Errorf("%s failed again; 'millrace dlq preview' shows why", count(r.Failed, "entry", "entries"))
+		err = s.failedAgain(r.Failed, ids)
 	}
 	return s.report(r, text, err)
-}
-
-// payloadEdit changes nothing in the file's bytes: only their reader knows what they mean.
-func (s *session) payloadEdit(path string, p plan) (func(dlq.Entry) (*sarama.ConsumerMessage, error), error) {
-	switch n := len(p.ids) + len(p.unserved); {
-	case n > 1:
-		return nil, fmt.Errorf("--payload-file is for one entry, and %d match; give its ID", n)
-	case n == 0:
-		return nil, errors.New("--payload-file is for one entry, and none matches that is not resolved or already queued")
-	}
-	from := s.cmd.InOrStdin()
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, fmt.Errorf("--payload-file: %w", err)
-		}
-		defer func() { _ = file.Close() }() // it was only read
-		from = file
-	}
-	payload, err := connect.ReadAtMost(from, path, largestPayload)
-	if err != nil {
-		return nil, fmt.Errorf("--payload-file: %w", err)
-	}
-	for _, mark := range []string{"\xef\xbb\xbf", "\xff\xfe", "\xfe\xff"} {
-		if bytes.HasPrefix(payload, []byte(mark)) {
-			note(s.cmd, "warning: %s begins with a byte order mark, which the handler will get too", path)
-		}
-	}
-	if len(payload) == 0 {
-		note(s.cmd, "warning: %s is empty, and so will the payload be", path)
-	}
-	return func(e dlq.Entry) (*sarama.ConsumerMessage, error) {
-		e.Record.Value = payload
-		return e.Record, nil
-	}, nil
 }

@@ -35,15 +35,25 @@ func writeSummary(out io.Writer, summary []dlq.SummaryRow) error {
 }
 
 func writeEntries(out io.Writer, entries []dlq.Entry) error {
-	rows := [][]string{{"ID", "STATE", "PARKED", "GROUP", "HANDLER", "KEY", "ERROR", "PAYLOAD"}}
+	rows := [][]string{{"ID", "STATE", "PARKED", "ERROR", "HANDLER", "GROUP", "KEY", "PAYLOAD"}}
 	for _, e := range entries {
 		firstLine, _, _ := strings.Cut(e.Error, "\n")
 		rows = append(rows, []string{
-			string(e.ID), e.State.String(), utc(e.FailedAt), console.Cell(e.Group, 24), console.Cell(e.Handler, 24),
-			console.Cell(e.Record.Key, 20), console.Cell(firstLine, 40), console.Cell(e.Record.Value, 30),
+			string(e.ID), state(e), utc(e.FailedAt), console.Cell(firstLine, 40), console.Cell(e.Handler, 24),
+			console.Cell(e.Group, 24), console.Cell(e.Record.Key, 20), console.Cell(e.Record.Value, 30),
 		})
 	}
-	return console.Table(out, rows)
+	return console.NarrowTable(out, rows)
+}
+
+func state(e dlq.Entry) string {
+	switch {
+	case e.Edited:
+		return e.State.String() + ", edited"
+	case !e.Replayable:
+		return e.State.String() + ", no replay"
+	}
+	return e.State.String()
 }
 
 func writeEntry(out io.Writer, e dlq.Entry) error {
@@ -56,7 +66,7 @@ func writeEntry(out io.Writer, e dlq.Entry) error {
 	}
 	rows := [][]string{
 		{"ID", string(e.ID)},
-		{"State", e.State.String()},
+		{"State", state(e)},
 		{"From", origin},
 		{"Written", utc(record.Timestamp)},
 		{"Parked", utc(e.FailedAt)},

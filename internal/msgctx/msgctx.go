@@ -57,13 +57,15 @@ type Owner struct {
 
 // Context is the context of one delivery. It costs one allocation, and
 // makes a real cancellable context only for a handler that asks for Done.
-// Its fields are constant once the message is handed over.
+// But for Parked, its fields are constant once the message is handed over.
 type Context struct {
 	Values  context.Context // never cancelled
 	Record  *sarama.ConsumerMessage
 	Owner   *Owner
 	Replay  *replay.Replay   // nil for a live record
 	Message *message.Message // nil if the record cannot be unmarshalled
+
+	Parked atomic.Bool // set once the broker has confirmed its dead letter
 
 	mu    sync.Mutex // orders cancel and the making of inner
 	ended atomic.Bool

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"sync/atomic"
-	"time"
 
 	"github.com/IBM/sarama"
 )
@@ -29,16 +28,18 @@ type Source struct {
 // Claim is the owner of a Source for a while.
 type Claim struct {
 	Source
-	// Wake is called when Next may have another answer. It must not block.
+	// Wake is called when Next or Idle may have another answer. It must not block.
 	Wake func()
-	// Patience is how long live records wait for replays that are slow to come.
-	Patience time.Duration
 }
 
 // Feed gives one claim its replays, oldest first. No method but Close blocks.
 type Feed interface {
 	// Next returns a replay, which must be settled. If there is none, wait says whether live records should wait for one.
 	Next() (r *Replay, wait bool)
+	// Wanted reports whether a replay from Next is still asked for.
+	Wanted(r *Replay) bool
+	// Idle reports whether it is known that nothing is due.
+	Idle() bool
 	// Settle stores the outcome in the background: nil resolves the entry, and ErrAbandoned leaves it queued.
 	Settle(r *Replay, outcome error)
 	// Close returns once the outcomes are confirmed, or stop is closed. It abandons what is not settled.
@@ -51,6 +52,7 @@ var ErrAbandoned = errors.New("the replay was abandoned")
 // Replay is one more delivery of a dead letter.
 type Replay struct {
 	Record  *sarama.ConsumerMessage
+	Entry   string // its entry's ID, if an ack is what resolves that
 	failure atomic.Pointer[error]
 }
 

@@ -92,7 +92,7 @@ func (e *end) claimed() bool {
 }
 
 // watch bounds a claim, before it is fed, and follows it until forget is called.
-func (e *end) watch(c *Claim) (forget func()) {
+func (e *end) watch(c *Claim, member sarama.ConsumerGroupSession) (forget func()) {
 	c.mu.Lock()
 	c.bound, c.atBound = e.bounds[c.partition], e.progress
 	c.mu.Unlock()
@@ -107,6 +107,9 @@ func (e *end) watch(c *Claim) (forget func()) {
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		delete(e.claims, c.partition)
+		if member != nil && (member.Context().Err() != nil || c.lost.Load()) {
+			e.joined = false // until the next session
+		}
 	}
 }
 

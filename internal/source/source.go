@@ -166,7 +166,7 @@ func (s *Source) serve(c *Claim, member sarama.ConsumerGroupSession) {
 
 	handled := make(chan struct{})
 	if s.end != nil {
-		defer s.end.watch(c)()
+		defer s.end.watch(c, member)()
 	}
 	s.fetcher.feed(c)
 	s.workers.Go(func() {

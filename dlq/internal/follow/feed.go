@@ -19,6 +19,9 @@ const (
 	chunkBytes   = 1 << 20
 )
 
+// patience is how long a slow queue may hold up a partition's live records.
+const patience = 2 * time.Second
+
 // ticket is a replay, and the request that it answers.
 type ticket struct {
 	replay.Replay
@@ -37,6 +40,7 @@ type feed struct {
 	changed chan struct{}
 	// ahead is whether replays are ready or on their way. It is read without mu before each live record.
 	ahead atomic.Bool
+	idle  atomic.Bool
 
 	// Guarded by mu.
 	ready       []*ticket
@@ -66,7 +70,7 @@ func (f *Follower) Open(claim replay.Claim) replay.Feed {
 }
 
 func (d *feed) run() {
-	defer d.offer(nil)
+	defer d.rest()
 	// A new owner must know every outcome that the last one stored.
 	for d.within(func() error { _, err := d.sync(d.ctx); return err }) != nil {
 		if d.offer(nil); !d.await() { // watch logs the error, and tells when it has passed
@@ -82,7 +86,7 @@ func (d *feed) run() {
 			d.config.Logger.Error("Cannot load dead letters, so replays wait; will try again", err, nil)
 			backoff.Wait(d.ctx.Done())
 		case !served:
-			d.offer(nil)
+			d.rest()
 			d.await()
 		default:
 			backoff.Reset()
@@ -105,6 +109,7 @@ func (d *feed) serveDue() (served bool, err error) {
 		}
 		if len(chunk) > 0 {
 			served = true
+			d.idle.Store(false)
 			d.offer(chunk)
 			d.awaitUntil(func() bool { return len(d.ready) == 0 })
 		}
@@ -139,17 +144,17 @@ func (d *feed) load(loader *store.Loader, topic format.TopicID, ids []format.ID)
 			edit.ApplyTo(&letter.Record)
 		}
 		t := &ticket{entry: entry{topic, ids[0]}, request: status.Request, editAt: status.EditAt, feed: d}
-		t.Record = &letter.Record
+		t.Record, t.Entry = &letter.Record, t.id.String()
 		chunk = append(chunk, t)
 		bytes += len(t.Record.Key) + len(t.Record.Value)
 	}
 	return chunk, ids, nil
 }
 
-// within lets live records go on if work outlasts the claim's patience.
+// within lets live records go on if work outlasts patience.
 func (d *feed) within(work func() error) error {
 	over := make(chan struct{})
-	timer := time.AfterFunc(d.claim.Patience, func() {
+	timer := time.AfterFunc(patience, func() {
 		defer close(over)
 		d.offer(nil)
 	})
@@ -170,6 +175,15 @@ func (d *feed) offer(chunk []*ticket) {
 		d.claim.Wake()
 	}
 }
+
+// rest notes that nothing is due.
+func (d *feed) rest() {
+	if d.offer(nil); !d.idle.Swap(true) {
+		d.claim.Wake()
+	}
+}
+
+func (d *feed) Idle() bool { return d.idle.Load() }
 
 func (d *feed) await() bool {
 	select {
@@ -198,7 +212,7 @@ func (d *feed) Next() (r *replay.Replay, wait bool) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.failing { // a replay whose outcome is not stored runs again
+	if d.failing || d.ctx.Err() != nil { // a replay whose outcome is not stored runs again
 		return nil, false
 	}
 	for len(d.ready) > 0 {
@@ -212,6 +226,13 @@ func (d *feed) Next() (r *replay.Replay, wait bool) {
 		}
 	}
 	return nil, d.ahead.Load()
+}
+
+func (d *feed) Wanted(r *replay.Replay) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	t := d.inFlight[r]
+	return t != nil && d.stillAsked(t)
 }
 
 func (d *feed) stillAsked(t *ticket) (asked bool) {

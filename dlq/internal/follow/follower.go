@@ -74,7 +74,7 @@ func (f *Follower) sync(ctx context.Context) (mark store.Mark, err error) {
 	err = f.locked(ctx, func() error {
 		if !f.syncedAt.After(called) {
 			f.syncedAt = time.Now()
-			f.syncErr = f.readRequests()
+			f.syncErr = f.read((*ledger.Ledger).Asked) // so a large queue costs a starting consumer little
 			f.syncedTo = f.reader.Mark()
 		}
 		mark = f.syncedTo
@@ -83,27 +83,22 @@ func (f *Follower) sync(ctx context.Context) (mark store.Mark, err error) {
 	return mark, err
 }
 
-// readRequests reads no letter unless one is asked for, so a large queue costs a starting consumer little.
-func (f *Follower) readRequests() error {
+// read reads the state, and then the letters if they are wanted.
+func (f *Follower) read(wantLetters func(*ledger.Ledger) bool) error {
 	if _, err := f.reader.Locate(); err != nil {
 		return err
 	}
 	if err := f.reader.ReadState(); err != nil {
 		return err
 	}
-	asked := false
-	f.reader.With(func(l *ledger.Ledger) { asked = l.Asked() })
-	if !asked {
+	wanted := false
+	if f.reader.With(func(l *ledger.Ledger) { wanted = wantLetters(l) }); !wanted {
 		return nil
 	}
 	ends, err := f.reader.Ends()
 	if err != nil {
 		return err
 	}
-	return f.readLetters(ends)
-}
-
-func (f *Follower) readLetters(ends map[int32]int64) error {
 	for _, err := range f.reader.Scan(ends) {
 		if err != nil {
 			return err
@@ -115,36 +110,16 @@ func (f *Follower) readLetters(ends map[int32]int64) error {
 // Pending returns the number of unresolved entries; or, unread, the number of records if that is below enough.
 func (f *Follower) Pending(ctx context.Context, enough int) (int, error) {
 	return life.Await(ctx, f.life, func() (n int, err error) {
+		if n, err = f.writer.Length(ctx); err != nil || n < enough {
+			return n, err
+		}
 		err = f.locked(ctx, func() error {
-			n, err = f.count(enough)
+			err := f.read(func(*ledger.Ledger) bool { return true })
+			f.reader.With(func(l *ledger.Ledger) { n = l.Len() })
 			return err
 		})
 		return n, err
 	})
-}
-
-func (f *Follower) count(enough int) (n int, err error) {
-	if _, err := f.reader.Locate(); err != nil {
-		return 0, err
-	}
-	ends, err := f.reader.Ends()
-	if err == nil {
-		err = f.reader.ReadStarts()
-	}
-	f.reader.With(func(l *ledger.Ledger) {
-		for partition, end := range ends {
-			n += int(max(0, end-l.Start(partition)))
-		}
-	})
-	if err != nil || n < enough {
-		return n, err
-	}
-
-	if err = f.reader.ReadState(); err == nil {
-		err = f.readLetters(ends)
-	}
-	f.reader.With(func(l *ledger.Ledger) { n = l.Len() })
-	return n, err
 }
 
 // watch follows the state topic while there are feeds.

@@ -1,13 +1,17 @@
 package follow
 
 import (
+	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
 
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/dlq/internal/ledger"
+	"github.com/millrace/millrace/dlq/internal/life"
+	"github.com/millrace/millrace/dlq/internal/store"
 	"github.com/millrace/millrace/internal/replay"
 	"github.com/millrace/millrace/internal/retry"
 )
@@ -64,6 +68,9 @@ func (f *Follower) storeOutcomes() {
 		f.outcomes = nil
 		f.mu.Unlock()
 
+		if slices.ContainsFunc(outcomes, func(o outcome) bool { return o.err == nil }) {
+			f.findCopies()
+		}
 		change := f.changeFor(outcomes)
 		for backoff := retry.NewBackoff(0, time.Second); ; backoff.Wait(ctx.Done()) {
 			confirmed, err := f.writer.Change(ctx, change)
@@ -78,6 +85,13 @@ func (f *Follower) storeOutcomes() {
 		}
 		f.confirm(outcomes)
 	}
+}
+
+// findCopies reads what was parked since the last request. A copy that it misses becomes an entry of its own.
+func (f *Follower) findCopies() {
+	ctx, cancel := context.WithTimeout(f.life.Context(), 500*time.Millisecond)
+	defer cancel()
+	_, _ = life.Await(ctx, f.life, func() (store.Mark, error) { return f.sync(ctx) })
 }
 
 func (f *Follower) changeFor(outcomes []outcome) (change ledger.Change) {

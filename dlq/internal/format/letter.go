@@ -22,6 +22,7 @@ const (
 	groupHeader      = headerPrefix + "group"
 	handlerHeader    = headerPrefix + "handler"
 	replayableHeader = headerPrefix + "replayable"
+	successorHeader  = headerPrefix + "successor-of"
 	attemptsHeader   = headerPrefix + "attempts"
 	failedAtHeader   = headerPrefix + "failed-at"
 	errorHeader      = headerPrefix + "error"
@@ -38,7 +39,8 @@ type Letter struct {
 	Group, Handler, Error string
 	Attempts              int
 	FailedAt              time.Time
-	Replayable            bool // its subscriber serves replays
+	Replayable            bool   // its subscriber serves replays
+	Successor             string // the ID of the entry whose replay was acked and then failed; it is no copy of that
 }
 
 // Located reports whether the record's place in its source topic is known.
@@ -60,6 +62,7 @@ func (l *Letter) Encode() *sarama.ProducerMessage {
 	add(groupHeader, l.Group, l.Group != "")
 	add(handlerHeader, l.Handler, l.Handler != "")
 	add(replayableHeader, "true", l.Replayable)
+	add(successorHeader, l.Successor, l.Successor != "")
 	add(attemptsHeader, strconv.Itoa(l.Attempts), l.Attempts > 0)
 	add(failedAtHeader, l.FailedAt.UTC().Format(time.RFC3339Nano), !l.FailedAt.IsZero())
 	add(errorHeader, l.Error, l.Error != "")
@@ -74,14 +77,7 @@ func Decode(stored *sarama.ConsumerMessage) (Letter, error) {
 		Record:   sarama.ConsumerMessage{Key: stored.Key, Value: stored.Value, Headers: stored.Headers, Partition: Unknown, Offset: Unknown},
 		FailedAt: stored.Timestamp,
 	}
-	// The last one, since the failed record may itself be a dead letter.
-	first, version := len(stored.Headers)-1, 0
-	for first >= 0 && string(stored.Headers[first].Key) != versionHeader {
-		first--
-	}
-	if first >= 0 {
-		version = int(number(stored.Headers[first].Value, 31))
-	}
+	first, version := findVersion(stored)
 	switch {
 	case version < 1:
 		l.Record.Timestamp = stored.Timestamp
@@ -102,6 +98,22 @@ func Decode(stored *sarama.ConsumerMessage) (Letter, error) {
 	return l, nil
 }
 
+// findVersion takes the last such header, since the failed record may itself be a dead letter.
+func findVersion(stored *sarama.ConsumerMessage) (index, version int) {
+	for i, header := range slices.Backward(stored.Headers) {
+		if string(header.Key) == versionHeader {
+			return i, int(number(header.Value, 31))
+		}
+	}
+	return 0, Unknown
+}
+
+// Recognised reports whether a record says that it is a dead letter.
+func Recognised(stored *sarama.ConsumerMessage) bool {
+	_, version := findVersion(stored)
+	return version > 0
+}
+
 func (l *Letter) set(header *sarama.RecordHeader) {
 	switch value := header.Value; string(header.Key) {
 	case topicHeader:
@@ -120,6 +132,8 @@ func (l *Letter) set(header *sarama.RecordHeader) {
 		l.Handler = string(value)
 	case replayableHeader:
 		l.Replayable = string(value) == "true"
+	case successorHeader:
+		l.Successor = string(value)
 	case attemptsHeader:
 		l.Attempts = int(max(0, number(value, 31)))
 	case failedAtHeader:

@@ -41,8 +41,8 @@ type identity struct {
 
 type origin struct {
 	replay.Source
-	handler        string
-	queuePartition int32 // so that the copies have an order
+	handler, successor string
+	queuePartition     int32 // so that the copies have an order
 }
 
 type letter struct {
@@ -65,7 +65,7 @@ func (l *Ledger) Topic() format.TopicID { return l.topic }
 // Add takes an unresolved letter, in its partition's order. It returns its entry's ID, which is another for a copy.
 func (l *Ledger) Add(id format.ID, parked *format.Letter) format.ID {
 	record := &parked.Record
-	from := origin{replay.Source{Group: parked.Group, Topic: record.Topic, Partition: record.Partition}, parked.Handler, id.Partition}
+	from := origin{replay.Source{Group: parked.Group, Topic: record.Topic, Partition: record.Partition}, parked.Handler, parked.Successor, id.Partition}
 	who := identity{origin: unique.Make(from), offset: -1 - id.Offset} // without a place it is nobody's copy
 	if parked.Located() {
 		type content struct {

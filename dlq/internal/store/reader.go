@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,6 +38,7 @@ type Reader struct {
 	OnKey func(key format.Key, deleted bool)
 
 	queue, state topicInfo
+	hasState     bool
 	nextFact     int64
 	nextLetter   map[int32]int64
 
@@ -74,7 +76,8 @@ func (r *Reader) Status(id format.ID) ledger.Status {
 	return r.ledger.Status(id)
 }
 
-// Locate finds the topics, and starts afresh if one was replaced, which it reports.
+// Locate finds the topics, and starts afresh if one was replaced. It reports whether one
+// was, or is gone. For that it keeps the ledger: the broker may only be behind.
 func (r *Reader) Locate() (replaced bool, err error) {
 	config := r.client.config
 	infos, err := r.client.describe(r.ctx, config.Topic, config.stateTopic())
@@ -82,6 +85,8 @@ func (r *Reader) Locate() (replaced bool, err error) {
 		return false, err
 	}
 	queue, state := infos[config.Topic], infos[config.stateTopic()]
+	replaced = queue.id == "" && r.queue.id != "" || state.id == "" && r.state.id != ""
+	queue.id, state.id = cmp.Or(queue.id, r.queue.id), cmp.Or(state.id, r.state.id)
 	if queue.id != r.queue.id || state.id != r.state.id && r.state.id != "" {
 		replaced = r.queue.id != ""
 		r.nextFact, r.nextLetter = 0, map[int32]int64{}
@@ -109,6 +114,7 @@ func (r *Reader) Ends() (map[int32]int64, error) {
 
 // ReadState reads the facts to their end. Locate comes first.
 func (r *Reader) ReadState() error {
+	r.hasState = r.state.partitions > 0
 	// Twice: compaction during the first pass may drop a fact for a newer one beyond its end.
 	for range 2 {
 		from := r.nextFact
@@ -125,20 +131,12 @@ func (r *Reader) ReadState() error {
 
 // ReadStarts learns how far the queue is pruned.
 func (r *Reader) ReadStarts() error {
-	topic := r.client.config.Topic
 	for partition := range r.queue.partitions {
-		err := r.client.persist(r.ctx, func() error {
-			start, err := r.client.GetOffset(topic, partition, sarama.OffsetOldest)
-			if err != nil {
-				_ = r.client.RefreshMetadata(topic)
-				return about(topic, err)
-			}
-			r.With(func(l *ledger.Ledger) { l.Trim(partition, start) })
-			return nil
-		})
+		start, err := r.client.start(r.ctx, r.client.config.Topic, partition)
 		if err != nil {
 			return err
 		}
+		r.With(func(l *ledger.Ledger) { l.Trim(partition, start) })
 	}
 	return nil
 }
@@ -205,8 +203,11 @@ type Mark struct {
 	exists bool
 }
 
+// HasState reports whether the last ReadState found a state topic to read.
+func (r *Reader) HasState() bool { return r.hasState }
+
 // Mark returns how far ReadState has come.
-func (r *Reader) Mark() Mark { return Mark{r.nextFact, r.state.id != ""} }
+func (r *Reader) Mark() Mark { return Mark{r.nextFact, r.HasState()} }
 
 // AwaitFacts returns when there may be facts beyond mark, or after some
 // seconds. It holds up the Reader's other requests meanwhile.

@@ -14,6 +14,7 @@ import (
 // Found is a record of the queue's topic. Its bytes pin a whole fetch.
 type Found struct {
 	ID     format.ID
+	Stored *sarama.ConsumerMessage
 	Status ledger.Status
 	// Unless it is resolved:
 	Letter format.Letter
@@ -80,7 +81,7 @@ func (r *Reader) enter(record *sarama.ConsumerMessage, found *Found) (err error)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	id := format.ID{Partition: record.Partition, Offset: record.Offset}
-	*found = Found{ID: id, Status: r.ledger.Status(id)}
+	*found = Found{ID: id, Stored: record, Status: r.ledger.Status(id)}
 	if !found.Status.Resolved {
 		if found.Letter, err = decodeLetter(record); err != nil {
 			return err

@@ -146,6 +146,16 @@ func (c client) ends(ctx context.Context, topic string, n int32) (ends map[int32
 	return ends, err
 }
 
+func (c client) start(ctx context.Context, topic string, partition int32) (start int64, err error) {
+	err = c.persist(ctx, func() error {
+		if start, err = c.GetOffset(topic, partition, sarama.OffsetOldest); err != nil {
+			_ = c.RefreshMetadata(topic)
+		}
+		return about(topic, err)
+	})
+	return start, err
+}
+
 func (c client) fetch(ctx context.Context, reader *logread.Reader) (records []sarama.ConsumerMessage, err error) {
 	err = c.persist(ctx, func() error {
 		records, err = reader.Fetch()

@@ -147,6 +147,30 @@ func (w *Writer) Park(ctx context.Context, letter format.Letter) (format.ID, err
 	return id, err
 }
 
+// Length returns how many offsets the queue's topic spans. It needs no state. Open comes first.
+func (w *Writer) Length(ctx context.Context) (n int, err error) {
+	topic := w.config.Topic
+	infos, err := w.client.describe(ctx, topic)
+	if err != nil {
+		return 0, err
+	}
+	if infos[topic].partitions == 0 {
+		w.partitions.Delete(topic)
+	}
+	ends, err := w.client.ends(ctx, topic, infos[topic].partitions)
+	if err != nil {
+		return 0, err
+	}
+	for partition, end := range ends {
+		start, err := w.client.start(ctx, topic, partition)
+		if err != nil {
+			return 0, err
+		}
+		n += int(max(0, end-start))
+	}
+	return n, nil
+}
+
 // partitionFor keeps a source partition's letters, and so the copies of each, together and in order.
 func partitionFor(letter *format.Letter, n int32) int32 {
 	hash := fnv.New32a()

@@ -76,14 +76,15 @@ func (p properties) take(name string) string {
 var propertyName = regexp.MustCompile(`^[a-z]+(\.[a-z0-9_]+)*$`)
 
 // unused names what is left. A broken line may begin with part of a secret, so only what looks like a property is quoted.
-func (p properties) unused() (names []string) {
+func (p properties) unused() (warnings []string) {
 	for _, name := range slices.Sorted(maps.Keys(p)) {
 		if !propertyName.MatchString(name) || p[name] == "" && !strings.Contains(name, ".") {
-			name = "a line that is no property"
+			warnings = append(warnings, "a line that is not name=value is ignored; does the one before it lack a \\?")
+		} else {
+			warnings = append(warnings, name+" is ignored: it is not supported, or security.protocol does not use it")
 		}
-		names = append(names, name)
 	}
-	return names
+	return warnings
 }
 
 var (

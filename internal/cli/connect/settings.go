@@ -84,7 +84,7 @@ func (s *Settings) Resolve(flags *pflag.FlagSet, warn func(string)) ([]string, *
 
 	config := sarama.NewConfig()
 	config.ClientID = cmp.Or(file.take("client.id"), "millrace")
-	config.Net.DialTimeout = 10 * time.Second
+	config.Net.DialTimeout, config.Net.ReadTimeout, config.Net.WriteTimeout = 10*time.Second, 15*time.Second, 15*time.Second
 	protocol := strings.ToUpper(file.take("security.protocol"))
 	if !slices.Contains([]string{"", "PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"}, protocol) {
 		return nil, nil, fmt.Errorf("security.protocol %q is not one of PLAINTEXT, SSL, SASL_PLAINTEXT and SASL_SSL", protocol)
@@ -104,8 +104,8 @@ func (s *Settings) Resolve(flags *pflag.FlagSet, warn func(string)) ([]string, *
 			return nil, nil, err
 		}
 	}
-	for _, name := range file.unused() {
-		warn(fmt.Sprintf("%s: %s is ignored: it is not supported, or security.protocol does not use it", s.commandConfig, name))
+	for _, warning := range file.unused() {
+		warn(s.commandConfig + ": " + warning)
 	}
 	return brokers, config, nil
 }

@@ -2,6 +2,7 @@ package connect
 
 import (
 	"bytes"
+	"crypto/sha1"
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/pavlo-v-chernykh/keystore-go/v4"
+	"golang.org/x/text/encoding/charmap"
 	"software.sslmate.com/src/go-pkcs12"
 )
 
@@ -46,15 +48,20 @@ func encode(kind string, der []byte) []byte {
 }
 
 func readJKS(content []byte, password, keyPassword string) (text []byte, err error) {
+	if body := len(content) - sha1.Size; password == "" && body > 0 {
+		// With no password Java skips the store's checksum. The library cannot, so it gets the one that it expects.
+		sum := sha1.Sum(append([]byte("Mighty Aphrodite"), content[:body]...))
+		copy(content[body:], sum[:])
+	}
 	store := keystore.New(keystore.WithOrderedAliases())
-	if err := store.Load(bytes.NewReader(content), []byte(password)); err != nil {
-		return nil, fmt.Errorf("the JKS store is damaged, or its password is wrong or missing: %w", err)
+	if err := store.Load(bytes.NewReader(content), latin1(password)); err != nil {
+		return nil, fmt.Errorf("the JKS store is damaged, or its password is wrong: %w", err)
 	}
 	for _, alias := range store.Aliases() {
 		if trusted, err := store.GetTrustedCertificateEntry(alias); err == nil {
 			text = append(text, encode("CERTIFICATE", trusted.Certificate.Content)...)
 		} else if keyPassword != "" {
-			entry, err := store.GetPrivateKeyEntry(alias, []byte(keyPassword))
+			entry, err := store.GetPrivateKeyEntry(alias, latin1(keyPassword))
 			if err != nil {
 				return nil, fmt.Errorf("ssl.key.password does not open the key: %w", err)
 			}
@@ -66,6 +73,12 @@ func readJKS(content []byte, password, keyPassword string) (text []byte, err err
 		}
 	}
 	return text, nil
+}
+
+// latin1 is for the JKS library, which takes each byte of a password as a character.
+func latin1(password string) []byte {
+	narrow, _ := charmap.ISO8859_1.NewEncoder().Bytes([]byte(password)) // one that does not fit is then refused
+	return narrow
 }
 
 func readPKCS12(content []byte, password string) (text []byte, err error) {

@@ -84,7 +84,7 @@ func (s *Settings) identity(file properties) ([]tls.Certificate, error) {
 	}
 	certificate, err := tls.X509KeyPair(text, text)
 	if err != nil {
-		return nil, fmt.Errorf("mTLS needs the client's certificate and its key: %w", err)
+		return nil, fmt.Errorf("mTLS needs the client's certificate and its key, from %s: %w", cmp.Or(paths[0], paths[1], "ssl.keystore.key"), err)
 	}
 	return []tls.Certificate{certificate}, nil
 }

@@ -53,6 +53,24 @@ func Cell[T string | []byte](text T, width int) string {
 	return string(line)
 }
 
+// NarrowTable is Table, with each line cut to the width of a terminal.
+func NarrowTable(out io.Writer, rows [][]string) error {
+	width := 0
+	if file, ok := out.(*os.File); ok {
+		width, _, _ = term.GetSize(int(file.Fd()))
+	}
+	if width < 40 {
+		return Table(out, rows)
+	}
+	var wide, narrow strings.Builder
+	_ = Table(&wide, rows) // a Builder does not fail
+	for line := range strings.Lines(wide.String()) {
+		narrow.WriteString(Cell(strings.TrimSuffix(line, "\n"), width) + "\n")
+	}
+	_, err := io.WriteString(out, narrow.String())
+	return err
+}
+
 // Table writes rows of cells in columns.
 func Table(out io.Writer, rows [][]string) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
