@@ -7,7 +7,8 @@
 //	import kafka "github.com/millrace/millrace"
 //
 // [SubscriberConfig.ConsumerModel] decides how many messages are in flight.
-// [PartitionConcurrent] is the equal of watermill-kafka; [Default] is serial.
+// [PartitionConcurrent] is the equal of watermill-kafka; [Default] is serial;
+// [KeyConcurrent] and [Unordered] go beyond the number of partitions.
 //
 // [Subscriber.Snapshot] and [SubscriberConfig.StopAtEnd] read a topic to its end.
 // [Publisher.PublishAll] and [Publisher.NewBatch] write in bulk. Package

@@ -70,6 +70,27 @@ func Example() {
 	// Output: charged order 1
 }
 
+func ExampleSubscriberConfig_keyConcurrent() {
+	brokers, stop := startBroker("order 1")
+	defer stop()
+	config := kafka.SubscriberConfig{Brokers: brokers, StopAtEnd: true}
+
+	config.ConsumerModel = kafka.KeyConcurrent
+	config.MaxInFlight = 256 // about messages a second, times the seconds that one takes
+
+	subscriber, err := kafka.NewSubscriber(config, nil)
+	check(err)
+	messages, err := subscriber.Subscribe(context.Background(), "orders")
+	check(err)
+	for msg := range messages {
+		go func() {
+			fmt.Printf("%s\n", msg.Payload)
+			msg.Ack()
+		}()
+	}
+	// Output: order 1
+}
+
 func ExampleBatchConsumerConfig() {
 	brokers, stop := startBroker("a", "b", "c")
 	defer stop()
