@@ -1,11 +1,13 @@
 package millrace
 
 import (
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/IBM/sarama"
 
+	"github.com/millrace/millrace/internal/msgctx"
 	"github.com/millrace/millrace/internal/replay"
 	"github.com/millrace/millrace/internal/retry"
 )
@@ -16,6 +18,7 @@ type batch struct {
 	members []member // each partition's in order
 	lanes   []*lane  // those with members
 	bytes   int
+	idle    bool // it is empty because nothing has come for IdleInterval
 
 	halted, expired chan struct{} // closed when one of its claims is draining, has expired
 	halt, expire    func()
@@ -27,6 +30,30 @@ func newBatch(members []member) *batch {
 	b.halt = sync.OnceFunc(func() { close(b.halted) })
 	b.expire = sync.OnceFunc(func() { close(b.expired) })
 	return b
+}
+
+// draining does not wait for a claim's goroutine to halt the batch.
+func (b *batch) draining() bool {
+	return slices.ContainsFunc(b.lanes, func(l *lane) bool { return retry.Stopped(l.claim.Draining()) })
+}
+
+func (b *batch) add(l *lane) {
+	l.enrolled, l.result = true, acked
+	b.lanes = append(b.lanes, l)
+}
+
+// introduce tells each member's context of the others, for Checkpoint.
+func (b *batch) introduce(whole bool) {
+	shared := &msgctx.Batch{Members: make([]*msgctx.Context, 0, len(b.members)), Whole: whole}
+	for i := range b.members {
+		m := &b.members[i]
+		ctx := m.ctx
+		if m.skipped() {
+			ctx = &msgctx.Context{Record: m.record, Owner: &m.lane.claim.owner}
+			ctx.Parked.Store(true) // or as good as
+		}
+		ctx.Batch, shared.Members = shared, append(shared.Members, ctx)
+	}
 }
 
 // lane is a claim's place in a batcher. But for batch, only the batcher's goroutine uses it.
@@ -56,14 +83,13 @@ type member struct {
 // only if all before it in its partition are; the rest stay in the claim, and
 // so come again.
 func (m member) settle(result outcome) {
+	defer m.lane.claim.end(m.attempt)
 	if m.replay != nil {
 		m.lane.claim.settleReplay(m.replay, result)
-		m.end()
 		return
 	}
-	m.end()
 	if m.lane.result == acked {
-		m.lane.result = result
+		m.lane.result = m.unless(result)
 	}
 	switch {
 	case m.lane.result == acked:

@@ -19,9 +19,10 @@ const backlogWait = 20 * time.Millisecond
 
 // batcher collects the records of its claims into batches, and runs one batch at a time.
 type batcher struct {
-	config   BatchConsumerConfig
-	delivery *delivery
-	run      func(*batch) // must settle every member
+	config       BatchConsumerConfig
+	delivery     *delivery
+	run          func(*batch)  // must settle every member
+	idleInterval time.Duration // 0: never run an empty batch
 
 	wake       chan struct{}
 	quit, done chan struct{}
@@ -29,18 +30,21 @@ type batcher struct {
 	mu    sync.Mutex
 	lanes []*lane
 
-	first int     // the lane that the next fill asks first
-	open  []*lane // fill's scratch space
+	quietSince time.Time // when the last batch ended
+	first      int       // the lane that the next fill asks first
+	open       []*lane   // fill's scratch space
 }
 
-func startBatcher(config BatchConsumerConfig, d *delivery, run func(*batch)) *batcher {
+func startBatcher(config BatchConsumerConfig, d *delivery, idleInterval time.Duration, run func(*batch)) *batcher {
 	b := &batcher{
-		config:   config,
-		delivery: d,
-		run:      run,
-		wake:     make(chan struct{}, 1),
-		quit:     make(chan struct{}),
-		done:     make(chan struct{}),
+		config:       config,
+		delivery:     d,
+		run:          run,
+		idleInterval: idleInterval,
+		quietSince:   time.Now(),
+		wake:         make(chan struct{}, 1),
+		quit:         make(chan struct{}),
+		done:         make(chan struct{}),
 	}
 	go b.loop()
 	return b
@@ -81,6 +85,9 @@ func (b *batcher) loop() {
 		b.collect(current)
 		current.members = slices.DeleteFunc(current.members, member.withdraw)
 		b.run(current)
+		if current.idle || len(current.members) > 0 {
+			b.quietSince = time.Now()
+		}
 
 		b.mu.Lock()
 		for _, l := range current.lanes {
@@ -119,6 +126,12 @@ func (b *batcher) collect(current *batch) {
 				return
 			}
 			wakeAt = earlier(wakeAt, due)
+		} else if b.idleInterval > 0 {
+			due := b.quietSince.Add(b.idleInterval)
+			if !due.After(time.Now()) && b.makeIdle(current) {
+				return
+			}
+			wakeAt = earlier(wakeAt, b.quietSince.Add(b.idleInterval))
 		}
 
 		var timer <-chan time.Time
@@ -134,6 +147,21 @@ func (b *batcher) collect(current *batch) {
 			return
 		}
 	}
+}
+
+// makeIdle makes every lane wait for an empty batch as it would for its own records.
+func (b *batcher) makeIdle(current *batch) bool {
+	b.quietSince = time.Now()
+	b.mu.Lock()
+	lanes := slices.Clone(b.lanes)
+	b.mu.Unlock()
+	for _, l := range lanes {
+		if b.enrol(l, current) {
+			current.add(l)
+		}
+	}
+	current.idle = len(current.lanes) > 0
+	return current.idle
 }
 
 // patience is how long after its first record an incomplete batch goes out.
@@ -226,8 +254,7 @@ func (b *batcher) take(current *batch, l *lane, record *sarama.ConsumerMessage) 
 	}
 
 	if !l.enrolled {
-		l.enrolled, l.result = true, acked
-		current.lanes = append(current.lanes, l)
+		current.add(l)
 	}
 	if m.replay == nil {
 		l.taken++

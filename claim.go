@@ -25,7 +25,8 @@ var errNacked = errors.New("the replay was nacked")
 // One goroutine at a time may take and settle replays.
 type claim struct {
 	*source.Claim
-	owner msgctx.Owner
+	owner    msgctx.Owner
+	activity *activity
 
 	replays   replay.Feed // nil without a group and DeadLetters
 	replaying int         // taken and not settled
@@ -34,8 +35,9 @@ type claim struct {
 }
 
 // openClaim must be followed by close. deadLetters may be nil.
-func openClaim(owned *source.Claim, config source.Config, deadLetters replay.Link) *claim {
-	c := &claim{Claim: owned, owner: msgctx.Owner{Group: config.Group, Draining: owned.Draining()}, holdsEnd: config.HoldEnd}
+func openClaim(owned *source.Claim, config source.Config, deadLetters replay.Link, others *claimSet) *claim {
+	c := &claim{Claim: owned, holdsEnd: config.HoldEnd}
+	c.owner = msgctx.Owner{Group: config.Group, Draining: owned.Draining(), Partition: owned.Partition(), Claim: c, Subscription: others}
 	if deadLetters == nil || config.Group == "" {
 		return c
 	}
@@ -54,6 +56,15 @@ func (c *claim) close() {
 		defer giveUp()
 		defer context.AfterFunc(c.Lifetime(), func() { time.AfterFunc(outcomeGrace, giveUp) })()
 		c.replays.Close(late.Done())
+	}
+}
+
+// end cancels a message's context. Its outcome must be known by then, since an ack that
+// answers the cancellation does not mean that the work was done; and if it is acked, its record finished.
+func (c *claim) end(a attempt) {
+	if !a.skipped() {
+		a.ctx.Cancel()
+		c.activity.end(a.ctx)
 	}
 }
 

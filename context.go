@@ -14,13 +14,14 @@ import (
 // fetched; or, for a replay, as it was parked or edited. Do not change it: a
 // redelivery is built from it.
 func MessageRecordFromCtx(ctx context.Context) (*sarama.ConsumerMessage, bool) {
-	if delivery := msgctx.From(ctx); delivery != nil {
+	if delivery := msgctx.From(ctx); delivery != nil && delivery.Record != nil {
 		return delivery.Record, true
 	}
 	return nil, false
 }
 
-// MessagePartitionFromCtx returns the partition of a consumed message.
+// MessagePartitionFromCtx returns the partition of a consumed message, of an
+// idle call, or of a batch with PerPartition.
 func MessagePartitionFromCtx(ctx context.Context) (int32, bool) {
 	return kafka.MessagePartitionFromCtx(ctx)
 }

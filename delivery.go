@@ -52,21 +52,21 @@ func (a attempt) await(expired <-chan struct{}) outcome {
 	case <-a.msg.Acked():
 		return acked
 	case <-a.msg.Nacked():
-		return nacked
+		return a.unless(nacked)
 	case <-expired:
 		if retry.Stopped(a.msg.Acked()) {
 			return acked
 		}
-		return abandoned
+		return a.unless(abandoned)
 	}
 }
 
-// end cancels the message's context. The outcome must be known by then: an ack
-// that answers the cancellation does not mean that the work was done.
-func (a attempt) end() {
-	if !a.skipped() {
-		a.ctx.Cancel()
+// unless returns result, unless a checkpoint has counted the message as acked.
+func (a attempt) unless(result outcome) outcome {
+	if !a.skipped() && a.ctx.Counted() {
+		return acked
 	}
+	return result
 }
 
 // inOrder runs a claim's records through deliver, each until it is acked. Replays go first, also during a pause.
@@ -101,9 +101,12 @@ func (d *delivery) inOrder(c *claim, deliver func(*claim, attempt) outcome) {
 		if !a.skipped() {
 			result = deliver(c, a)
 		}
+		if result == acked {
+			c.Finish()
+		}
+		c.end(a)
 		switch result {
 		case acked:
-			c.Finish()
 			c.Sync()
 		case nacked:
 			rest = time.After(d.nackSleep)
@@ -113,9 +116,9 @@ func (d *delivery) inOrder(c *claim, deliver func(*claim, attempt) outcome) {
 	}
 }
 
-// deliver sends one message, unless the claim is draining or the replay is called off, and waits for the answer.
+// deliver sends one message, unless the claim is draining or the replay is called off, and waits
+// for the answer. claim.end must follow.
 func (d *delivery) deliver(c *claim, a attempt) outcome {
-	defer a.end()
 	if retry.Stopped(c.Draining()) || c.calledOff(a.ctx.Replay) {
 		return abandoned
 	}
@@ -153,7 +156,7 @@ func (d *delivery) prepare(c *claim, record *sarama.ConsumerMessage) (attempt, b
 		c.Logger().Error("A record that cannot be unmarshalled holds up those behind it, until OnUnmarshalError skips it or DeadLetters takes it", err,
 			watermill.LogFields{"kafka_partition_offset": record.Offset})
 	}
-	return a, err == nil
+	return a, err == nil && (a.skipped() || c.activity.begin(a.ctx, c.Draining()))
 }
 
 // prepareReplay makes a message of a replay, or else notes why not.
@@ -162,11 +165,12 @@ func (d *delivery) prepareReplay(c *claim, r *replay.Replay) (attempt, bool) {
 	if err != nil {
 		r.Fail(err)
 	}
-	return a, err == nil
+	return a, err == nil && c.activity.begin(a.ctx, c.Draining())
 }
 
 func (d *delivery) deliverReplay(c *claim, r *replay.Replay, deliver func(*claim, attempt) outcome) outcome {
 	if a, ok := d.prepareReplay(c, r); ok {
+		defer c.end(a)
 		return deliver(c, a)
 	}
 	return nacked

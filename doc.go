@@ -10,6 +10,9 @@
 // [PartitionConcurrent] is the equal of watermill-kafka; [Default] is serial;
 // [KeyConcurrent] and [Unordered] go beyond the number of partitions.
 //
+// [AddBatchHandler] and [Subscriber.ConsumeBatches] hand over whole batches, and
+// [Checkpoint] commits by hand.
+//
 // [Subscriber.Snapshot] and [SubscriberConfig.StopAtEnd] read a topic to its end.
 // [Publisher.PublishAll] and [Publisher.NewBatch] write in bulk. Package
 // [github.com/millrace/millrace/dlq] is the dead-letter queue.

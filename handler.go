@@ -1,6 +1,12 @@
 package millrace
 
-import "github.com/ThreeDotsLabs/watermill"
+import (
+	"sync"
+
+	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/millrace/millrace/internal/source"
+)
 
 // messageHandler is a consumption model: it decides which records of one
 // subscription may be in flight.
@@ -11,15 +17,58 @@ type messageHandler interface {
 	handle(c *claim)
 }
 
-func newMessageHandler(config SubscriberConfig, d *delivery, logger watermill.LoggerAdapter) messageHandler {
+// newMessageHandler returns one that delivers envelopes if whole is set, which needs the Batch model.
+func newMessageHandler(config SubscriberConfig, d *delivery, whole bool, logger watermill.LoggerAdapter) messageHandler {
 	switch config.ConsumerModel {
 	case Batch:
-		return &batchedHandler{delivery: d, config: *config.BatchConsumerConfig}
+		return &batchedHandler{delivery: d, config: *config.BatchConsumerConfig, whole: whole, idleInterval: config.IdleInterval}
 	case PartitionConcurrent:
 		return partitionConcurrentHandler{d}
 	case KeyConcurrent, Unordered:
 		return newConcurrentHandler(d, config.MaxInFlight, config.ConsumerModel == KeyConcurrent)
 	default:
 		return newDefaultHandler(d, logger)
+	}
+}
+
+// consumer is what one subscription does with each of its claims, under any model.
+type consumer struct {
+	config   SubscriberConfig
+	source   source.Config
+	delivery *delivery
+	handler  messageHandler
+	claims   claimSet
+}
+
+func newConsumer(config SubscriberConfig, src source.Config, d *delivery, whole bool) *consumer {
+	if whole {
+		config.OnIdle = nil // the batch handler is called instead
+	}
+	return &consumer{config: config, source: src, delivery: d, handler: newMessageHandler(config, d, whole, src.Logger)}
+}
+
+func (s *consumer) consume(owned *source.Claim) {
+	c := openClaim(owned, s.source, s.delivery.deadLetters, &s.claims)
+	defer c.close()
+	if s.config.OnIdle != nil || s.config.ManualCheckpoint {
+		c.activity = newActivity()
+	}
+	s.claims.add(c)
+	defer s.claims.remove(c)
+
+	if s.config.OnIdle != nil {
+		var idling sync.WaitGroup
+		defer idling.Wait()
+		idling.Go(func() { c.activity.whenIdle(s.config.IdleInterval, c.Draining(), func() { s.callIdle(c) }) })
+	}
+	s.handler.handle(c)
+}
+
+func (s *consumer) callIdle(c *claim) {
+	call := func() { s.delivery.callIdle(c, s.config.OnIdle, s.source.Topic) }
+	if serial, ok := s.handler.(*defaultHandler); ok {
+		serial.inTurn(c, call)
+	} else {
+		call()
 	}
 }

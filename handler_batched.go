@@ -1,17 +1,23 @@
 package millrace
 
 import (
+	"context"
 	"sync"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/millrace/millrace/internal/envelope"
+	"github.com/millrace/millrace/internal/msgctx"
 	"github.com/millrace/millrace/internal/retry"
 )
 
 // batchedHandler has one batch in flight: across all claims, or per claim.
 type batchedHandler struct {
-	delivery *delivery
-	config   BatchConsumerConfig
+	delivery     *delivery
+	config       BatchConsumerConfig
+	whole        bool          // a batch goes out as one envelope
+	idleInterval time.Duration // for those
 
 	mu     sync.Mutex
 	shared *batcher // runs while there are claims, unless PerPartition
@@ -20,7 +26,7 @@ type batchedHandler struct {
 
 func (h *batchedHandler) handle(c *claim) {
 	if h.config.PerPartition {
-		b := startBatcher(h.config, h.delivery, h.deliver)
+		b := h.start()
 		defer b.stop()
 		b.serve(c)
 		return
@@ -30,11 +36,18 @@ func (h *batchedHandler) handle(c *claim) {
 	b.serve(c)
 }
 
+func (h *batchedHandler) start() *batcher {
+	if h.whole {
+		return startBatcher(h.config, h.delivery, h.idleInterval, h.deliverWhole)
+	}
+	return startBatcher(h.config, h.delivery, 0, h.deliver)
+}
+
 func (h *batchedHandler) joinShared() *batcher {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.claims == 0 {
-		h.shared = startBatcher(h.config, h.delivery, h.deliver)
+		h.shared = h.start()
 	}
 	h.claims++
 	return h.shared
@@ -54,6 +67,7 @@ func (h *batchedHandler) leaveShared(b *batcher) {
 // answers come: also while it is still sending, since a receiver may wait for
 // an acked message's context to end before it takes the next.
 func (h *batchedHandler) deliver(b *batch) {
+	b.introduce(false)
 	members := b.members
 	sent, settled := 0, 0
 	for sent < len(members) && !retry.Stopped(b.halted) {
@@ -98,6 +112,58 @@ func (h *batchedHandler) deliver(b *batch) {
 	for i, result := range results {
 		members[settled+i].settle(result)
 	}
+}
+
+// deliverWhole sends the batch in an envelope, and settles the members by its handler's results.
+func (h *batchedHandler) deliverWhole(b *batch) {
+	b.introduce(true)
+	msgs := make([]*message.Message, 0, len(b.members))
+	for i := range b.members {
+		if !b.members[i].skipped() {
+			msgs = append(msgs, b.members[i].msg)
+		}
+	}
+	var results []error // nil unless it is sent
+	if (len(msgs) > 0 || b.idle) && !b.draining() {
+		owner := b.lanes[0].claim.owner
+		if !h.config.PerPartition {
+			owner.Draining, owner.Partition, owner.Claim = b.halted, msgctx.NoPartition, nil
+		}
+		ctx := &msgctx.Context{Values: h.delivery.values, Owner: &owner}
+		defer ctx.Cancel()
+		results = h.send(ctx, b, msgs)
+	}
+
+	for _, m := range b.members {
+		result := acked
+		switch {
+		case m.skipped():
+		case results == nil || results[0] != nil && b.draining():
+			result = abandoned
+		case results[0] != nil:
+			if result = nacked; m.replay != nil && m.replay.Failure() == nil {
+				m.replay.Fail(results[0])
+			}
+		}
+		if !m.skipped() && results != nil {
+			results = results[1:]
+		}
+		m.settle(result)
+	}
+}
+
+// send returns each message's result, or nil if the batch is halted first.
+func (h *batchedHandler) send(ctx context.Context, b *batch, msgs []*message.Message) []error {
+	e, carrier := envelope.New(ctx, msgs)
+	if !h.delivery.offer(attempt{msg: carrier}) {
+		select {
+		case h.delivery.output <- carrier:
+			h.delivery.reader.took()
+		case <-b.halted:
+			return nil
+		}
+	}
+	return e.Await(carrier, b.expired)
 }
 
 // unanswered is never acked or nacked: its channels are nil.

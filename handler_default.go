@@ -37,12 +37,17 @@ func (h *defaultHandler) handle(c *claim) {
 
 // deliverInTurn holds the turn for one attempt only, so other partitions go on between a nack and its redelivery.
 func (h *defaultHandler) deliverInTurn(c *claim, a attempt) outcome {
+	result := abandoned
+	h.inTurn(c, func() { result = h.delivery.deliver(c, a) })
+	return result
+}
+
+// inTurn runs work while nothing else of the subscription does, unless the claim drains first.
+func (h *defaultHandler) inTurn(c *claim, work func()) {
 	select {
 	case h.turn <- struct{}{}:
+		defer func() { <-h.turn }()
+		work()
 	case <-c.Draining():
-		a.end()
-		return abandoned
 	}
-	defer func() { <-h.turn }()
-	return h.delivery.deliver(c, a)
 }

@@ -186,10 +186,12 @@ func (h *concurrentHandler) attempt(f *flight) (outcome, time.Duration) {
 	}
 	if !a.skipped() {
 		if result := d.deliver(c, a); result != acked {
+			c.end(a)
 			return result, d.nackSleep
 		}
 	}
 	c.Done(f.Taken)
+	c.end(a)
 	c.Sync()
 	return acked, 0
 }

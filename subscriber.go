@@ -56,6 +56,11 @@ func NewSubscriber(config SubscriberConfig, logger watermill.LoggerAdapter) (*Su
 // Subscribe fails if no broker can be reached. After that, faults are logged
 // and retried, a missing topic among them. With StopAtEnd the topic must exist.
 func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
+	return s.subscribe(ctx, topic, false)
+}
+
+// subscribe delivers each batch as one envelope if whole is set.
+func (s *Subscriber) subscribe(ctx context.Context, topic string, whole bool) (<-chan *message.Message, error) {
 	if err := check.Topic(topic); err != nil {
 		return nil, fmt.Errorf("cannot subscribe to topic %q: %w", topic, err)
 	}
@@ -76,16 +81,10 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 
 	// Unbuffered, so that a message is in flight only once it is received.
 	output := make(chan *message.Message)
-	d := newDelivery(ctx, s.config, output, &sub.reader)
-	handler := newMessageHandler(s.config, d, config.Logger)
-	handle := func(owned *source.Claim) {
-		c := openClaim(owned, config, d.deadLetters)
-		defer c.close()
-		handler.handle(c)
-	}
+	consumer := newConsumer(s.config, config, newDelivery(ctx, s.config, output, &sub.reader), whole)
 	go func() {
 		defer s.running.Done()
-		if src.Run(sub.ctx, handle) {
+		if src.Run(sub.ctx, consumer.consume) {
 			s.finishJob()
 		}
 		s.closeTogether(sub)
@@ -107,6 +106,7 @@ func (s *Subscriber) sourceConfig(topic string, bounded bool) source.Config {
 		Start:            s.config.StartAt.resolve(s.config.OverwriteSaramaConfig, bounded),
 		StopAtEnd:        bounded,
 		HoldEnd:          bounded && s.config.DeadLetters != nil && s.config.ConsumerGroup != "",
+		Manual:           s.config.ManualCheckpoint,
 		Cooperative:      s.config.CooperativeRebalance,
 		Tracer:           s.config.Tracer,
 		MaxBufferedBytes: s.config.MaxBufferedBytes,

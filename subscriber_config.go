@@ -94,6 +94,19 @@ type SubscriberConfig struct {
 	// any member of the group. A Router then ends by itself. See Subscriber.ReachedEnd.
 	StopAtEnd bool
 
+	// ManualCheckpoint commits only through Checkpoint: not an ack, a stop or even the start.
+	// A restart or a rebalance delivers again all that is behind the last checkpoint.
+	ManualCheckpoint bool
+
+	// IdleInterval is how long a handler has nothing in flight before an idle call, and
+	// between such calls. A batch handler gets an empty batch. Zero means no idle calls.
+	IdleInterval time.Duration
+
+	// OnIdle is the idle call for handlers of single messages, per partition. It never
+	// runs beside that partition's messages, which wait for it; under Default, beside
+	// none. ctx works for Checkpoint, and ends with the drain. Close waits for it.
+	OnIdle func(ctx context.Context, topic string, partition int32)
+
 	// OnUnmarshalError decides about a record that the Unmarshaler rejects. If
 	// it returns nil, the record is skipped, with no log line. If it returns an error, or is nil, the record
 	// goes to DeadLetters, or else its partition waits and tries again. It may run concurrently for
@@ -187,6 +200,7 @@ func (c SubscriberConfig) Validate() error {
 		return errors.New("invalid DeadLetters: the Queue is not from dlq.New")
 	}
 	if err := cmp.Or(
+		check.NotNegative("IdleInterval", c.IdleInterval),
 		check.NotNegative("MaxInFlight", c.MaxInFlight),
 		check.NotNegative("MaxBufferedBytes", c.MaxBufferedBytes),
 		check.NotNegative("WaitForTopicCreationTimeout", c.WaitForTopicCreationTimeout),
@@ -194,6 +208,12 @@ func (c SubscriberConfig) Validate() error {
 		return err
 	}
 
+	if c.OnIdle != nil && c.IdleInterval == 0 {
+		return errors.New("invalid OnIdle: it would never be called; set IdleInterval, or remove it")
+	}
+	if c.OnIdle == nil && c.IdleInterval > 0 && c.ConsumerModel != Batch {
+		return fmt.Errorf("invalid IdleInterval: the %s model would ignore it; set OnIdle, or remove it", c.ConsumerModel)
+	}
 	if c.MaxInFlight != 0 && !c.ConsumerModel.scatters() {
 		return fmt.Errorf("invalid MaxInFlight: the %s model would ignore it; set ConsumerModel to KeyConcurrent or Unordered, or remove it", c.ConsumerModel)
 	}

@@ -18,18 +18,28 @@ import (
 // delivery is what a failed message tells of its subscriber.
 type delivery struct {
 	ctx       context.Context
-	msg       *message.Message // nil for a record that cannot be unmarshalled
+	msg       *message.Message // nil for a record that cannot be unmarshalled, and in a batch
 	own       *msgctx.Context  // nil unless the subscriber is Millrace's
-	inherited bool             // ctx tells of another message, whose handler published this one
+	handler   string
+	inherited bool // ctx tells of another message, whose handler published this one
 }
 
 func deliveryOf(msg *message.Message) delivery {
-	d := delivery{ctx: msg.Context(), msg: msg, own: msgctx.From(msg.Context())}
+	d := delivery{ctx: msg.Context(), msg: msg, own: msgctx.From(msg.Context()), handler: message.HandlerNameFromCtx(msg.Context())}
 	// Middleware may pass on a copy of the message, but an in-memory Pub/Sub may pass on the context alone.
 	if d.own != nil && d.own.Message != msg {
-		if topic := message.SubscribeTopicFromCtx(d.ctx); topic != "" && topic != d.own.Record.Topic {
+		if topic := message.SubscribeTopicFromCtx(d.ctx); d.own.Record == nil || topic != "" && topic != d.own.Record.Topic {
 			d.own, d.inherited = nil, true
 		}
+	}
+	return d
+}
+
+// memberOf is deliveryOf for a message of a batch, whose own ack or nack settles nothing.
+func memberOf(batch context.Context, msg *message.Message) delivery {
+	d := deliveryOf(msg)
+	if d.handler = message.HandlerNameFromCtx(batch); d.own != nil {
+		d.msg = nil
 	}
 	return d
 }
@@ -69,7 +79,7 @@ func (d delivery) pause(duration time.Duration) bool {
 
 // letter returns the dead letter, without the facts of the failure.
 func (d delivery) letter(config Config) (format.Letter, error) {
-	letter := format.Letter{Handler: message.HandlerNameFromCtx(d.ctx)}
+	letter := format.Letter{Handler: d.handler}
 	if d.own != nil {
 		letter.Record, letter.Group, letter.Replayable = *d.own.Record, d.own.Owner.Group, d.own.Owner.Serves == config.Topic
 		if d.own.Replay != nil {

@@ -1,6 +1,10 @@
 package dlq
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/millrace/millrace"
+)
 
 // ErrIgnore is for ProcessOptions.Edit to return: it resolves the entry without running it.
 var ErrIgnore = errors.New("ignore this entry")
@@ -28,10 +32,23 @@ type markedError struct {
 func (e *markedError) Unwrap() error { return e.error }
 
 func mark(err error, v verdict) error {
-	if err == nil {
-		return nil
+	if err == nil || v == undecided {
+		return err
 	}
 	return &markedError{err, v}
+}
+
+// verdictAround is the mark on an error as a whole, and not on a failure within its BatchError.
+func verdictAround(err error) verdict {
+	marked, ok := errors.AsType[*markedError](err)
+	if !ok {
+		return undecided
+	}
+	_, named := errors.AsType[millrace.BatchError](err)
+	if _, around := errors.AsType[millrace.BatchError](marked); named && !around {
+		return undecided
+	}
+	return marked.verdict
 }
 
 // verdictOn goes by the outermost mark.

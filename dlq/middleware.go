@@ -3,12 +3,12 @@ package dlq
 import (
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/millrace/millrace/internal/envelope"
 	"github.com/millrace/millrace/internal/retry"
 )
 
@@ -23,9 +23,13 @@ const longestRetryInterval = time.Minute
 // letter. It is nacked instead if that write fails, the queue is full, the
 // error is Transient, or its subscriber is stopping or losing the partition.
 //
-// A replay gets one attempt, and its failure updates its entry.
+// A replay gets one attempt, and its failure updates its entry. For a handler from
+// millrace.AddBatchHandler, it acts as BatchMiddleware.
 func (q *Queue) Middleware(h message.HandlerFunc) message.HandlerFunc {
 	return func(msg *message.Message) ([]*message.Message, error) {
+		if batch := envelope.Of(msg); batch != nil {
+			return nil, q.openEnvelope(batch, msg, h)
+		}
 		original := keep(msg)
 		defer original.release()
 		produced, err := run(h, msg)
@@ -41,15 +45,7 @@ func (q *Queue) recoverFrom(err error, h message.HandlerFunc, msg *message.Messa
 	original.restore(msg)
 	d := deliveryOf(msg)
 	if d.own != nil && d.own.Replay != nil {
-		if d.own.Replay.Entry != "" && d.answered((*message.Message).Acked) { // so its entry is resolved, and it needs another
-			return nil, q.park(d, err, 1)
-		}
-		d.own.Replay.Fail(err)
-		if d.stopping() {
-			return nil, err
-		}
-		q.logger.Error("A replay failed; its entry stays", err, watermill.LogFields{"message_uuid": msg.UUID})
-		return nil, nil
+		return nil, q.failReplay(d, err)
 	}
 
 	attempts, pauses := 1, retry.NewPauses(q.config.RetryInterval, longestRetryInterval)
@@ -71,11 +67,20 @@ func (q *Queue) recoverFrom(err error, h message.HandlerFunc, msg *message.Messa
 	return nil, failure
 }
 
-func run(h message.HandlerFunc, msg *message.Message) (produced []*message.Message, err error) {
-	defer func() {
-		if r := recover(); r != nil {
-			produced, err = nil, fmt.Errorf("panic: %v\n\n%s", r, debug.Stack())
-		}
-	}()
+// failReplay returns nil if the message is to be acked.
+func (q *Queue) failReplay(d delivery, err error) error {
+	if d.own.Replay.Entry != "" && d.answered((*message.Message).Acked) { // so its entry is resolved, and it needs another
+		return q.park(d, err, 1)
+	}
+	d.own.Replay.Fail(err)
+	if d.stopping() {
+		return err
+	}
+	q.logger.Error("A replay failed; its entry stays", err, watermill.LogFields{"id": d.own.Replay.Entry})
+	return nil
+}
+
+func run(h message.HandlerFunc, msg *message.Message) (_ []*message.Message, err error) {
+	defer envelope.Recover(&err)
 	return h(msg)
 }

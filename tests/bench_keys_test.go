@@ -85,7 +85,7 @@ func BenchmarkKeys(b *testing.B) {
 			model       millrace.ConsumerModel
 			inFlight, n int
 		}{
-			{millrace.KeyConcurrent, 256, 50_000},
+			{millrace.KeyConcurrent, 256, 100_000},
 			{millrace.KeyConcurrent, 1000, 200_000},
 			{millrace.KeyConcurrent, 10_000, 400_000},
 			{millrace.Unordered, 1000, 200_000},

@@ -34,10 +34,10 @@ func requireDemoTable(t *testing.T, args ...string) {
 	for _, row := range regexp.MustCompile(`(?m)^(\S+) +[1-9]\d* [█-▏]+ +(\d+) +0 +0$`).FindAllStringSubmatch(stdout, -1) {
 		inFlight[row[1]], _ = strconv.Atoi(row[2])
 	}
-	require.Len(t, inFlight, 5, stdout)
+	require.Len(t, inFlight, 6, stdout)
 	require.Equal(t, 1, inFlight["default"])
 	require.Equal(t, 8, inFlight["partition-concurrent"])
-	for _, model := range []string{"batch", "key-concurrent", "unordered"} {
+	for _, model := range []string{"batch", "batch-handler", "key-concurrent", "unordered"} {
 		require.Greater(t, inFlight[model], 8, model)
 	}
 }

@@ -19,13 +19,19 @@ import (
 	kafka "github.com/millrace/millrace"
 )
 
-func TestTopicToSQLiteAndBack(t *testing.T) {
+// testBrokers returns a list with commas.
+func testBrokers(t *testing.T) string {
 	addresses := os.Getenv("MILLRACE_TEST_BROKERS")
 	if addresses == "" {
 		cluster := kfake.MustCluster(kfake.NumBrokers(1))
 		t.Cleanup(cluster.Close)
 		addresses = cluster.ListenAddrs()[0]
 	}
+	return addresses
+}
+
+func TestTopicToSQLiteAndBack(t *testing.T) {
+	addresses := testBrokers(t)
 	brokers, dir := strings.Split(addresses, ","), t.TempDir()
 	out, err := exec.CommandContext(t.Context(), "go", "build", "-o", dir, "./load", "./export").CombinedOutput()
 	require.NoError(t, err, "%s", out)

@@ -29,7 +29,23 @@ const (
 	handlerTime = 2 * time.Millisecond
 )
 
-var models = []millrace.ConsumerModel{millrace.Default, millrace.PartitionConcurrent, millrace.Batch, millrace.KeyConcurrent, millrace.Unordered}
+// way is one row of the report.
+type way struct {
+	model        millrace.ConsumerModel
+	batchHandler bool
+}
+
+func (w way) String() string {
+	if w.batchHandler {
+		return "batch-handler"
+	}
+	return w.model.String()
+}
+
+var models = []way{
+	{model: millrace.Default}, {model: millrace.PartitionConcurrent}, {model: millrace.KeyConcurrent},
+	{model: millrace.Unordered}, {model: millrace.Batch}, {model: millrace.Batch, batchHandler: true},
+}
 
 // Options are the demo's flags.
 type Options struct {
@@ -56,7 +72,7 @@ func Run(ctx context.Context, o Options, out, status io.Writer) (err error) {
 	}
 	defer func() { err = errors.Join(err, d.cleanUp()) }()
 
-	d.say("%d messages of %d keys in %d partitions, on %s.\nOne Router handler, which waits %v per message, under each model:\n",
+	d.say("%d messages of %d keys in %d partitions, on %s.\nOne Router handler, which waits %v per message, under each model.\nThe last row is a batch handler, which waits that long per batch.\n",
 		messages, keys, partitions, where, handlerTime)
 	if err := d.publish(ctx); err != nil {
 		return err
@@ -93,7 +109,7 @@ func (d *demo) say(format string, values ...any) {
 	_, _ = fmt.Fprintf(d.out, format+"\n", values...)
 }
 
-func (d *demo) group(model millrace.ConsumerModel) string { return d.topic + "-" + model.String() }
+func (d *demo) group(model way) string { return d.topic + "-" + model.String() }
 
 func saramaConfig() *sarama.Config {
 	config := millrace.DefaultSaramaSubscriberConfig()

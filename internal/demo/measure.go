@@ -17,18 +17,18 @@ import (
 const silence = 10 * time.Second
 
 type result struct {
-	model                        millrace.ConsumerModel
+	model                        way
 	perSecond                    float64
 	mostInFlight, lost, repeated int
 }
 
 // measure reads the topic in a new group. Only the model differs from run to run.
-func (d *demo) measure(ctx context.Context, model millrace.ConsumerModel) (result, error) {
+func (d *demo) measure(ctx context.Context, model way) (result, error) {
 	logger := &lastError{}
 	sub, err := millrace.NewSubscriber(millrace.SubscriberConfig{
 		Brokers:               d.brokers,
 		ConsumerGroup:         d.group(model),
-		ConsumerModel:         model,
+		ConsumerModel:         model.model,
 		OverwriteSaramaConfig: saramaConfig(),
 	}, logger)
 	if err != nil {
@@ -47,16 +47,23 @@ func (d *demo) measure(ctx context.Context, model millrace.ConsumerModel) (resul
 	defer progress.End()
 
 	t := tally{seen: map[string]bool{}}
-	router.AddConsumerHandler("demo", d.topic, sub, func(msg *message.Message) error {
-		t.begin()
+	handle := func(_ context.Context, msgs []*message.Message) error {
+		t.begin(len(msgs))
 		time.Sleep(handlerTime)
-		if t.finish(msg.UUID) == messages {
-			stop()
+		for _, msg := range msgs {
+			if t.finish(msg.UUID) == messages {
+				stop()
+			}
+			progress.Step()
 		}
 		silent.Reset(silence)
-		progress.Step()
 		return nil
-	})
+	}
+	if model.batchHandler {
+		millrace.AddBatchHandler(router, "demo", d.topic, sub, handle)
+	} else {
+		router.AddConsumerHandler("demo", d.topic, sub, func(msg *message.Message) error { return handle(ctx, []*message.Message{msg}) })
+	}
 	if err := errors.Join(router.Run(run), sub.Close(), context.Cause(ctx)); err != nil {
 		return result{}, err
 	}
@@ -76,13 +83,13 @@ type tally struct {
 	inFlight, mostInFlight, repeated int
 }
 
-func (t *tally) begin() {
+func (t *tally) begin(n int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.first.IsZero() {
 		t.first = time.Now()
 	}
-	t.inFlight++
+	t.inFlight += n
 	t.mostInFlight = max(t.mostInFlight, t.inFlight)
 }
 
@@ -99,7 +106,7 @@ func (t *tally) finish(uuid string) int {
 	return len(t.seen)
 }
 
-func (t *tally) result(model millrace.ConsumerModel) result {
+func (t *tally) result(model way) result {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	r := result{model: model, mostInFlight: t.mostInFlight, lost: messages - len(t.seen), repeated: t.repeated}

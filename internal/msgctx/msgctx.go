@@ -12,6 +12,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millrace/millrace/internal/replay"
+	"github.com/millrace/millrace/internal/retry"
 )
 
 type selfKey struct{}
@@ -53,19 +54,36 @@ type Owner struct {
 	Group    string
 	Serves   string          // the dead-letter topic whose replays it takes, if any
 	Draining <-chan struct{} // closed once it delivers nothing new
+	// Partition is NoPartition for a batch across partitions.
+	Partition int32
+	// Claim and Subscription are the root package's own, for Checkpoint. Either may be nil.
+	Claim, Subscription any
+}
+
+// NoPartition is an Owner's if it has several.
+const NoPartition = -1
+
+// Batch is the deliveries that are in flight together, in the order of their sending.
+type Batch struct {
+	Members []*Context
+	Whole   bool // a batch handler gets it
 }
 
 // Context is the context of one delivery. It costs one allocation, and
 // makes a real cancellable context only for a handler that asks for Done.
-// But for Parked, its fields are constant once the message is handed over.
+// But for the flags, its fields are constant once the message is handed over.
 type Context struct {
-	Values  context.Context // never cancelled
-	Record  *sarama.ConsumerMessage
+	Values  context.Context         // never cancelled
+	Record  *sarama.ConsumerMessage // nil for a whole batch, and for an idle call
 	Owner   *Owner
 	Replay  *replay.Replay   // nil for a live record
 	Message *message.Message // nil if the record cannot be unmarshalled
 
-	Parked atomic.Bool // set once the broker has confirmed its dead letter
+	Batch *Batch // nil unless the model is Batch
+
+	Parked  atomic.Bool // the broker has confirmed its dead letter
+	Aside   atomic.Bool // it is unfinished, and left out of the batch handler's present call
+	counted atomic.Bool
 
 	mu    sync.Mutex // orders cancel and the making of inner
 	ended atomic.Bool
@@ -114,14 +132,8 @@ func (c *Context) Value(key any) any {
 	switch key {
 	case selfKey{}:
 		return c
-	case partitionKey:
-		return c.Record.Partition
-	case offsetKey:
-		return c.Record.Offset
-	case timestampKey:
-		return c.Record.Timestamp
-	case recordKey:
-		return c.Record.Key
+	case partitionKey, offsetKey, timestampKey, recordKey:
+		return c.place(key)
 	}
 	// Through inner, so that a derived context finds it and needs no goroutine to follow it.
 	if inner := c.inner.Load(); inner != nil {
@@ -129,6 +141,40 @@ func (c *Context) Value(key any) any {
 	}
 	return c.Values.Value(key)
 }
+
+func (c *Context) place(key any) any {
+	switch {
+	case c.Record == nil && key == partitionKey && c.Owner.Partition != NoPartition:
+		return c.Owner.Partition
+	case c.Record == nil:
+		return nil
+	case key == partitionKey:
+		return c.Record.Partition
+	case key == offsetKey:
+		return c.Record.Offset
+	case key == timestampKey:
+		return c.Record.Timestamp
+	}
+	return c.Record.Key
+}
+
+// Acked reports whether the message is acked in a way that counts.
+func (c *Context) Acked() bool {
+	return c.Message != nil && (c.Batch == nil || !c.Batch.Whole) && retry.Stopped(c.Message.Acked())
+}
+
+// Count makes a delivery count as acked, whatever follows, unless it is already over or nacked. It reports whether it counts.
+func (c *Context) Count() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.ended.Load() && c.Message != nil && !retry.Stopped(c.Message.Nacked()) {
+		c.counted.Store(true)
+	}
+	return c.counted.Load()
+}
+
+// Counted reports whether a checkpoint has counted the delivery as acked.
+func (c *Context) Counted() bool { return c.counted.Load() }
 
 // Cancel ends the context.
 func (c *Context) Cancel() {

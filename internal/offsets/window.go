@@ -2,6 +2,8 @@
 // clock, lock or Kafka client.
 package offsets
 
+import "slices"
+
 // Window holds the records of one partition that were received and are not yet
 // finished, oldest first. It follows what was received and never counts
 // offsets, because compaction and transactions leave gaps.
@@ -40,6 +42,16 @@ func (w *Window[T]) Position() int64 {
 		return w.next
 	}
 	return w.slot(w.stale).offset
+}
+
+// PositionAfter is Position if the records at the offsets in done, which ascend, were finished too.
+func (w *Window[T]) PositionAfter(done []int64) int64 {
+	for i := w.stale; i < w.count; i++ {
+		if _, found := slices.BinarySearch(done, w.slot(i).offset); !found {
+			return w.slot(i).offset
+		}
+	}
+	return w.next
 }
 
 // Len returns the number of unfinished records.

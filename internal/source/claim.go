@@ -26,12 +26,16 @@ type Claim struct {
 	draining, expired context.Context
 	drain, expire     context.CancelFunc
 	lost              atomic.Bool
-	sync              func() // may be nil; set before the claim is handed out
+	// Set before the claim is handed out.
+	committer     *committer // nil without a group
+	manual, syncs bool
 
 	mu     sync.Mutex
 	window offsets.Window[*sarama.ConsumerMessage]
 	intake
 	scatter
+	marked  offsets.Commit // the start, and the checkpoints
+	marks   int
 	wake    chan struct{} // signalled when starved ends
 	starved bool          // At found no record
 	held    bool          // see Config.HoldEnd
@@ -43,6 +47,7 @@ func (s *Source) newClaim(partition int32) *Claim {
 		logger:    s.config.Logger.With(watermill.LogFields{"kafka_partition": partition}),
 		wake:      make(chan struct{}, 1),
 		scatter:   newScatter(s.config.Group != ""),
+		manual:    s.config.Manual,
 		held:      s.config.HoldEnd,
 		intake:    intake{room: make(chan struct{}, 1), bound: math.MaxInt64},
 	}
@@ -133,8 +138,8 @@ func (c *Claim) Rewind() {
 // Sync waits, if sarama's AutoCommit is off, until what is finished is
 // committed or the claim is draining.
 func (c *Claim) Sync() {
-	if c.sync != nil {
-		c.sync()
+	if c.syncs {
+		_ = c.committer.await(c, c.Draining(), false) // the committer logs failures
 	}
 }
 
@@ -162,31 +167,13 @@ func (c *Claim) position() int64 {
 
 func (c *Claim) positionLocked() int64 { return c.tracker.Position(c.window.Position()) }
 
-// progress tells one state of a claim's commit from another.
-type progress struct {
-	offset   int64
-	revision int
-}
-
-func (c *Claim) progress() progress {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return progress{c.positionLocked(), c.revision}
-}
-
-// toCommit returns what is finished now.
-func (c *Claim) toCommit() (commit, progress) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return commit{c.positionLocked(), c.tracker.Acks(c.window.Position())}, progress{c.positionLocked(), c.revision}
-}
-
 // begin sets where the claim starts, before it is fed.
-func (c *Claim) begin(from commit) {
+func (c *Claim) begin(from offsets.Commit) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.window.MoveTo(from.offset)
-	c.tracker.Inherit(from.acks)
+	c.window.MoveTo(from.Offset)
+	c.tracker.Inherit(from.Acks)
+	c.marked = from
 }
 
 func (c *Claim) moveTo(offset int64) {
@@ -194,6 +181,7 @@ func (c *Claim) moveTo(offset int64) {
 	defer c.mu.Unlock()
 	if offset < c.window.Next() { // the log was replaced
 		c.tracker.Reset()
+		c.marked = offsets.Commit{Offset: offset}
 		c.revision++
 	}
 	c.window.MoveTo(offset)

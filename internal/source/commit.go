@@ -9,6 +9,8 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill"
 
+	"github.com/millrace/millrace/internal/logread"
+	"github.com/millrace/millrace/internal/offsets"
 	"github.com/millrace/millrace/internal/retry"
 )
 
@@ -33,8 +35,9 @@ type committer struct {
 }
 
 type commitState struct {
-	stored progress // confirmed by the broker; its offset may be noCommit
-	probe  bool     // commit even if nothing changed
+	stored    progress // confirmed by the broker; its offset may be noCommit
+	committed bool     // the group has a commit, so a probe may repeat it
+	probe     bool     // commit even if nothing changed
 }
 
 func newCommitter(s *Source) *committer {
@@ -52,11 +55,9 @@ func newCommitter(s *Source) *committer {
 // add takes on a claim. A start that is not yet committed is committed at once, and
 // so is metadata, which the last owner may not have written.
 func (m *committer) add(c *Claim, session sarama.ConsumerGroupSession, from origin) {
-	if !m.coordinator.client.Config().Consumer.Offsets.AutoCommit.Enable {
-		c.sync = func() { _ = m.await(c, c.Draining()) } // run logs failures
-	}
-	state := &commitState{stored: progress{offset: from.offset}}
-	if !from.committed || m.coordinator.metadata(commit{}) != "" {
+	c.committer, c.syncs = m, !c.manual && !m.coordinator.client.Config().Consumer.Offsets.AutoCommit.Enable
+	state := &commitState{stored: progress{offset: from.Offset}, committed: from.committed}
+	if !c.manual && (!from.committed || m.coordinator.metadata(offsets.Commit{}) != "") {
 		state.stored.offset = noCommit
 		defer retry.Signal(m.kick)
 	}
@@ -79,7 +80,7 @@ func (m *committer) finish(c *Claim) {
 	within := func(timeout time.Duration) error {
 		ctx, cancel := context.WithTimeout(context.Background(), timeout)
 		defer cancel()
-		return m.await(c, ctx.Done())
+		return m.await(c, ctx.Done(), false)
 	}
 	err := within(commitTimeout)
 	if rebalancing(err) { // a cooperative member is rejoining, which waits for another member's drain
@@ -94,12 +95,13 @@ func (m *committer) finish(c *Claim) {
 	delete(m.claims, c)
 }
 
-// await returns nil once what c has finished so far is stored, or an error if c is lost or stop is closed first.
-func (m *committer) await(c *Claim, stop <-chan struct{}) error {
-	for wanted := c.progress(); ; {
+// await returns nil once what c has finished so far is stored, or an error if c is lost or stop is closed
+// first. If impatient, it also gives up when access is denied.
+func (m *committer) await(c *Claim, stop <-chan struct{}, impatient bool) error {
+	for wanted, waited := c.progress(), false; ; waited = true {
 		m.mu.Lock()
 		state, roundDone, lastErr := m.claims[c], m.roundDone, m.lastErr
-		stored := state != nil && (state.stored == c.progress() || state.stored.revision > wanted.revision)
+		stored := state != nil && state.stored.revision >= wanted.revision && (state.stored.offset >= wanted.offset || state.stored == c.progress())
 		lost := state == nil || c.lost.Load()
 		m.mu.Unlock()
 
@@ -107,8 +109,8 @@ func (m *committer) await(c *Claim, stop <-chan struct{}) error {
 		case stored:
 			return nil
 		case lost:
-			return sarama.ErrUnknownMemberId
-		case retry.Stopped(stop) && lastErr != nil:
+			return ErrReleased
+		case lastErr != nil && (retry.Stopped(stop) || impatient && waited && !logread.Retriable(lastErr)):
 			return lastErr
 		case retry.Stopped(stop):
 			return errNoAnswer
@@ -149,10 +151,10 @@ func (m *committer) run(stop <-chan struct{}) {
 }
 
 func (m *committer) round() (err error) {
-	commits, reached, claims := map[int32]commit{}, map[int32]progress{}, map[int32]*Claim{}
+	commits, reached, claims := map[int32]offsets.Commit{}, map[int32]progress{}, map[int32]*Claim{}
 	m.mu.Lock()
 	for c, state := range m.claims {
-		if !c.lost.Load() && (state.probe || c.progress() != state.stored) {
+		if !c.lost.Load() && (state.probe && state.committed || c.progress() != state.stored) {
 			commits[c.partition], reached[c.partition] = c.toCommit()
 			claims[c.partition] = c
 		}
@@ -174,7 +176,7 @@ func (m *committer) round() (err error) {
 	for _, partition := range stored {
 		m.start.unpin(partition)
 		if state := m.claims[claims[partition]]; state != nil {
-			state.stored = reached[partition]
+			state.stored, state.committed = reached[partition], true
 		}
 	}
 	if err != nil && m.session == session && who == identityIn(session) && isOut(session, err) {

@@ -9,6 +9,8 @@ import (
 
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/millrace/millrace/internal/offsets"
 )
 
 // coordinator reads and writes a group's commits for one topic. sarama's
@@ -41,19 +43,19 @@ func (c *coordinator) cameLater(partition int32) bool {
 	return partition >= c.original
 }
 
-func (c *coordinator) metadata(of commit) string {
+func (c *coordinator) metadata(of offsets.Commit) string {
 	c.mu.Lock()
 	original, limit := c.original, c.limit
 	c.mu.Unlock()
 	return encodeMetadata(original, of, limit)
 }
 
-func (c *coordinator) learn(offset int64, metadata string) commit {
+func (c *coordinator) learn(offset int64, metadata string) offsets.Commit {
 	partitions, acks := decodeMetadata(offset, metadata)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.original = min(c.original, partitions)
-	return commit{offset, acks}
+	return offsets.Commit{Offset: offset, Acks: acks}
 }
 
 // identity is who commits. The broker refuses an old generation, which keeps a
@@ -67,8 +69,8 @@ type identity struct {
 var outsider = identity{generation: sarama.GroupGenerationUndefined}
 
 // fetch returns the commits of those partitions that have one.
-func (c *coordinator) fetch(partitions []int32) (map[int32]commit, error) {
-	commits := map[int32]commit{}
+func (c *coordinator) fetch(partitions []int32) (map[int32]offsets.Commit, error) {
+	commits := map[int32]offsets.Commit{}
 	err := c.request(func(broker *sarama.Broker) error {
 		request := sarama.NewOffsetFetchRequest(c.client.Config().Version, c.group, map[string][]int32{c.topic: partitions})
 		response, err := broker.FetchOffset(request)
@@ -101,12 +103,12 @@ func (c *coordinator) fetch(partitions []int32) (map[int32]commit, error) {
 const requestMetadata = 256 << 10
 
 // commit returns the partitions whose offsets were stored, and why the others were not.
-func (c *coordinator) commit(who identity, commits map[int32]commit) (stored []int32, err error) {
+func (c *coordinator) commit(who identity, commits map[int32]offsets.Commit) (stored []int32, err error) {
 	for left := maps.Clone(commits); len(left) > 0; {
 		blocks, total, longest := map[int32]sarama.OffsetAndMetadata{}, 0, 0
 		for partition, of := range left {
 			metadata := c.metadata(of)
-			blocks[partition] = sarama.OffsetAndMetadata{Offset: of.offset, Metadata: metadata}
+			blocks[partition] = sarama.OffsetAndMetadata{Offset: of.Offset, Metadata: metadata}
 			if total, longest = total+len(metadata), max(longest, len(metadata)); total > requestMetadata {
 				break
 			}

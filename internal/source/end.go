@@ -207,7 +207,7 @@ func (e *end) dropCommitted(unfinished map[int32]int64) error {
 		return err
 	}
 	for _, partition := range partitions {
-		finished, err := e.exhausted(partition, origins[partition].offset, e.offsets[partition])
+		finished, err := e.exhausted(partition, origins[partition].Offset, e.offsets[partition])
 		if err != nil || !finished {
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 
 	"github.com/millrace/millrace/internal/conn"
+	"github.com/millrace/millrace/internal/offsets"
 	"github.com/millrace/millrace/internal/retry"
 )
 
@@ -215,7 +216,7 @@ func (g *group) leave() {
 // from outside the group. The broker refuses that while the group has members.
 func (g *group) commitUnclaimedStarts() error {
 	s := g.source
-	if !s.start.unrecorded() {
+	if s.config.Manual || !s.start.unrecorded() {
 		return nil
 	}
 	partitions, err := s.control.Partitions(s.config.Topic)
@@ -226,10 +227,10 @@ func (g *group) commitUnclaimedStarts() error {
 		return err
 	}
 	origins, err := s.start.origins(s.coordinator, partitions...)
-	starts := map[int32]commit{}
+	starts := map[int32]offsets.Commit{}
 	for partition, origin := range origins {
 		if !origin.committed {
-			starts[partition] = origin.commit
+			starts[partition] = origin.Commit
 		}
 	}
 	if len(starts) > 0 {

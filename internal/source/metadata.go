@@ -30,20 +30,14 @@ const (
 
 var runsEncoding = base64.RawURLEncoding.Strict()
 
-// commit is what a group stores for a partition.
-type commit struct {
-	offset int64
-	acks   []offsets.Range
-}
-
 // encodeMetadata drops the highest acks until it fits in limit bytes. partitions may be unknownCount.
-func encodeMetadata(partitions int32, c commit, limit int) string {
+func encodeMetadata(partitions int32, c offsets.Commit, limit int) string {
 	fields := ""
 	if partitions != unknownCount {
 		fields = ";" + partitionsField + strconv.Itoa(int(partitions))
 	}
-	if runs := offsets.Pack(c.offset, c.acks, (limit-metadataFrame)*3/4); len(runs) > 0 {
-		fields += ";" + acksField + sealRuns(c.offset, runs)
+	if runs := offsets.Pack(c.Offset, c.Acks, (limit-metadataFrame)*3/4); len(runs) > 0 {
+		fields += ";" + acksField + sealRuns(c.Offset, runs)
 	}
 	if fields == "" || len(metadataFormat+fields) > limit {
 		return ""

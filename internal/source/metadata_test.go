@@ -25,7 +25,7 @@ func FuzzDecodeMetadata(f *testing.F) {
 				require.True(t, at < r.From && r.From < r.To)
 				at = r.To
 			}
-			again := encodeMetadata(partitions, commit{base, acks}, metadataLimit)
+			again := encodeMetadata(partitions, offsets.Commit{Offset: base, Acks: acks}, metadataLimit)
 			require.LessOrEqual(t, len(again), metadataLimit)
 			if _, same := decodeMetadata(base, again); len(metadata) < metadataLimit-metadataFrame {
 				require.Equal(t, acks, same)
@@ -35,7 +35,7 @@ func FuzzDecodeMetadata(f *testing.F) {
 }
 
 func TestAbsurdMetadataCostsLittle(t *testing.T) {
-	huge := encodeMetadata(unknownCount, commit{0, []offsets.Range{{From: 1, To: 1 << 62}}}, metadataLimit)
+	huge := encodeMetadata(unknownCount, offsets.Commit{Acks: []offsets.Range{{From: 1, To: 1 << 62}}}, metadataLimit)
 	long := metadataFormat + ";" + acksField + sealRuns(0, []byte(strings.Repeat("\xff", 1<<20)))
 	require.Less(t, testing.AllocsPerRun(1, func() {
 		_, acks := decodeMetadata(0, huge)
@@ -45,12 +45,12 @@ func TestAbsurdMetadataCostsLittle(t *testing.T) {
 }
 
 func TestFullestMetadataFitsTheLimit(t *testing.T) {
-	c := commit{offset: 1 << 62}
+	c := offsets.Commit{Offset: 1 << 62}
 	for i := range int64(20_000) {
-		c.acks = append(c.acks, offsets.Range{From: c.offset + 2*i, To: c.offset + 2*i + 1})
+		c.Acks = append(c.Acks, offsets.Range{From: c.Offset + 2*i, To: c.Offset + 2*i + 1})
 	}
 	metadata := encodeMetadata(math.MaxInt32-1, c, metadataLimit)
 	require.LessOrEqual(t, len(metadata), metadataLimit)
-	_, acks := decodeMetadata(c.offset, metadata)
+	_, acks := decodeMetadata(c.Offset, metadata)
 	require.Len(t, acks, acksBudget/2)
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/logread"
+	"github.com/millrace/millrace/internal/offsets"
 	"github.com/millrace/millrace/internal/retry"
 )
 
@@ -54,7 +55,7 @@ func (s *Snapshot) plan(ctx context.Context) ([]*logread.Reader, error) {
 	for _, partition := range partitions {
 		reader := &logread.Reader{
 			Client: client, Topic: config.Topic, Partition: partition,
-			Next: origins[partition].offset, End: ends[partition], FetchBytes: int32(fetchBytes),
+			Next: origins[partition].Offset, End: ends[partition], FetchBytes: int32(fetchBytes),
 		}
 		logger := config.Logger.With(watermill.LogFields{"kafka_partition": partition})
 		reader.OnDeleted = func(oldest int64) error {
@@ -92,9 +93,9 @@ func rewindIfBeyondTheLog(r *logread.Reader) error {
 
 // Commit stores every partition's position. It may run beside the reading, and after it has ended.
 func (s *Snapshot) Commit(ctx context.Context) error {
-	positions := map[int32]commit{}
+	positions := map[int32]offsets.Commit{}
 	for _, c := range s.cursors {
-		positions[c.partition] = commit{offset: c.position.Load()}
+		positions[c.partition] = offsets.Commit{Offset: c.position.Load()}
 	}
 	client, err := conn.New(s.config.Brokers, s.config.Sarama)
 	if err != nil {

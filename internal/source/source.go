@@ -34,6 +34,7 @@ type Config struct {
 	Start            Position
 	StopAtEnd        bool
 	HoldEnd          bool // StopAtEnd also waits until this member has joined, and each claim's ReleaseEnd is called
+	Manual           bool // commit only what Claim.Mark is given
 	Cooperative      bool
 	Tracer           kafka.SaramaTracer // may be nil
 	MaxBufferedBytes int
@@ -154,8 +155,8 @@ func (s *Source) serve(c *Claim, member sarama.ConsumerGroupSession) {
 	if !ok {
 		return
 	}
-	c.begin(from.commit)
-	c.logger.Info("Claimed a partition", watermill.LogFields{"offset": from.offset})
+	c.begin(from.Commit)
+	c.logger.Info("Claimed a partition", watermill.LogFields{"offset": from.Offset})
 	defer func() { c.logger.Info("Released a partition", watermill.LogFields{"offset": c.position()}) }()
 	s.budget.add(c)
 	defer s.budget.remove(c)

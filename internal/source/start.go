@@ -9,6 +9,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/millrace/millrace/internal/logread"
+	"github.com/millrace/millrace/internal/offsets"
 )
 
 // Position is where a partition with no commit begins: sarama.OffsetOldest,
@@ -82,7 +83,7 @@ func pinStart(client sarama.Client, topic string, at Position) (*start, error) {
 
 // origin is where reading a partition begins.
 type origin struct {
-	commit
+	offsets.Commit
 	committed bool
 }
 
@@ -99,7 +100,7 @@ func (s *start) origins(commits *coordinator, partitions ...int32) (map[int32]or
 			s.unpin(partition)
 		}
 		if !ok {
-			if from.offset, err = s.offset(partition); err != nil {
+			if from.Offset, err = s.offset(partition); err != nil {
 				return nil, fmt.Errorf("find the start of partition %d: %w", partition, err)
 			}
 		}
@@ -109,7 +110,7 @@ func (s *start) origins(commits *coordinator, partitions ...int32) (map[int32]or
 }
 
 // fetchCommits also fetches the other partitions' commits, if they must tell whether one of these is new.
-func (s *start) fetchCommits(commits *coordinator, partitions []int32) (map[int32]commit, error) {
+func (s *start) fetchCommits(commits *coordinator, partitions []int32) (map[int32]offsets.Commit, error) {
 	if commits == nil {
 		return nil, nil
 	}
@@ -175,13 +176,13 @@ func (s *start) unrecorded() bool {
 func (s *Source) originOf(c *Claim) (origin, error) {
 	origins, err := s.start.origins(s.coordinator, c.partition)
 	from := origins[c.partition]
-	if err != nil || len(from.acks) == 0 {
+	if err != nil || len(from.Acks) == 0 {
 		return from, err
 	}
 	end, err := s.control.GetOffset(s.config.Topic, c.partition, sarama.OffsetNewest)
-	if err == nil && from.acks[len(from.acks)-1].To > end {
+	if err == nil && from.Acks[len(from.Acks)-1].To > end {
 		c.logger.Info("The commit's metadata names acks beyond the partition's end, and is ignored", nil)
-		from.acks = nil
+		from.Acks = nil
 	}
 	return from, err
 }

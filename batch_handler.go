@@ -1,0 +1,108 @@
+package millrace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millrace/millrace/internal/envelope"
+)
+
+// BatchHandlerFunc handles a batch, in which each partition's messages are in order.
+// Nil acks them all; a BatchError nacks those it names; any other error, or a
+// panic, nacks all. After a nack, the messages behind it in its partition come again too.
+//
+// msgs is empty only with IdleInterval. ctx lives as a message's context does;
+// with PerPartition, MessagePartitionFromCtx works on it.
+type BatchHandlerFunc func(ctx context.Context, msgs []*message.Message) error
+
+// BatchError says that only some messages of a batch failed, by their index. It may be
+// wrapped. One that is empty, or has only nil errors, acks all; a bad index nacks all.
+// If the handler has reordered the slice, both messages that had an index count as failed.
+type BatchError map[int]error
+
+// Error lists the first few failures.
+func (e BatchError) Error() string {
+	const most = 3
+	var failures []string
+	failed := e.failed()
+	for _, i := range failed[:min(most, len(failed))] {
+		failures = append(failures, fmt.Sprintf("; message %d: %v", i, e[i]))
+	}
+	return fmt.Sprintf("%d of the batch failed%s", len(failed), strings.Join(failures, ""))
+}
+
+// Unwrap lets errors.Is and errors.As see the failures.
+func (e BatchError) Unwrap() (errs []error) {
+	for _, i := range e.failed() {
+		errs = append(errs, e[i])
+	}
+	return errs
+}
+
+func (e BatchError) failed() []int {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(e)), func(i int) bool { return e[i] == nil })
+}
+
+// ConsumeBatches runs h on the topic's batches, one at a time or, with PerPartition, one
+// per partition. It needs the Batch model. h's errors are logged, and its messages come again.
+//
+// It returns nil once the subscription has ended as Subscribe's does (ctx has ended, the
+// Subscriber is closed, or StopAtEnd is met) and h has returned. It fails only as Subscribe does.
+func (s *Subscriber) ConsumeBatches(ctx context.Context, topic string, h BatchHandlerFunc) error {
+	envelopes, err := batchSubscriber{s, h}.Subscribe(ctx, topic)
+	if err != nil {
+		return err
+	}
+	var handlers sync.WaitGroup
+	for msg := range envelopes {
+		handlers.Go(func() {
+			defer msg.Nack() // also if h ends its goroutine; the results count, and not this
+			if err := h.open(msg); err != nil {
+				s.logger.Error("The batch handler failed", err, watermill.LogFields{"topic": topic})
+			}
+		})
+	}
+	handlers.Wait()
+	return nil
+}
+
+// AddBatchHandler adds a handler that gets whole batches from s, which needs the Batch
+// model; otherwise the Router fails to run. Middleware sees a batch as one envelope
+// message, and cannot commit a member: what h has not finished comes again. If
+// middleware retries the envelope, h gets only the members that have not succeeded.
+func AddBatchHandler(r *message.Router, name, topic string, s *Subscriber, h BatchHandlerFunc) *message.Handler {
+	return r.AddConsumerHandler(name, topic, batchSubscriber{s, h}, h.open)
+}
+
+// open runs h on an envelope's members.
+func (h BatchHandlerFunc) open(msg *message.Message) error {
+	e := envelope.From(msg.Context())
+	if e == nil {
+		return errors.New("middleware has replaced the batch's context with one that does not derive from it")
+	}
+	return envelope.Run[BatchError](msg.Context(), e, h)
+}
+
+// batchSubscriber delivers envelopes.
+type batchSubscriber struct {
+	*Subscriber
+	handler BatchHandlerFunc
+}
+
+func (s batchSubscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
+	switch {
+	case s.config.ConsumerModel != Batch:
+		return nil, fmt.Errorf("invalid ConsumerModel: a batch handler needs Batch, not %s", s.config.ConsumerModel)
+	case s.handler == nil:
+		return nil, errors.New("the batch handler is nil")
+	}
+	return s.subscribe(ctx, topic, true)
+}

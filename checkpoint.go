@@ -1,0 +1,167 @@
+package millrace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millrace/millrace/internal/msgctx"
+	"github.com/millrace/millrace/internal/source"
+)
+
+// ErrPartitionRevoked is from a Checkpoint for a partition that this member has
+// released or lost. The next owner, which may be this member, delivers what was not committed.
+var ErrPartitionRevoked = errors.New("the partition was revoked")
+
+// Checkpoint commits now, and returns once the broker has confirmed. It needs a ConsumerGroup.
+//
+// It counts msgs as done, whatever their handler goes on to return, with all before them in their
+// batch, in any partition. (Where a Router runs a batch's messages side by side, only msgs
+// count.) Their partitions are committed up to them; with ManualCheckpoint, no further.
+//
+// With no msgs it commits all that is acked in the subscription that ctx is from: that of a
+// message, a batch or an idle call. Either way it neither passes nor waits for an unfinished message.
+func Checkpoint(ctx context.Context, msgs ...*message.Message) error {
+	plan := checkpointPlan{}
+	err := plan.addSubscription(ctx, len(msgs) == 0)
+	for _, msg := range msgs {
+		err = errors.Join(err, plan.addMessage(msg))
+	}
+	if err == nil {
+		err = plan.commit(ctx)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot checkpoint: %w", err)
+	}
+	return nil
+}
+
+// checkpointPlan is what to commit, by partition.
+type checkpointPlan map[*claim]*source.Mark
+
+func claimOf(delivery *msgctx.Context) *claim {
+	c, _ := delivery.Owner.Claim.(*claim)
+	return c
+}
+
+func (p checkpointPlan) addSubscription(ctx context.Context, wanted bool) error {
+	if !wanted {
+		return nil
+	}
+	delivery := msgctx.From(ctx)
+	if delivery == nil || delivery.Owner.Subscription == nil {
+		return errors.New("give messages, or the context of a subscription's message, batch or idle call")
+	}
+	if delivery.Owner.Group == "" {
+		return errNoGroup
+	}
+	claims := delivery.Owner.Subscription.(*claimSet).list()
+	if own := claimOf(delivery); own != nil {
+		claims = append(claims, own) // if it is released, the caller must hear of that
+	}
+	for _, c := range claims {
+		p[c] = &source.Mark{Below: math.MaxInt64}
+	}
+	return nil
+}
+
+var errNoGroup = errors.New("SubscriberConfig.ConsumerGroup is empty, so there is nowhere to commit")
+
+func (p checkpointPlan) addMessage(msg *message.Message) error {
+	var delivery *msgctx.Context
+	if msg != nil {
+		delivery = msgctx.From(msg.Context())
+	}
+	switch {
+	case delivery != nil && delivery.Replay != nil && delivery.Batch == nil:
+		return nil // it has no place to commit
+	case delivery == nil || delivery.Record == nil || claimOf(delivery) == nil:
+		return errors.New("the message is not from a subscription's partition; for a Snapshot, call its Commit")
+	case delivery.Owner.Group == "":
+		return errNoGroup
+	}
+
+	if batch := delivery.Batch; batch != nil {
+		inOrder := batch.Whole || message.HandlerNameFromCtx(msg.Context()) == ""
+		for _, earlier := range batch.Members[:slices.Index(batch.Members, delivery)] {
+			p.add(earlier, inOrder && !earlier.Aside.Load())
+		}
+	}
+	p.add(delivery, true)
+	return nil
+}
+
+func (p checkpointPlan) add(delivery *msgctx.Context, done bool) {
+	if delivery.Replay != nil {
+		return
+	}
+	c := claimOf(delivery)
+	if p[c] == nil {
+		p[c] = &source.Mark{}
+	}
+	mark := p[c]
+	mark.Below = max(mark.Below, delivery.Record.Offset+1)
+	if done && delivery.Count() || delivery.Acked() || delivery.Parked.Load() {
+		mark.Done = append(mark.Done, delivery.Record.Offset)
+	}
+}
+
+func (p checkpointPlan) commit(ctx context.Context) (err error) {
+	ctx, stop := outliveAck(ctx)
+	defer stop()
+	for c, mark := range p {
+		mark.Done = append(mark.Done, c.activity.acked()...)
+		c.Mark(*mark)
+	}
+	for c := range p {
+		failure := c.Flush(ctx)
+		if errors.Is(failure, source.ErrReleased) {
+			failure = ErrPartitionRevoked
+		}
+		if failure != nil {
+			err = errors.Join(err, fmt.Errorf("partition %d: %w", c.Partition(), failure))
+		}
+	}
+	return err
+}
+
+// outliveAck is for a caller that acks a message and then checkpoints with its context, which the ack ends.
+func outliveAck(ctx context.Context) (context.Context, context.CancelFunc) {
+	delivery := msgctx.From(ctx)
+	if delivery == nil || !delivery.Acked() {
+		return ctx, func() {}
+	}
+	if deadline, ok := ctx.Deadline(); ok {
+		return context.WithDeadline(context.WithoutCancel(ctx), deadline)
+	}
+	return context.WithCancel(context.WithoutCancel(ctx))
+}
+
+// claimSet is the claims that a subscription has now.
+type claimSet struct {
+	mu     sync.Mutex
+	claims []*claim
+}
+
+func (s *claimSet) add(c *claim) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.claims = append(s.claims, c)
+}
+
+func (s *claimSet) remove(c *claim) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.claims = slices.DeleteFunc(s.claims, func(other *claim) bool { return other == c })
+}
+
+func (s *claimSet) list() []*claim {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.claims)
+}
