@@ -67,7 +67,7 @@ type lane struct {
 	result    outcome        // acked, until one of those is not
 	restUntil time.Time      // it gives no records before this
 
-	undecodable *retry.Backoff
+	pauses pauses
 	// Unfinished records that are parked, or that OnUnmarshalError has let go. They do not come again with those around them.
 	skipped map[*sarama.ConsumerMessage]bool
 }

@@ -24,7 +24,7 @@ import (
 type BatchHandlerFunc func(ctx context.Context, msgs []*message.Message) error
 
 // BatchError says that only some messages of a batch failed, by their index. It may be
-// wrapped. One that is empty, or has only nil errors, acks all; a bad index nacks all.
+// wrapped, but joined with another error it nacks all. One that is empty, or has only nil errors, acks all; a bad index nacks all.
 // If the handler has reordered the slice, both messages that had an index count as failed.
 type BatchError map[int]error
 

@@ -58,7 +58,7 @@ func (b *batcher) stop() {
 
 // serve batches the claim's records until it has drained.
 func (b *batcher) serve(c *claim) {
-	l := &lane{claim: c, undecodable: newDecodeBackoff(), skipped: map[*sarama.ConsumerMessage]bool{}}
+	l := &lane{claim: c, skipped: map[*sarama.ConsumerMessage]bool{}}
 	c.Notify(b.wake)
 	b.mu.Lock()
 	b.lanes = append(b.lanes, l)
@@ -268,12 +268,11 @@ func (b *batcher) prepare(l *lane, record *sarama.ConsumerMessage) (attempt, boo
 	if l.skipped[record] {
 		return attempt{}, true
 	}
-	a, ok := b.delivery.prepare(l.claim, record)
-	if !ok {
-		l.restUntil = time.Now().Add(l.undecodable.Next())
+	a, rest := b.delivery.prepare(l.claim, record, &l.pauses)
+	if rest > 0 {
+		l.restUntil = time.Now().Add(rest)
 		return a, false
 	}
-	l.undecodable.Reset()
 	if a.skipped() {
 		l.skipped[record] = true
 	}

@@ -27,10 +27,10 @@ var ErrPartitionRevoked = errors.New("the partition was revoked")
 // With no msgs it commits all that is acked in the subscription that ctx is from: that of a
 // message, a batch or an idle call. Either way it neither passes nor waits for an unfinished message.
 func Checkpoint(ctx context.Context, msgs ...*message.Message) error {
-	plan := checkpointPlan{}
+	plan, covered := checkpointPlan{}, map[*msgctx.Batch]int{}
 	err := plan.addSubscription(ctx, len(msgs) == 0)
 	for _, msg := range msgs {
-		err = errors.Join(err, plan.addMessage(msg))
+		err = errors.Join(err, plan.addMessage(msg, covered))
 	}
 	if err == nil {
 		err = plan.commit(ctx)
@@ -72,7 +72,8 @@ func (p checkpointPlan) addSubscription(ctx context.Context, wanted bool) error 
 
 var errNoGroup = errors.New("SubscriberConfig.ConsumerGroup is empty, so there is nowhere to commit")
 
-func (p checkpointPlan) addMessage(msg *message.Message) error {
+// addMessage keeps in covered how many leading members of each batch are added.
+func (p checkpointPlan) addMessage(msg *message.Message, covered map[*msgctx.Batch]int) error {
 	var delivery *msgctx.Context
 	if msg != nil {
 		delivery = msgctx.From(msg.Context())
@@ -86,11 +87,13 @@ func (p checkpointPlan) addMessage(msg *message.Message) error {
 		return errNoGroup
 	}
 
-	if batch := delivery.Batch; batch != nil {
-		inOrder := batch.Whole || message.HandlerNameFromCtx(msg.Context()) == ""
-		for _, earlier := range batch.Members[:slices.Index(batch.Members, delivery)] {
-			p.add(earlier, inOrder && !earlier.Aside.Load())
+	if batch := delivery.Batch; batch != nil && (batch.Whole || message.HandlerNameFromCtx(msg.Context()) == "") {
+		rest := batch.Members[covered[batch]:]
+		n := slices.Index(rest, delivery) + 1
+		for _, member := range rest[:n] {
+			p.add(member, !member.Aside.Load())
 		}
+		covered[batch] += n
 	}
 	p.add(delivery, true)
 	return nil

@@ -46,6 +46,7 @@ func openClaim(owned *source.Claim, config source.Config, deadLetters replay.Lin
 		Source: replay.Source{Group: config.Group, Topic: config.Topic, Partition: owned.Partition()},
 		Wake:   owned.Wake,
 	})
+	c.owner.Feed = c.replays
 	return c
 }
 

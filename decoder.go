@@ -41,6 +41,14 @@ func (d *decoder) decode(lifetime context.Context, owner *msgctx.Owner, record *
 	return attempt{msg, ctx}, nil
 }
 
+// hold parks a record behind an earlier one of its key.
+func (d *decoder) hold(lifetime context.Context, owner *msgctx.Owner, record *sarama.ConsumerMessage) error {
+	ctx := &msgctx.Context{Values: d.values, Record: record, Owner: owner}
+	defer ctx.Cancel()
+	defer context.AfterFunc(lifetime, ctx.Cancel)()
+	return d.deadLetters.Hold(ctx)
+}
+
 // reject returns nil if OnUnmarshalError lets the record go, or DeadLetters has stored it.
 func (d *decoder) reject(ctx *msgctx.Context, cause error) error {
 	record := ctx.Record

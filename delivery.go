@@ -71,7 +71,7 @@ func (a attempt) unless(result outcome) outcome {
 
 // inOrder runs a claim's records through deliver, each until it is acked. Replays go first, also during a pause.
 func (d *delivery) inOrder(c *claim, deliver func(*claim, attempt) outcome) {
-	undecodable := newDecodeBackoff()
+	var pauses pauses
 	var rest <-chan time.Time // nil unless the oldest record pauses
 	for !retry.Stopped(c.Draining()) {
 		r, wait := c.nextReplay()
@@ -91,12 +91,11 @@ func (d *delivery) inOrder(c *claim, deliver func(*claim, attempt) outcome) {
 			continue
 		}
 
-		a, ok := d.prepare(c, record)
-		if !ok {
-			rest = time.After(undecodable.Next())
+		a, pause := d.prepare(c, record, &pauses)
+		if pause > 0 {
+			rest = time.After(pause)
 			continue
 		}
-		undecodable.Reset()
 		result := acked
 		if !a.skipped() {
 			result = deliver(c, a)
@@ -146,17 +145,45 @@ func (d *delivery) offer(a attempt) bool {
 	}
 }
 
-func newDecodeBackoff() *retry.Backoff { return retry.NewBackoff(100*time.Millisecond, 5*time.Second) }
+// pauses are the growing rests of a record that cannot be delivered yet. The zero value starts afresh.
+type pauses struct{ fault, hold *retry.Backoff }
 
-// prepare makes a fresh message of the record. If it can neither decode, skip
-// nor park the record it logs why and returns false; the partition must then wait.
-func (d *delivery) prepare(c *claim, record *sarama.ConsumerMessage) (attempt, bool) {
-	a, err := d.decode(c.Lifetime(), &c.owner, record, nil)
-	if err != nil && !retry.Stopped(c.Draining()) {
-		c.Logger().Error("A record that cannot be unmarshalled holds up those behind it, until OnUnmarshalError skips it or DeadLetters takes it", err,
-			watermill.LogFields{"kafka_partition_offset": record.Offset})
+func nextPause(b **retry.Backoff, first, longest time.Duration) time.Duration {
+	if *b == nil {
+		*b = retry.NewPauses(first, longest)
 	}
-	return a, err == nil && (a.skipped() || c.activity.begin(a.ctx, c.Draining()))
+	return (*b).Next()
+}
+
+// prepare makes a fresh message of the record, or none if it is skipped or parked. If
+// it returns a rest, the record and those behind it must wait that long, and it has logged any fault.
+func (d *delivery) prepare(c *claim, record *sarama.ConsumerMessage, p *pauses) (a attempt, rest time.Duration) {
+	admission, err := replay.Run, error(nil)
+	if c.replays != nil {
+		admission = c.replays.Admit(record)
+	}
+	switch admission {
+	case replay.Run:
+		a, err = d.decode(c.Lifetime(), &c.owner, record, nil)
+	case replay.Hold:
+		err = d.hold(c.Lifetime(), &c.owner, record)
+	case replay.Wait:
+		return a, nextPause(&p.hold, 5*time.Millisecond, 200*time.Millisecond)
+	case replay.Pass:
+	}
+	if err == nil && (a.skipped() || c.activity.begin(a.ctx, c.Draining())) {
+		*p = pauses{}
+		return a, 0
+	}
+
+	if !retry.Stopped(c.Draining()) {
+		text := "A record that cannot be unmarshalled holds up those behind it, until OnUnmarshalError skips it or DeadLetters takes it"
+		if admission == replay.Hold {
+			text = "A record whose key is held cannot be parked, and holds up those behind it"
+		}
+		c.Logger().Error(text, err, watermill.LogFields{"kafka_partition_offset": record.Offset})
+	}
+	return a, nextPause(&p.fault, 100*time.Millisecond, 5*time.Second)
 }
 
 // prepareReplay makes a message of a replay, or else notes why not.

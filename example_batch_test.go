@@ -10,6 +10,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	kafka "github.com/millrace/millrace"
+	"github.com/millrace/millrace/dlq"
 )
 
 func ExampleAddBatchHandler() {
@@ -52,7 +53,7 @@ func ExampleAddBatchHandler() {
 func ExampleCheckpoint() {
 	brokers, stop := startBroker("a", "b", "c")
 	defer stop()
-	config := kafka.SubscriberConfig{Brokers: brokers, ConsumerGroup: "archive", StartAt: kafka.StartOldest(), ConsumerModel: kafka.Batch}
+	config := kafka.SubscriberConfig{Brokers: brokers, ConsumerGroup: "archive", ConsumerModel: kafka.Batch}
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	upload := func(_ context.Context, msgs []*message.Message) error {
@@ -62,6 +63,7 @@ func ExampleCheckpoint() {
 	}
 
 	config.ManualCheckpoint = true
+	config.StartAt = kafka.StartOldest()
 	config.IdleInterval = time.Second
 
 	subscriber, err := kafka.NewSubscriber(config, nil)
@@ -75,7 +77,7 @@ func ExampleCheckpoint() {
 			return nil // acked, but not committed
 		}
 		if err := upload(ctx, all); err != nil {
-			return err // msgs come again, and the buffer is as it was
+			return dlq.Transient(err) // msgs come again, and none of them is to blame
 		}
 		buffer = nil
 		return kafka.Checkpoint(ctx, all...)

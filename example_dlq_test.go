@@ -83,3 +83,21 @@ func Example_deadLetters() {
 	// charged 10 EUR
 	// {Matched:1 Resolved:1 Queued:0 Failed:0}
 }
+
+func Example_heldKeys() {
+	brokers := []string{"127.0.0.1:9092"}
+
+	config := dlq.Config{
+		Brokers:       brokers,
+		Topic:         "orders.dlq",
+		HoldKeys:      true,
+		RetrySchedule: []time.Duration{time.Second, time.Minute, time.Hour},
+	}
+
+	queue, err := dlq.New(config, nil)
+	check(err)
+	defer func() { _ = queue.Close() }()
+	_, err = kafka.NewSubscriber(kafka.SubscriberConfig{Brokers: brokers, DeadLetters: queue}, nil)
+	fmt.Println(err)
+	// Output: invalid DeadLetters: its HoldKeys needs a ConsumerGroup
+}

@@ -21,7 +21,7 @@ type messageHandler interface {
 func newMessageHandler(config SubscriberConfig, d *delivery, whole bool, logger watermill.LoggerAdapter) messageHandler {
 	switch config.ConsumerModel {
 	case Batch:
-		return &batchedHandler{delivery: d, config: *config.BatchConsumerConfig, whole: whole, idleInterval: config.IdleInterval}
+		return newBatchedHandler(d, config, whole)
 	case PartitionConcurrent:
 		return partitionConcurrentHandler{d}
 	case KeyConcurrent, Unordered:

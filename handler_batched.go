@@ -1,7 +1,6 @@
 package millrace
 
 import (
-	"context"
 	"sync"
 	"time"
 
@@ -22,6 +21,15 @@ type batchedHandler struct {
 	mu     sync.Mutex
 	shared *batcher // runs while there are claims, unless PerPartition
 	claims int
+	// The last envelope of each partition, or of NoPartition. Its handler may outlast its claim.
+	sent map[int32]*envelope.Envelope
+}
+
+func newBatchedHandler(d *delivery, config SubscriberConfig, whole bool) *batchedHandler {
+	return &batchedHandler{
+		delivery: d, config: *config.BatchConsumerConfig,
+		whole: whole, idleInterval: config.IdleInterval, sent: map[int32]*envelope.Envelope{},
+	}
 }
 
 func (h *batchedHandler) handle(c *claim) {
@@ -124,7 +132,7 @@ func (h *batchedHandler) deliverWhole(b *batch) {
 		}
 	}
 	var results []error // nil unless it is sent
-	if (len(msgs) > 0 || b.idle) && !b.draining() {
+	if len(msgs) > 0 || b.idle {
 		owner := b.lanes[0].claim.owner
 		if !h.config.PerPartition {
 			owner.Draining, owner.Partition, owner.Claim = b.halted, msgctx.NoPartition, nil
@@ -153,8 +161,22 @@ func (h *batchedHandler) deliverWhole(b *batch) {
 }
 
 // send returns each message's result, or nil if the batch is halted first.
-func (h *batchedHandler) send(ctx context.Context, b *batch, msgs []*message.Message) []error {
+func (h *batchedHandler) send(ctx *msgctx.Context, b *batch, msgs []*message.Message) []error {
+	h.mu.Lock()
+	last := h.sent[ctx.Owner.Partition]
+	h.mu.Unlock()
+	if last != nil && !last.Over(b.halted) || b.draining() {
+		return nil
+	}
 	e, carrier := envelope.New(ctx, msgs)
+	defer func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		if delete(h.sent, ctx.Owner.Partition); e.Running() {
+			h.sent[ctx.Owner.Partition] = e
+			b.lanes[0].claim.Logger().Info("A batch handler goes on though its context is cancelled; the next batch waits for it", nil)
+		}
+	}()
 	if !h.delivery.offer(attempt{msg: carrier}) {
 		select {
 		case h.delivery.output <- carrier:

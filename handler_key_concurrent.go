@@ -12,8 +12,11 @@ import (
 	"github.com/millrace/millrace/internal/source"
 )
 
-// mostReplays is how many of a claim's replays may wait for their keys.
-const mostReplays = 256
+// A claim takes no more replays, and so no live records either, while this many wait, or this much waits or runs.
+const (
+	mostReplays     = 256
+	mostReplayBytes = 4 << 20
+)
 
 // concurrentHandler has up to MaxInFlight messages in flight: one per key, or any.
 //
@@ -30,11 +33,12 @@ type concurrentHandler struct {
 // part is a claim's place in a concurrentHandler.
 type part struct {
 	lanes.Holder[*part]
-	claim     *claim
-	scheduler *lanes.Scheduler[job]
-	admit     func() bool
-	replays   int // in the scheduler, and not running
-	running   sync.WaitGroup
+	claim       *claim
+	scheduler   *lanes.Scheduler[job]
+	admit       func() bool
+	replays     int // in the scheduler, and not running
+	replayBytes int
+	running     sync.WaitGroup
 
 	alarm   *time.Timer // wakes the claim when a rest ends
 	alarmAt time.Time
@@ -43,9 +47,9 @@ type part struct {
 // job is a live record or a replay.
 type job struct {
 	source.Taken
-	replay      *replay.Replay
-	kept        bool
-	undecodable *retry.Backoff // nil until it has been
+	replay *replay.Replay
+	kept   bool
+	pauses pauses
 }
 
 func (j *job) keep() {
@@ -122,16 +126,16 @@ func (p *part) next() (lane *lanes.Lane[job], j job) {
 	if retry.Stopped(p.claim.Draining()) {
 		return nil, j
 	}
-	admit := p.admit
-	for p.replays < mostReplays {
+	admit := func() bool { return false } // a live record could overtake a replay of its key
+	for p.replays < mostReplays && p.replayBytes < mostReplayBytes {
 		r, wait := p.claim.nextReplay()
-		if wait {
-			admit = func() bool { return false }
-		}
 		if r == nil {
+			if !wait {
+				admit = p.admit
+			}
 			break
 		}
-		p.replays++
+		p.replays, p.replayBytes = p.replays+1, p.replayBytes+source.RecordBytes(r.Record)
 		p.scheduler.AddUrgent(r.Record.Key, job{replay: r})
 	}
 	if lane, j = p.scheduler.Next(time.Now(), admit); j.replay != nil {
@@ -153,6 +157,7 @@ func (h *concurrentHandler) work(f flight) {
 		h.mu.Lock()
 		switch {
 		case f.replay != nil:
+			p.replayBytes -= source.RecordBytes(f.replay.Record)
 			p.claim.settleReplay(f.replay, result)
 			p.scheduler.Done(f.lane)
 		case result == acked:
@@ -177,12 +182,9 @@ func (h *concurrentHandler) attempt(f *flight) (outcome, time.Duration) {
 	if f.replay != nil {
 		return d.deliverReplay(c, f.replay, d.deliver), 0
 	}
-	a, ok := d.prepare(c, f.Record)
-	if !ok {
-		if f.undecodable == nil {
-			f.undecodable = newDecodeBackoff()
-		}
-		return nacked, f.undecodable.Next()
+	a, rest := d.prepare(c, f.Record, &f.pauses)
+	if rest > 0 {
+		return nacked, rest
 	}
 	if !a.skipped() {
 		if result := d.deliver(c, a); result != acked {

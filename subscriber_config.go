@@ -196,8 +196,8 @@ func (c SubscriberConfig) Validate() error {
 	if _, err := source.Strategies(c.OverwriteSaramaConfig, c.CooperativeRebalance); err != nil {
 		return fmt.Errorf("invalid CooperativeRebalance: %w", err)
 	}
-	if c.DeadLetters != nil && c.DeadLetters.SubscriberLink() == nil {
-		return errors.New("invalid DeadLetters: the Queue is not from dlq.New")
+	if err := c.validateDeadLetters(); err != nil {
+		return fmt.Errorf("invalid DeadLetters: %w", err)
 	}
 	if err := cmp.Or(
 		check.NotNegative("IdleInterval", c.IdleInterval),
@@ -230,4 +230,19 @@ func (c SubscriberConfig) Validate() error {
 		check.NotNegative("BatchConsumerConfig.MaxBatchBytes", batch.MaxBatchBytes),
 		check.NotNegative("BatchConsumerConfig.MaxWaitTime", batch.MaxWaitTime),
 	)
+}
+
+func (c SubscriberConfig) validateDeadLetters() error {
+	if c.DeadLetters == nil {
+		return nil
+	}
+	switch link := c.DeadLetters.SubscriberLink(); {
+	case link == nil:
+		return errors.New("the Queue is not from dlq.New")
+	case link.HoldsKeys() && c.ConsumerGroup == "":
+		return errors.New("its HoldKeys needs a ConsumerGroup")
+	case link.HoldsKeys() && (c.ConsumerModel == Batch || c.ConsumerModel == Unordered):
+		return fmt.Errorf("its HoldKeys needs a ConsumerModel that runs a key's messages one by one, not %s", c.ConsumerModel)
+	}
+	return nil
 }

@@ -33,8 +33,8 @@ func (tl *timeline) note(format string, values ...any) {
 }
 
 // at adds n records of 10 bytes at a time in milliseconds, one by one.
-func (tl *timeline) at(millis time.Duration, partition, n int) {
-	time.Sleep(time.Until(tl.began.Add(millis * time.Millisecond)))
+func (tl *timeline) at(millis, partition, n int) {
+	time.Sleep(time.Until(tl.began.Add(time.Duration(millis) * time.Millisecond)))
 	for range n {
 		tl.push[partition](&sarama.ConsumerMessage{Partition: int32(partition), Offset: tl.next[partition], Value: make([]byte, 10)})
 		tl.next[partition]++

@@ -1,6 +1,7 @@
 package dlq
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -60,11 +61,9 @@ func (q *Queue) openEnvelope(outer *envelope.Envelope, msg *message.Message, h m
 			carrier.Metadata.Set(key, value)
 		}
 		_, err := run(h, carrier)
-		switch ran, failure := envelope.Outcome[millrace.BatchError](inner); {
-		case ran && failure != nil && verdictAround(err) != undecided: // middleware may mark errors
-			return mark(failure, verdictAround(err))
+		switch ran, failure, last := envelope.Outcome[millrace.BatchError](inner); {
 		case ran:
-			return failure
+			return mark(failure, cmp.Or(verdictAround(err), verdictAround(last))) // middleware may mark errors too
 		case err == nil && len(msgs) > 0:
 			return Transient(errors.New("middleware acked the batch without running its handler"))
 		}
@@ -153,8 +152,7 @@ func (s *salvage) judge(members []*member, attempts int, last, whole bool) []*me
 		case overdue && !whole:
 		case m.own != nil && m.own.Replay != nil:
 			failure = s.queue.failReplay(m.delivery, m.cause)
-		case verdict == transient:
-			s.halt = m.cause
+		case verdict == transient || retry.Stopped(m.msg.Nacked()):
 		case verdict == permanent || last || overdue:
 			failure = s.queue.park(m.delivery, m.cause, attempts)
 			m.setAside(failure != nil)
@@ -162,7 +160,8 @@ func (s *salvage) judge(members []*member, attempts int, last, whole bool) []*me
 			return false
 		}
 		if failure != nil {
-			s.nacked[m.index] = failure
+			// What is behind it will come again, so it is better not run now.
+			s.nacked[m.index], s.halt = failure, failure
 		}
 		return true
 	})

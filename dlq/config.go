@@ -3,11 +3,13 @@ package dlq
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/IBM/sarama"
 
 	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/dlq/internal/store"
 	"github.com/millrace/millrace/internal/check"
 )
@@ -43,6 +45,17 @@ type Config struct {
 	// failure is nacked, so that an outage cannot empty a source topic into the
 	// queue. Each process can overshoot by what it parks in a second. Zero means 100,000.
 	MaxPending int
+
+	// HoldKeys keeps each key's order: while a key has an unresolved entry, its later messages
+	// are parked behind that as Held, without running. Once it is resolved they are replayed
+	// in order. Nil and empty keys are never held. The subscriber needs this queue as its
+	// DeadLetters, a ConsumerGroup, and a model other than Batch and Unordered.
+	HoldKeys bool
+
+	// RetrySchedule replays an entry by itself after each of these delays, each counted
+	// from the failure before it; then the entry stays for an operator. A Permanent
+	// error ends it. It takes up to 100 delays, and needs a subscriber that serves replays.
+	RetrySchedule []time.Duration
 }
 
 // setDefaults also replaces what the caller could still change with copies.
@@ -54,6 +67,12 @@ func (c *Config) setDefaults() {
 	c.OverwriteSaramaConfig = store.Tune(c.OverwriteSaramaConfig)
 	if c.Marshaler == nil {
 		c.Marshaler = millrace.DefaultMarshaler{}
+	}
+	c.RetrySchedule = slices.Clone(c.RetrySchedule)
+	for i, delay := range c.RetrySchedule {
+		if delay > 0 {
+			c.RetrySchedule[i] = delay.Truncate(time.Millisecond) // as it is stored
+		}
 	}
 	c.MaxAttempts = cmp.Or(c.MaxAttempts, 3)
 	c.RetryInterval = cmp.Or(c.RetryInterval, 100*time.Millisecond)
@@ -71,6 +90,12 @@ func (c Config) Validate() error {
 	}
 	if check.Topic(c.Topic+store.StateSuffix) != nil {
 		return fmt.Errorf("invalid Topic %q: it leaves no room for %q in a name of 249 characters", c.Topic, store.StateSuffix)
+	}
+	if len(c.RetrySchedule) > format.MaxSchedule {
+		return fmt.Errorf("invalid RetrySchedule: it has %d delays, and may have %d", len(c.RetrySchedule), format.MaxSchedule)
+	}
+	if i := slices.IndexFunc(c.RetrySchedule, func(delay time.Duration) bool { return delay < 0 }); i >= 0 {
+		return fmt.Errorf("invalid RetrySchedule: %v is negative", c.RetrySchedule[i])
 	}
 	return cmp.Or(check.NotNegative("MaxAttempts", c.MaxAttempts), check.NotNegative("MaxPending", c.MaxPending))
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/dlq/internal/follow"
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/internal/msgctx"
 	"github.com/millrace/millrace/internal/retry"
@@ -42,6 +43,13 @@ func memberOf(batch context.Context, msg *message.Message) delivery {
 		d.msg = nil
 	}
 	return d
+}
+
+func (d delivery) owner() follow.Owner {
+	if d.own == nil {
+		return follow.Owner{}
+	}
+	return follow.OwnerOf(d.own.Owner.Feed)
 }
 
 // stopping reports whether the message will come again anyway, so that its

@@ -18,13 +18,15 @@ type ID string
 type State int
 
 const (
-	// Pending waits for an operator.
+	// Pending waits for an operator, or for its DueAt.
 	Pending State = iota
 	// Queued waits for its consumer to replay it.
 	Queued
+	// Held waits, without having run, for an earlier entry of its key; see Config.HoldKeys.
+	Held
 )
 
-var stateNames = [...]string{Pending: "pending", Queued: "queued"}
+var stateNames = [...]string{Pending: "pending", Queued: "queued", Held: "held"}
 
 // String returns the state's name, such as "pending".
 func (s State) String() string {
@@ -48,8 +50,9 @@ func (s *State) UnmarshalText(text []byte) error {
 	return fmt.Errorf("unknown state %q: choose one of %s", text, strings.Join(stateNames[:], ", "))
 }
 
-// Entry is a dead letter that is not yet resolved. A record in the queue's topic
-// that Millrace did not write is an entry too, with no origin and no error.
+// Entry is a dead letter that is not yet resolved. Any record in the queue's topic is
+// one. Of those that Watermill's PoisonQueue, Spring Kafka, Kafka Connect, Kafka
+// Streams or hexkit wrote, it shows what their headers tell.
 type Entry struct {
 	ID    ID
 	State State
@@ -77,6 +80,12 @@ type Entry struct {
 
 	// Edited is whether it is Queued with an edit, which will be delivered instead of Record.
 	Edited bool
+
+	// HeldBy is, for a Held entry, the first unresolved one of its key.
+	HeldBy ID
+
+	// DueAt is when Config.RetrySchedule replays a Pending entry next. Zero means never.
+	DueAt time.Time
 }
 
 // newEntry shares the letter's record.
@@ -85,8 +94,13 @@ func newEntry(id format.ID, letter *format.Letter, status ledger.Status) Entry {
 		ID: ID(id.String()), Record: &letter.Record, Group: letter.Group, Handler: letter.Handler, Error: lastError(letter, status),
 		Attempts: letter.Attempts + status.Replays, Replays: status.Replays, FailedAt: letter.FailedAt, Replayable: letter.Replayable,
 	}
-	if status.Queued {
+	switch {
+	case status.Held:
+		e.State, e.HeldBy = Held, ID(status.HeldBy.String())
+	case status.Queued:
 		e.State, e.Edited = Queued, status.EditAt != ledger.NoEdit
+	default:
+		e.DueAt = status.DueAt
 	}
 	return e
 }

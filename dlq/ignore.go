@@ -20,7 +20,10 @@ func (q *Queue) Ignore(ctx context.Context, query Query) (result Result, err err
 			return errUnbounded
 		}
 		var ids []format.ID
-		if err := v.find(search{query: query, whole: true}, func(found *store.Found) { ids = append(ids, found.ID) }); err != nil {
+		if err := v.find(search{query: query, whole: true}, func(found *store.Found) bool {
+			ids = append(ids, found.ID)
+			return true
+		}); err != nil {
 			return err
 		}
 		result.Matched = len(ids)

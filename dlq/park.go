@@ -2,6 +2,7 @@ package dlq
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -38,7 +39,9 @@ func (q *Queue) park(d delivery, cause error, attempts int) error {
 
 	letter, err := d.letter(q.config)
 	if err == nil {
-		letter.Error, letter.Attempts, letter.FailedAt = format.Cut(cause.Error(), format.MaxError), attempts, time.Now()
+		err = q.describe(&letter, d, cause, attempts)
+	}
+	if err == nil {
 		err = q.write(ctx, d, letter)
 	}
 	switch {
@@ -54,6 +57,26 @@ func (q *Queue) park(d delivery, cause error, attempts int) error {
 	}
 }
 
+// errHeld is the cause of parking a message that has not run.
+var errHeld = errors.New("its key is held")
+
+// describe adds the facts of the failure, and what is to follow from it.
+func (q *Queue) describe(letter *format.Letter, d delivery, cause error, attempts int) error {
+	holds := letter.Replayable && d.owner().HoldsKeys()
+	if q.config.HoldKeys && !holds {
+		return errors.New("HoldKeys needs a Millrace subscriber with a ConsumerGroup, and this queue as its DeadLetters")
+	}
+	letter.Attempts, letter.FailedAt = attempts, time.Now()
+	letter.Holds, letter.Held = holds && len(letter.Record.Key) > 0, attempts == 0
+	if !letter.Held {
+		letter.Error = format.Cut(cause.Error(), format.MaxError)
+	}
+	if letter.Replayable && verdictOn(cause) != permanent {
+		letter.Schedule = q.config.RetrySchedule
+	}
+	return nil
+}
+
 func (q *Queue) write(ctx context.Context, d delivery, letter format.Letter) error {
 	if _, err := q.writer.Open(ctx, q.config.Topic); err != nil {
 		return err
@@ -67,8 +90,12 @@ func (q *Queue) write(ctx context.Context, d delivery, letter format.Letter) err
 	}
 	id, err := q.writer.Park(ctx, letter)
 	if err == nil {
+		if letter.Replayable {
+			d.owner().Parked(id, &letter)
+		}
 		q.logger.Info("Parked a message", watermill.LogFields{
-			"id": id.String(), "topic": letter.Record.Topic, "kafka_partition": letter.Record.Partition,
+			"held": letter.Held,
+			"id":   id.String(), "topic": letter.Record.Topic, "kafka_partition": letter.Record.Partition,
 			"kafka_partition_offset": letter.Record.Offset, "handler_name": letter.Handler, "err": firstLine(letter.Error),
 		})
 	}

@@ -3,6 +3,7 @@ package dlq
 import (
 	"cmp"
 	"context"
+	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -16,35 +17,54 @@ import (
 // records it returns: so set a Limit on a large queue.
 func (q *Queue) Preview(ctx context.Context, query Query) ([]Entry, error) {
 	entries := []Entry{}
-	err := q.operate(ctx, "preview", func(v *view) error {
-		return v.find(search{query: query}, func(found *store.Found) {
-			entry := newEntry(found.ID, &found.Letter, found.Status)
-			entry.Record = format.Clone(entry.Record)
-			entries = append(entries, entry)
-		})
-	})
-	if err != nil {
-		return nil, err
+	for entry, err := range q.Entries(ctx, query) {
+		if err != nil {
+			return nil, err
+		}
+		entries = append(entries, entry)
 	}
 	return entries, nil
 }
 
+// Entries is Preview one at a time, for a queue of any size. An error is the last thing it yields.
+func (q *Queue) Entries(ctx context.Context, query Query) iter.Seq2[Entry, error] {
+	return func(yield func(Entry, error) bool) {
+		if err := q.operate(ctx, "read", func(v *view) error {
+			return v.find(search{query: query}, func(found *store.Found) bool {
+				entry := newEntry(found.ID, &found.Letter, found.Status)
+				entry.Record = format.Clone(entry.Record)
+				return yield(entry, nil)
+			})
+		}); err != nil {
+			yield(Entry{}, err)
+		}
+	}
+}
+
 // SummaryRow counts the entries of one group and handler whose errors have the same first line.
+// A Held entry counts with its head, if that matches too.
 type SummaryRow struct {
 	Group, Handler, Error string
 	Count                 int
-	Queued                int       // of Count
+	Queued, Held          int       // of Count
+	HeldBy                []ID      // the first few entries that those are held behind
 	Oldest                time.Time // the earliest FailedAt
 }
+
+const mostHeads = 10
 
 // Summary counts the entries that match, and changes nothing. The largest count comes first.
 func (q *Queue) Summary(ctx context.Context, query Query) ([]SummaryRow, error) {
 	rows, index := []SummaryRow{}, map[[3]string]int{}
+	rowOfHead := map[format.ID]int{}
 	err := q.operate(ctx, "summarise", func(v *view) error {
-		return v.find(search{query: query}, func(found *store.Found) {
+		return v.find(search{query: query}, func(found *store.Found) bool {
 			letter := &found.Letter
 			key := [3]string{letter.Group, letter.Handler, firstLine(lastError(letter, found.Status))}
-			i, ok := index[key]
+			i, ok := rowOfHead[found.Status.HeldBy]
+			if ok = ok && found.Status.Held; !ok {
+				i, ok = index[key]
+			}
 			if !ok {
 				key[2] = strings.Clone(key[2]) // without the lines after it
 				i, index[key] = len(rows), len(rows)
@@ -55,9 +75,17 @@ func (q *Queue) Summary(ctx context.Context, query Query) ([]SummaryRow, error) 
 			if found.Status.Queued {
 				row.Queued++
 			}
+			if head := ID(found.Status.HeldBy.String()); found.Status.Held {
+				if row.Held++; len(row.HeldBy) < mostHeads && !slices.Contains(row.HeldBy, head) {
+					row.HeldBy = append(row.HeldBy, head)
+				}
+			} else if letter.Holds {
+				rowOfHead[found.ID] = i
+			}
 			if letter.FailedAt.Before(row.Oldest) {
 				row.Oldest = letter.FailedAt
 			}
+			return true
 		})
 	})
 	if err != nil {

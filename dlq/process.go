@@ -1,6 +1,7 @@
 package dlq
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,6 +33,8 @@ const (
 //
 // With a Handler or ToTopic it also takes Queued entries, and nothing keeps another
 // operator or a consumer from running the same entry at the same time.
+//
+// Held entries are passed over, and naming one without its head is an error.
 //
 // A failed entry is no error. Beside an error, the Result counts what the broker has confirmed.
 func (q *Queue) Process(ctx context.Context, query Query, o ProcessOptions) (Result, error) {
@@ -80,10 +83,7 @@ type job struct {
 }
 
 func (p *processor) run(query Query) error {
-	err := p.find(search{query: query, whole: true, skipQueued: p.options.replays()}, func(found *store.Found) {
-		p.todo = append(p.todo, match{found.ID, found.Letter.Replayable, found.Status.Replays})
-	})
-	if err != nil {
+	if err := p.list(query); err != nil {
 		return err
 	}
 	p.With(func(l *ledger.Ledger) { p.loader = p.Loader(l.Topic()) })
@@ -108,6 +108,26 @@ func (p *processor) run(query Query) error {
 			len(p.refused), p.refused[0])
 	}
 	return nil
+}
+
+// list finds the entries to run. Held ones are left to their consumer, which runs them once their head is resolved.
+func (p *processor) list(query Query) error {
+	var refusal error
+	named := map[format.ID]bool{}
+	passOver := func(found *store.Found) bool {
+		status := found.Status
+		if len(query.IDs) > 0 {
+			if named[found.ID] = true; status.Held && !named[status.HeldBy] && refusal == nil {
+				refusal = fmt.Errorf("entry %s is held behind %s; process or ignore that one first", found.ID, status.HeldBy)
+			}
+		}
+		return status.Held || status.Queued && p.options.replays()
+	}
+	err := p.find(search{query: query, whole: true, passOver: passOver}, func(found *store.Found) bool {
+		p.todo = append(p.todo, match{found.ID, found.Letter.Replayable, found.Status.Replays})
+		return true
+	})
+	return cmp.Or(err, refusal)
 }
 
 // openTopics fails before an entry has run whose outcome could not be stored.
@@ -200,7 +220,7 @@ func (p *processor) freshen() error {
 // overtaken reports whether someone else has seen to an entry since it matched.
 func (p *processor) overtaken(m match) bool {
 	status := p.Status(m.id)
-	return status.Resolved || p.options.replays() && (status.Queued || status.Replays != m.replays)
+	return status.Resolved || status.Held || p.options.replays() && (status.Queued || status.Replays != m.replays)
 }
 
 // prepare takes up to size entries off the list. Those before an error are still to be run.

@@ -30,7 +30,7 @@ func (p *processor) handle(j job) error {
 		if err := p.refresh(); err != nil {
 			return err
 		}
-		confirmed, err := p.change(ctx, func(l *ledger.Ledger, c *ledger.Change) { l.Fail(c, j.id, 0, failure) })
+		confirmed, err := p.change(ctx, func(l *ledger.Ledger, c *ledger.Change) { l.Fail(c, j.id, 0, failure, verdictOn(failure) == permanent) })
 		p.result.Failed += len(confirmed)
 		return err
 	}

@@ -54,7 +54,7 @@ func (p *processor) refresh() error {
 	for _, id := range news {
 		request, ok := p.awaited[id]
 		switch status := p.Status(id); {
-		case !ok || status.Queued && status.Request == request:
+		case !ok || status.Requested && status.Request == request:
 			continue
 		case status.Resolved:
 			p.result.Resolved++

@@ -46,7 +46,10 @@ func New(config Config, logger watermill.LoggerAdapter) (*Queue, error) {
 		CreateTopics: !config.DoNotCreateTopics, Logger: q.logger,
 	}
 	q.writer = store.NewWriter(q.life, q.store)
-	q.follower = follow.New(q.life, q.store, q.writer)
+	q.follower = follow.New(q.life, q.store, q.writer, follow.Options{
+		HoldKeys: config.HoldKeys, Scheduled: len(config.RetrySchedule) > 0,
+		Final: func(err error) bool { return verdictOn(err) == permanent },
+	})
 	q.gate = newGate(config.MaxPending, q.follower.Pending)
 	q.close = sync.OnceFunc(func() {
 		q.life.End()
@@ -76,7 +79,14 @@ func (q *Queue) SubscriberLink() replay.Link {
 type link struct{ queue *Queue }
 
 func (l link) Topic() string                       { return l.queue.config.Topic }
+func (l link) HoldsKeys() bool                     { return l.queue.config.HoldKeys }
 func (l link) Open(claim replay.Claim) replay.Feed { return l.queue.follower.Open(claim) }
+
+func (l link) Hold(ctx context.Context) error {
+	d := delivery{ctx: ctx, own: msgctx.From(ctx)}
+	d.handler = d.owner().HandlerAhead(d.own.Record)
+	return l.queue.park(d, errHeld, 0)
+}
 
 func (l link) Park(ctx context.Context, cause error) error {
 	d := delivery{ctx: ctx, own: msgctx.From(ctx)}

@@ -52,12 +52,13 @@ func (v *view) open() (err error) {
 type search struct {
 	query Query
 	// whole reads to the end, which an operation that resolves needs in order to know the copies.
-	whole      bool
-	skipQueued bool
+	whole bool
+	// passOver, which may be nil, leaves out matches before Skip and Limit count them.
+	passOver func(*store.Found) bool
 }
 
-// find opens the view, and calls visit for each entry that the search selects.
-func (v *view) find(s search, visit func(*store.Found)) error {
+// find opens the view, and calls visit for each entry that the search selects, while that wants more.
+func (v *view) find(s search, visit func(*store.Found) (more bool)) error {
 	selector, err := newSelector(s.query)
 	if err != nil {
 		return err
@@ -78,8 +79,8 @@ func (v *view) find(s search, visit func(*store.Found)) error {
 		if err != nil {
 			return err
 		}
-		if wanted && (!s.skipQueued || !found.Status.Queued) && selector.take() {
-			visit(found)
+		if wanted && (s.passOver == nil || !s.passOver(found)) && selector.take() && !visit(found) {
+			return nil
 		}
 		if !s.whole && selector.done() {
 			break

@@ -18,11 +18,11 @@ import (
 	"github.com/millrace/millrace"
 )
 
-func (tp *topic) metadata(partition int32) string {
+func (tp *topic) metadata() string {
 	tp.t.Helper()
-	stored, err := tp.admin.ListConsumerGroupOffsets(tp.group, map[string][]int32{tp.name: {partition}})
+	stored, err := tp.admin.ListConsumerGroupOffsets(tp.group, map[string][]int32{tp.name: {0}})
 	require.NoError(tp.t, err)
-	return stored.GetBlock(tp.name, partition).Metadata
+	return stored.GetBlock(tp.name, 0).Metadata
 }
 
 // limitMetadata makes kfake refuse what is longer, as Apache Kafka does above 4,096 bytes.
@@ -49,8 +49,8 @@ func TestAcksInCommitMetadata(t *testing.T) {
 		"millrace/1;partitions=1;acks=2:oA:b124891e;x": all[2:],
 		"millrace/1;acks=2:TUB:2ff75a45":               all, // damaged
 		"millrace/1;acks=2:SUA:2ff75a45":               all,
-		"millrace/1;acks=1:TUA:68572095":               all, // for another offset
-		"millrace/1;acks=2:QgA:c44cccdf":               all, // beyond the end
+		"millrace/1;acks=1:TUA:68572095":               all,                                    // for another offset
+		"millrace/1;acks=2:QgA:c44cccdf":               append([]string{"0/0", "0/1"}, all...), // beyond the end, so of another log
 		"millrace/2;acks=2:TUA:2ff75a45":               all,
 	} {
 		for _, s := range []setup{byKey, plain} {
@@ -67,7 +67,7 @@ func TestAcksInCommitMetadata(t *testing.T) {
 				tp.awaitCommits(10)
 				m.stop()
 				require.Equal(t, want, got)
-				require.NotContains(t, tp.metadata(0), "acks")
+				require.NotContains(t, tp.metadata(), "acks")
 			})
 		}
 	}
@@ -90,7 +90,7 @@ func TestAcksAreCommittedOneByOneWithAutoCommitOff(t *testing.T) {
 		}
 	}
 	require.Equal(t, "0/7", m.next().UUID)
-	require.Equal(t, "millrace/1;acks=0:TUA:55370925", tp.metadata(0))
+	require.Equal(t, "millrace/1;acks=0:TUA:55370925", tp.metadata())
 }
 
 // Not parallel: it weighs the heap.
@@ -118,7 +118,7 @@ func TestHalfOfTheKeysStuckNeitherFailsACommitNorFillsTheMemory(t *testing.T) {
 	require.Less(t, liveHeap()-before, 20*megabyte)
 	m.stop()
 	require.Greater(t, l.count(), 5000)
-	require.Greater(t, len(tp.metadata(0)), 2048)
+	require.Greater(t, len(tp.metadata()), 2048)
 	require.Empty(t, m.logs.matching("ERROR"))
 
 	m = tp.subscribe(config).handle(handler)
@@ -178,7 +178,7 @@ func TestWatermillKafkaTakesOverAGroupWithOurMetadata(t *testing.T) {
 	m := tp.subscribe(tp.config(byKey)).handle(l.ackUnlessStuck)
 	l.await(tp, 180)
 	m.stop()
-	require.Contains(t, tp.metadata(0), "acks=5:")
+	require.Contains(t, tp.metadata(), "acks=5:")
 
 	theirs, err := kafka.NewSubscriber(kafka.SubscriberConfig{
 		Brokers: tp.brokers, ConsumerGroup: tp.group, Unmarshaler: kafka.DefaultMarshaler{}, OverwriteSaramaConfig: tp.config(plain).OverwriteSaramaConfig,

@@ -82,8 +82,10 @@ func TestResultOfABatchHandlerDecidesWhatComesAgain(t *testing.T) {
 		"wrapped": {func(msgs []*message.Message) error {
 			return fmt.Errorf("loading: %w", millrace.BatchError{at(msgs, "1/1"): errDeclined})
 		}, all[4:]},
-		"acks of its own":   {func(msgs []*message.Message) error { ackAll(msgs...); return errDeclined }, all},
-		"a nack of its own": {func(msgs []*message.Message) error { msgs[at(msgs, "0/2")].Nack(); return nil }, all[2:3]},
+		"joined with another": {func([]*message.Message) error { return errors.Join(millrace.BatchError{}, errDeclined) }, all},
+		"joined with none":    {func([]*message.Message) error { return errors.Join(millrace.BatchError{}, nil) }, nil},
+		"acks of its own":     {func(msgs []*message.Message) error { ackAll(msgs...); return errDeclined }, all},
+		"a nack of its own":   {func(msgs []*message.Message) error { msgs[at(msgs, "0/2")].Nack(); return nil }, all[2:3]},
 		"reordered": {func(msgs []*message.Message) error {
 			i, j := at(msgs, "0/2"), at(msgs, "1/2")
 			msgs[i], msgs[j] = msgs[j], msgs[i]
@@ -346,4 +348,67 @@ func TestShutdownOrAnOuterDeadlineParksNoHealthyRow(t *testing.T) {
 	until(t, "the handler runs", func() bool { return calls.Load() > 0 })
 	require.NoError(t, router.Close())
 	require.Empty(t, q.preview(dlq.Query{}))
+}
+
+func TestBadRowIsParkedThoughTheHandlerReordersAndANackedRowIsNot(t *testing.T) {
+	eachWayToPark(t, func(t *testing.T, q *queue, start func(int, millrace.BatchHandlerFunc)) {
+		q.source.publish(5)
+		var nacked atomic.Bool
+		start(5, func(_ context.Context, msgs []*message.Message) error {
+			if i := slices.Index(uuids(msgs), "0/4"); i >= 0 && !nacked.Swap(true) {
+				msgs[i].Nack()
+			}
+			slices.Reverse(msgs)
+			if i := slices.Index(uuids(msgs), "0/1"); i >= 0 {
+				return millrace.BatchError{i: errDeclined}
+			}
+			return nil
+		})
+		q.source.awaitCommits(5)
+		parked := entryUUIDs(q.preview(dlq.Query{}))
+		require.Contains(t, parked, "0/1")
+		require.NotContains(t, parked, "0/4")
+	})
+}
+
+func TestRowsBehindOneThatCannotBeParkedAreNotStoredAgainAndAgain(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	tp.publish(8)
+	q := tp.queue(func(c *dlq.Config) { c.MaxPending = 1 })
+	q.park("fills it")
+	var db table
+	tp.consumeBatches(tp.config(inBatches), q.BatchMiddleware(db.handler(func(_ int, uuids []string) error {
+		if slices.Contains(uuids, "0/2") {
+			return dlq.Permanent(errDeclined)
+		}
+		return nil
+	})))
+	until(t, "it has tried often", func() bool { return db.calls.Load() > 20 })
+	q.ignore(everything)
+	tp.awaitCommits(8)
+	require.Empty(t, db.repeated)
+}
+
+func TestNextBatchWaitsForACallThatOutlastsItsClaim(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	tp.publish(1)
+	calls, release := make(chan context.Context, 2), make(chan struct{})
+	m := tp.consumeBatches(tp.config(inBatches), func(ctx context.Context, _ []*message.Message) error {
+		calls <- ctx
+		<-release
+		return nil
+	})
+	ctx := await(t, "the first call begins", calls)
+	for memberID := range tp.awaitMembers(1) {
+		tp.expel(memberID)
+	}
+	await(t, "it is cancelled", ctx.Done())
+	m.awaitClaims(2)
+	time.Sleep(quiet)
+	assert.Empty(t, calls)
+	close(release)
+	tp.awaitCommits(1)
+	require.Len(t, calls, 1)
 }

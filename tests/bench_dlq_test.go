@@ -3,10 +3,13 @@ package tests
 import (
 	"fmt"
 	"runtime"
+	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
 
@@ -103,4 +106,46 @@ func BenchmarkReplay(b *testing.B) {
 			})
 		})
 	}
+}
+
+// BenchmarkHeldKeys reads healthy keys under KeyConcurrent and HoldKeys, beside a queue in which
+// 10,000 other keys of the same partitions are held, and beside one in which none is.
+func BenchmarkHeldKeys(b *testing.B) {
+	tp := keyedBacklog(b, 8)
+	empty, full := tp.missingTopic(), tp.missingTopic()
+	letters := full.queue()
+	letters.source = tp
+	letters.letters.create(1)
+
+	run := func(home *topic, group string) (rate float64, firstAfter time.Duration) {
+		q := home.queue(holdKeys)
+		began := time.Now()
+		rate, _ = pass(b, tp.name, func(b *testing.B, sub message.Subscriber, topic string, handled func()) func() error {
+			first := sync.OnceFunc(func() { firstAfter = time.Since(began) })
+			return readRouter(b, sub, topic, func() { first(); handled() })
+		}, func() (message.Subscriber, error) {
+			return millrace.NewSubscriber(millrace.SubscriberConfig{
+				Brokers: tp.brokers, ConsumerGroup: group, ConsumerModel: millrace.KeyConcurrent, StartAt: millrace.StartOldest(), DeadLetters: q.Queue,
+			}, nil)
+		})
+		require.NoError(b, q.Close())
+		until(b, "the group is gone", func() bool { return tp.admin.DeleteConsumerGroup(group) == nil })
+		return rate, firstAfter
+	}
+	var records []*sarama.ProducerMessage
+	for i := range 30_000 { // a head and two behind it
+		record := letters.letter(int32(i%8), i, make([]byte, 100), "millrace-dlq-holds-key", "true", "millrace-dlq-held", strconv.FormatBool(i >= 10_000))
+		record.Key = sarama.StringEncoder("held-" + strconv.Itoa(i%10_000))
+		records = append(records, record)
+	}
+	letters.letters.send(records...)
+	require.Equal(b, dlq.Held, letters.preview(dlq.Query{Skip: 29_999})[0].State)
+
+	medians(b, func() map[string]float64 {
+		none, _ := run(empty, tp.group)
+		held, firstAfter := run(full, tp.group)
+		heldAgain, _ := run(full, tp.group)
+		noneAgain, _ := run(empty, tp.group)
+		return map[string]float64{"x-none": (held + heldAgain) / (none + noneAgain), "msg/s": held, "first-message-ms": float64(firstAfter.Milliseconds())}
+	})
 }

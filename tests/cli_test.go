@@ -37,7 +37,7 @@ func TestCommandOperatesAQueue(t *testing.T) {
 	q := tp.queue()
 	require.Equal(t, "[]\n", q.command(0, "preview", "--json"))
 	q.fill(6, 3)
-	require.Regexp(t, `(?m)^6 +0 +\S+Z +`+tp.group+` +charge +card declined$`, q.command(0, "summary", "--since", "1h"))
+	require.Regexp(t, `(?m)^6 +0 +0 +\S+Z +`+tp.group+` +charge +card declined$`, q.command(0, "summary", "--since", "1h"))
 	require.Contains(t, q.command(0, "summary", "--until", "2d"), "No unresolved entry")
 	require.Regexp(t, `^ID .*\n0-1 +pending .*\n0-2 .*\nThere are more: go on with --after 0-2\n$`, q.command(0, "preview", "--skip", "1", "--limit", "2"))
 	require.Contains(t, q.command(0, "show", "0-3"), tp.name+", partition 0, offset 3")

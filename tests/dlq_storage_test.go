@@ -68,7 +68,11 @@ func TestDeadLetterFormat1(t *testing.T) {
 		`0-1 pending T/0/7 ""="order 2" 1 headers, T charge "card expired" 5+2 true`,
 		`0-2 queued T/0/8 "k"="order 3" 1 headers, T  "cannot unmarshal: bad JSON" 1+0 true`,
 		`0-5 pending mail/-1/-1 ""="" 0 headers,  send "" 0+0 false`,
+		`0-6 pending T/1/50 "h"="order 50" 0 headers, T charge "timeout" 2+1 true`,
+		`0-7 held T/1/51 "h"="order 51" 0 headers, T charge "" 0+0 true`,
+		`0-8 pending T/1/41 "customer-7"="order 1" 0 headers, T charge "gone" 1+1 true`,
 	}, got)
+	require.Equal(t, []any{2126, dlq.ID("0-6"), time.Time{}}, []any{entries[4].DueAt.Year(), entries[5].HeldBy, entries[6].DueAt})
 	require.Equal(t, "2026-03-01T12:00:01.5Z", entries[0].FailedAt.Format(time.RFC3339Nano))
 	require.Equal(t, int64(1772366400000), entries[0].Record.Timestamp.UnixMilli())
 

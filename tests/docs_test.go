@@ -3,11 +3,14 @@ package tests
 import (
 	"bufio"
 	"context"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -54,25 +57,59 @@ func TestTestsThatTheDocsNameExist(t *testing.T) {
 	}
 }
 
-func TestRouterExampleRuns(t *testing.T) {
-	t.Parallel()
-	tp := newCluster(t).missingTopic()
-	program := filepath.Join(t.TempDir(), "router.exe")
-	out, err := exec.CommandContext(t.Context(), "go", "build", "-o", program, "../examples/router").CombinedOutput()
+// example is a program under examples/ that is running.
+type example struct {
+	t      *testing.T
+	cmd    *exec.Cmd
+	stdout *bufio.Scanner
+}
+
+func (tp *topic) runExample(t *testing.T, name string, more ...string) example {
+	t.Helper()
+	program := filepath.Join(t.TempDir(), name+".exe")
+	out, err := exec.CommandContext(t.Context(), "go", "build", "-o", program, "../examples/"+name).CombinedOutput()
 	require.NoError(t, err, "%s", out)
 
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
-	defer cancel()
-	cmd := exec.CommandContext(ctx, program, strings.Join(tp.brokers, ","), tp.name)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
+	t.Cleanup(cancel)
+	cmd := exec.CommandContext(ctx, program, append([]string{strings.Join(tp.brokers, ","), tp.name}, more...)...)
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())
+	return example{t, cmd, bufio.NewScanner(stdout)}
+}
 
-	var lines []string
-	for scanner := bufio.NewScanner(stdout); len(lines) < 3 && scanner.Scan(); {
-		lines = append(lines, scanner.Text())
+// lines returns the next n, or fewer if the program ends.
+func (e example) lines(n int) (lines []string) {
+	for len(lines) < n && e.stdout.Scan() {
+		lines = append(lines, e.stdout.Text())
 	}
-	require.ElementsMatch(t, []string{"charging order 1", "charging order 2", "charging order 3"}, lines)
-	require.NoError(t, cmd.Process.Signal(os.Interrupt))
-	require.NoError(t, cmd.Wait())
+	return lines
+}
+
+// stop returns what it printed until it ended.
+func (e example) stop() []string {
+	e.t.Helper()
+	require.NoError(e.t, e.cmd.Process.Signal(syscall.SIGTERM))
+	rest := e.lines(math.MaxInt)
+	require.NoError(e.t, e.cmd.Wait())
+	return rest
+}
+
+func TestRouterExampleRuns(t *testing.T) {
+	t.Parallel()
+	program := newCluster(t).missingTopic().runExample(t, "router")
+	require.ElementsMatch(t, []string{"charging order 1", "charging order 2", "charging order 3"}, program.lines(3))
+	program.stop()
+}
+
+func TestOrdersExampleRuns(t *testing.T) {
+	t.Parallel()
+	tp := newCluster(t).missingTopic()
+	tp.queue() // has its topics deleted
+	program := tp.runExample(t, "orders")
+	lines := append(program.lines(5), program.stop()...)
+	require.Subset(t, lines, []string{"charged order 1", "charged order 3"})
+	require.Equal(t, []string{"cannot charge order 2", "charged order 2", "refunded order 2"},
+		slices.DeleteFunc(lines, func(line string) bool { return !strings.HasSuffix(line, "2") }))
 }

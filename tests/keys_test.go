@@ -363,3 +363,62 @@ func TestJobWaitsForTheAckThatLeavesAGap(t *testing.T) {
 		require.Equal(t, 200, l.count())
 	})
 }
+
+func TestSlowMessageDoesNotStarveItsPartitionOfSlots(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 8)
+	tp.publishKeyed(300, strconv.Itoa)
+	config := tp.config(byKey)
+	config.MaxInFlight, config.DrainTimeout = 4, -1
+	m := tp.subscribe(config)
+	seen := map[int32]int{}
+	for len(seen) < 8 || seen[0] < 20 {
+		msg := m.next()
+		if seen[idOf(msg).partition]++; len(seen) < 8 {
+			time.Sleep(20 * time.Millisecond) // until all have records
+		}
+		if msg.UUID != "0/0" {
+			msg.Ack()
+		}
+	}
+	require.Less(t, seen[1], 290, "partition 0 got its turn only when the others were done")
+}
+
+func TestLargeRecordPassesASmallStuckOne(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	tp.publishKeyed(1, func(int) string { return stuckKey })
+	tp.publishSized(3, 600_000)
+	tp.publish(5)
+	config := tp.config(byKey)
+	config.MaxBufferedBytes, config.NackResendSleep = 512<<10, time.Hour
+	var l ledger
+	tp.subscribe(config).handle(l.ackUnlessStuck)
+	l.await(tp, 8)
+	require.Equal(t, []int64{0}, tp.commits())
+}
+
+func TestLiveRecordOvertakesNoReplayOfItsKey(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	q := tp.queue()
+	q.letters.create(1)
+	var letters []*sarama.ProducerMessage
+	for i := range 301 {
+		letters = append(letters, q.letter(0, 1000+i, nil))
+		letters[i].Key = sarama.StringEncoder(map[bool]string{true: "a", false: "b"}[i < 300])
+	}
+	q.letters.send(letters...)
+	q.process(everything, dlq.ProcessOptions{})
+	tp.publishKeyed(1, func(int) string { return "b" })
+
+	m := q.replaysOnly(tp.config(byKey))
+	m.takeExactly(1)[0].Ack()
+	h := declining()
+	m.handle(func(msg *message.Message) {
+		assert.NoError(t, h.handle(msg))
+		msg.Ack()
+	})
+	order := h.await(tp, 301)
+	require.Less(t, slices.Index(order, "0/1300"), slices.Index(order, "0/0"))
+}

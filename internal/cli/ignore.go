@@ -19,7 +19,7 @@ stay in the topic until 'millrace dlq prune'.`,
 	}
 	selection, caution := addSelection(cmd), addCaution(cmd)
 	cmd.RunE = f.run(func(s *session, args []string) error {
-		p, err := s.plan(selection, args, false)
+		p, err := s.planIgnore(selection, args)
 		if err != nil {
 			return err
 		}

@@ -23,6 +23,8 @@ type summaryJSON struct {
 	Error   string    `json:"error"`
 	Count   int       `json:"count"`
 	Queued  int       `json:"queued"`
+	Held    int       `json:"held"`
+	HeldBy  []dlq.ID  `json:"held_by,omitempty"`
 	Oldest  time.Time `json:"oldest"`
 }
 
@@ -46,6 +48,8 @@ type entryJSON struct {
 	FailedAt   time.Time `json:"failed_at"`
 	Replayable bool      `json:"replayable"`
 	Edited     bool      `json:"edited"`
+	HeldBy     dlq.ID    `json:"held_by,omitempty"`
+	DueAt      time.Time `json:"due_at,omitzero"`
 	pairJSON
 	Headers []pairJSON `json:"headers"`
 }
@@ -73,7 +77,7 @@ func newEntryJSON(e dlq.Entry) entryJSON {
 	return entryJSON{
 		ID: e.ID, State: e.State, Topic: record.Topic, Partition: record.Partition, Offset: record.Offset, Timestamp: inRange(record.Timestamp),
 		Group: e.Group, Handler: e.Handler, Error: e.Error, Attempts: e.Attempts, Replays: e.Replays, FailedAt: inRange(e.FailedAt), Replayable: e.Replayable,
-		Edited: e.Edited, pairJSON: newPairJSON(record.Key, record.Value),
+		Edited: e.Edited, HeldBy: e.HeldBy, DueAt: inRange(e.DueAt), pairJSON: newPairJSON(record.Key, record.Value),
 		Headers: convert(record.Headers, func(h *sarama.RecordHeader) pairJSON { return newPairJSON(h.Key, h.Value) }),
 	}
 }

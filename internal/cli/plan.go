@@ -43,20 +43,52 @@ type plan struct {
 	queued        []dlq.ID // named, and passed over
 }
 
-func (s *session) plan(selection *queryFlags, args []string, replays bool) (plan, error) {
-	query, err := selection.build(args)
-	switch {
-	case err != nil:
+func (q *queryFlags) buildBounded(args []string) (dlq.Query, error) {
+	query, err := q.build(args)
+	if err == nil && len(query.IDs) == 0 && query.Limit == 0 && !query.All {
+		err = errors.New("say which entries: give IDs, --limit N (1 for the next) or --all")
+	}
+	return query, err
+}
+
+func (s *session) planIgnore(selection *queryFlags, args []string) (p plan, err error) {
+	query, err := selection.buildBounded(args)
+	if err != nil {
+		return p, err
+	}
+	_, err = reading(s, func() (none struct{}, err error) {
+		for e, err := range s.queue.Entries(s.ctx, query) {
+			if err != nil {
+				return none, err
+			}
+			p.add(e)
+		}
+		return none, nil
+	})
+	if err != nil {
+		return p, err
+	}
+	s.doubtTopic(p.sample)
+	return p, s.explainRest(query.IDs, &p)
+}
+
+func (p *plan) add(e dlq.Entry) {
+	if p.ids = append(p.ids, e.ID); len(p.sample) < sampleSize {
+		p.sample = append(p.sample, e)
+	}
+}
+
+func (s *session) planProcess(selection *queryFlags, args []string, replays bool) (plan, error) {
+	query, err := selection.buildBounded(args)
+	if err != nil {
 		return plan{}, err
-	case len(query.IDs) == 0 && query.Limit == 0 && !query.All:
-		return plan{}, errors.New("say which entries: give IDs, --limit N (1 for the next) or --all")
 	}
 	var p plan
 	o := dlq.ProcessOptions{DryRun: true, Edit: func(e dlq.Entry) (*sarama.ConsumerMessage, error) {
 		if replays && !e.Replayable {
 			p.unserved = append(p.unserved, e.ID)
-		} else if p.ids = append(p.ids, e.ID); len(p.sample) < sampleSize {
-			p.sample = append(p.sample, e)
+		} else {
+			p.add(e)
 		}
 		return nil, dlq.ErrIgnore
 	}}
@@ -65,7 +97,7 @@ func (s *session) plan(selection *queryFlags, args []string, replays bool) (plan
 	}
 	_, err = reading(s, func() (dlq.Result, error) { return s.queue.Process(s.ctx, query, o) })
 	if err != nil {
-		return plan{}, fmt.Errorf("cannot read queue %q: %w", s.topic, errors.Unwrap(err))
+		return plan{}, err
 	}
 	s.doubtTopic(p.sample)
 	return p, s.explainRest(query.IDs, &p)

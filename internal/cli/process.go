@@ -30,7 +30,7 @@ func processCommand(f *queueFlags) *cobra.Command {
 
 It stores a request, which the consumer serves now or when it is back. An entry
 that succeeds is resolved; one that fails stays, with its new error. Entries that
-are already queued are passed over.`,
+are held or already queued are passed over.`,
 		Example: `  millrace dlq process --limit 1 --wait
   millrace dlq process --all --error timeout --rate 50 --max-failures 5
   millrace dlq process 0-42 --payload-file order.json --wait
@@ -49,7 +49,7 @@ are already queued are passed over.`,
 				return fmt.Errorf("--%s is empty; give a value, or leave it out", name)
 			}
 		}
-		p, err := s.plan(selection, args, o.ToTopic == "")
+		p, err := s.planProcess(selection, args, o.ToTopic == "")
 		if err == nil && payloadFile != "" {
 			o.Edit, err = s.payloadEdit(payloadFile, p, caution.yes)
 		}
@@ -83,7 +83,7 @@ func (s *session) processPlan(p plan, c *caution, o dlq.ProcessOptions) error {
 			return errors.New(asFlags.Replace(err.Error()))
 		}
 	} else if o.ToTopic == "" && !s.json {
-		defer note(s.cmd, "Entries that are already queued are passed over.")
+		defer note(s.cmd, "Entries that are held or already queued are passed over.")
 	}
 	if ok, err := s.approve(c, action, len(p.ids), p.sample); !ok || err != nil {
 		return err

@@ -24,14 +24,26 @@ func utc(t time.Time) string {
 }
 
 func writeSummary(out io.Writer, summary []dlq.SummaryRow) error {
-	rows := [][]string{{"COUNT", "QUEUED", "OLDEST", "GROUP", "HANDLER", "ERROR"}}
+	rows := [][]string{{"COUNT", "QUEUED", "HELD", "OLDEST", "GROUP", "HANDLER", "ERROR"}}
 	for _, row := range summary {
 		rows = append(rows, []string{
-			strconv.Itoa(row.Count), strconv.Itoa(row.Queued), utc(row.Oldest),
+			strconv.Itoa(row.Count), strconv.Itoa(row.Queued), held(row), utc(row.Oldest),
 			console.Cell(row.Group, nameWidth), console.Cell(row.Handler, nameWidth), console.Cell(row.Error, 100),
 		})
 	}
 	return console.Table(out, rows)
+}
+
+func held(row dlq.SummaryRow) string {
+	const most = 3
+	if row.Held == 0 {
+		return "0"
+	}
+	heads := convert(row.HeldBy[:min(most, len(row.HeldBy))], func(id dlq.ID) string { return string(id) })
+	if len(row.HeldBy) > most {
+		heads = append(heads, "…")
+	}
+	return fmt.Sprintf("%d behind %s", row.Held, strings.Join(heads, ","))
 }
 
 func writeEntries(out io.Writer, entries []dlq.Entry) error {
@@ -48,6 +60,10 @@ func writeEntries(out io.Writer, entries []dlq.Entry) error {
 
 func state(e dlq.Entry) string {
 	switch {
+	case e.State == dlq.Held:
+		return "held behind " + string(e.HeldBy)
+	case !e.DueAt.IsZero():
+		return "due " + utc(e.DueAt)
 	case e.Edited:
 		return e.State.String() + ", edited"
 	case !e.Replayable:

@@ -47,7 +47,7 @@ func (d *demo) measure(ctx context.Context, model way) (result, error) {
 	defer progress.End()
 
 	t := tally{seen: map[string]bool{}}
-	handle := func(_ context.Context, msgs []*message.Message) error {
+	handle := func(ctx context.Context, msgs []*message.Message) error {
 		t.begin(len(msgs))
 		time.Sleep(handlerTime)
 		for _, msg := range msgs {
@@ -57,12 +57,12 @@ func (d *demo) measure(ctx context.Context, model way) (result, error) {
 			progress.Step()
 		}
 		silent.Reset(silence)
-		return nil
+		return ctx.Err()
 	}
 	if model.batchHandler {
 		millrace.AddBatchHandler(router, "demo", d.topic, sub, handle)
 	} else {
-		router.AddConsumerHandler("demo", d.topic, sub, func(msg *message.Message) error { return handle(ctx, []*message.Message{msg}) })
+		router.AddConsumerHandler("demo", d.topic, sub, func(msg *message.Message) error { return handle(msg.Context(), []*message.Message{msg}) })
 	}
 	if err := errors.Join(router.Run(run), sub.Close(), context.Cause(ctx)); err != nil {
 		return result{}, err

@@ -39,8 +39,9 @@ type Envelope struct {
 	mu      sync.Mutex
 	results []error
 	closed  bool
-	calls   int // that have returned
-	lastErr error
+	// Of the last call that returned.
+	ran, failedWhole bool
+	lastErr          error
 }
 
 // New returns an Envelope, and the message that carries it. That has ctx's values and cancellation.
@@ -82,7 +83,7 @@ func Run[B Named](ctx context.Context, e *Envelope, handle func(context.Context,
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if !e.closed {
-		e.calls, e.lastErr = e.calls+1, err
+		e.ran, e.failedWhole, e.lastErr = true, results.All != nil, err
 		for i, index := range indexes {
 			e.results[index] = results.Of(i)
 		}
@@ -101,7 +102,7 @@ func (e *Envelope) begin() (indexes []int, msgs []*message.Message, err error) {
 	}
 	indexes, msgs = make([]int, 0, len(e.members)), make([]*message.Message, 0, len(e.members))
 	for i, result := range e.results {
-		if result != nil {
+		if result != nil && !retry.Stopped(e.members[i].Nacked()) { // a nack cannot be taken back
 			indexes, msgs = append(indexes, i), append(msgs, e.members[i])
 		}
 	}
@@ -138,9 +139,23 @@ func (e *Envelope) Close() []error {
 	return e.results
 }
 
-// Outcome closes the Envelope, and returns what its handler would have had to return in one call
-// for the same results. Middleware cannot hide a failure from that. ran is false if the handler never did.
-func Outcome[B Named](e *Envelope) (ran bool, err error) {
+// Running reports whether the handler is.
+func (e *Envelope) Running() bool { return len(e.turn) > 0 }
+
+// Over returns true once the handler of a closed Envelope is not running, or false if stop is closed first.
+func (e *Envelope) Over(stop <-chan struct{}) bool {
+	select {
+	case e.turn <- struct{}{}:
+		<-e.turn
+		return true
+	case <-stop:
+		return false
+	}
+}
+
+// Outcome closes the Envelope, and returns what one call would have had to return for the same
+// results, and what the last call did return. Middleware cannot hide a failure from that. ran is false if there was no call.
+func Outcome[B Named](e *Envelope) (ran bool, outcome, last error) {
 	failed := B{}
 	for i, result := range e.Close() {
 		if result != nil {
@@ -148,10 +163,10 @@ func Outcome[B Named](e *Envelope) (ran bool, err error) {
 		}
 	}
 	switch {
-	case e.calls == 1 || len(failed) == len(e.members):
-		return e.calls > 0, e.lastErr
+	case e.failedWhole && len(failed) == len(e.members):
+		outcome = e.lastErr
 	case len(failed) > 0:
-		return true, failed
+		outcome = failed
 	}
-	return true, nil
+	return e.ran, outcome, e.lastErr
 }

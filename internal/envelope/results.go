@@ -40,7 +40,7 @@ func Call[B Named](ctx context.Context, msgs []*message.Message, handle func(con
 		defer Recover(&err)
 		return handle(ctx, lent)
 	}()
-	named, ok := errors.AsType[B](err)
+	named, ok := only[B](err)
 	if err != nil && !ok {
 		return Results{All: err}, err
 	}
@@ -72,6 +72,23 @@ func Call[B Named](ctx context.Context, msgs []*message.Message, handle func(con
 		}
 	}
 	return Results{each: each}, err
+}
+
+// only finds a B that err wraps, unless err also has another cause, as in errors.Join(failed, tx.Commit()).
+func only[B Named](err error) (B, bool) {
+	for err != nil {
+		switch wrapper := err.(type) { //nolint:errorlint // this is the unwrapping
+		case B:
+			return wrapper, true
+		case interface{ Unwrap() []error }:
+			if err = nil; len(wrapper.Unwrap()) == 1 {
+				err = wrapper.Unwrap()[0]
+			}
+		default:
+			err = errors.Unwrap(err)
+		}
+	}
+	return nil, false
 }
 
 // Recover must be deferred. It turns a handler's panic into an error that has the stack.

@@ -84,7 +84,8 @@ func (s *Scheduler[T]) Next(now time.Time, more func() bool) (l *Lane[T], item T
 		l = s.rested(now)
 	}
 	if s.retryTurn = l == nil; l == nil {
-		for len(s.ready) == 0 && more() {
+		for added := true; added; {
+			added = len(s.ready) == 0 && more()
 		}
 		if len(s.ready) > 0 {
 			l = s.ready.pop()

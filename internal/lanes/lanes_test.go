@@ -130,9 +130,9 @@ func TestRetriesAndNewItemsTakeTurns(t *testing.T) {
 	require.Equal(t, 50, retries)
 }
 
-func TestFreeSlotGoesToTheHolderWithTheFewest(t *testing.T) {
+func TestFreeSlotGoesToTheHolderWithTheFewestOrOneThatIsPassedOver(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		slots, held := lanes.NewSlots[int](5), make([]int, 3)
+		slots, held, passed := lanes.NewSlots[int](5), make([]int, 3), make([]int, 3)
 		holders := []*lanes.Holder[int]{{Value: 0}, {Value: 1}, {Value: 2}}
 		for _, h := range holders {
 			slots.Join(h)
@@ -150,10 +150,15 @@ func TestFreeSlotGoesToTheHolderWithTheFewest(t *testing.T) {
 			"take": func(t *rapid.T) {
 				due, full := slots.Due(), held[0]+held[1]+held[2] == 5
 				require.False(t, full && due != nil)
+				overdue := func(i int) bool { return holders[i].Wants && passed[i] > 6 && held[i] < 2 }
 				for i, h := range holders {
-					require.True(t, full || !h.Wants || due != nil && due.Wants && held[due.Value] <= held[i])
+					require.True(t, full || !h.Wants || due != nil && due.Wants && (overdue(due.Value) || held[due.Value] <= held[i] && !overdue(i)))
 				}
 				if due != nil {
+					for i := range passed {
+						passed[i]++
+					}
+					passed[due.Value] = 0
 					held[due.Value]++
 					slots.Take(due)
 				}

@@ -4,22 +4,25 @@ import "slices"
 
 // Slots shares a number of places in flight among partitions. A free one goes to the
 // partition that holds the fewest, so one whose messages are slow cannot gather them all.
+// But one that is passed over for long gets a turn, up to half of the slots, so a slow message does not starve its partition.
 type Slots[T any] struct {
-	free    int
-	holders []*Holder[T]
-	turn    int // the holder that wins a tie
+	size, free int
+	grants     int
+	holders    []*Holder[T]
+	turn       int // the holder that wins a tie
 }
 
 // Holder is a partition's share of the slots.
 type Holder[T any] struct {
 	Value T
 	// Wants is whether it may have something to run.
-	Wants bool
-	held  int
+	Wants    bool
+	held     int
+	servedAt int // Slots.grants at its last slot
 }
 
 // NewSlots returns n free slots.
-func NewSlots[T any](n int) *Slots[T] { return &Slots[T]{free: n} }
+func NewSlots[T any](n int) *Slots[T] { return &Slots[T]{size: n, free: n} }
 
 // Join adds a holder.
 func (s *Slots[T]) Join(h *Holder[T]) { s.holders = append(s.holders, h) }
@@ -37,7 +40,11 @@ func (s *Slots[T]) Due() (due *Holder[T]) {
 	from := s.turn
 	for i := range s.holders {
 		at := (from + i) % len(s.holders)
-		if h := s.holders[at]; h.Wants && (due == nil || h.held < due.held) {
+		switch h := s.holders[at]; {
+		case !h.Wants:
+		case s.grants-h.servedAt > 2*len(s.holders) && 2*(h.held+1) <= s.size:
+			return h
+		case due == nil || h.held < due.held:
 			due, s.turn = h, at+1
 		}
 	}
@@ -47,7 +54,8 @@ func (s *Slots[T]) Due() (due *Holder[T]) {
 // Take gives a slot to the holder that Due returned.
 func (s *Slots[T]) Take(h *Holder[T]) {
 	s.free--
-	h.held++
+	s.grants++
+	h.held, h.servedAt = h.held+1, s.grants
 }
 
 // Free takes a slot back.

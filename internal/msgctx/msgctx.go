@@ -53,6 +53,7 @@ func (s *keySpy) Value(key any) any {
 type Owner struct {
 	Group    string
 	Serves   string          // the dead-letter topic whose replays it takes, if any
+	Feed     replay.Feed     // of those; may be nil
 	Draining <-chan struct{} // closed once it delivers nothing new
 	// Partition is NoPartition for a batch across partitions.
 	Partition int32

@@ -154,10 +154,13 @@ func (t *Tracker) dropIfEmpty(s *Span) {
 	*s = Span{}
 }
 
+// IsNewest reports whether no unfinished record was admitted after the span's.
+func (t *Tracker) IsNewest(s *Span) bool { return s != nil && s == t.tail }
+
 // GiveBack undoes the admission of the newest unfinished record, if that is the one
 // at offset. The frontier is then offset, and what is finished above it counts as inherited.
 func (t *Tracker) GiveBack(s *Span, offset, frontier int64) bool {
-	if s == nil || s != t.tail || offset != s.end-1 {
+	if !t.IsNewest(s) || offset != s.end-1 {
 		return false
 	}
 	finished := Range{s.end, frontier}

@@ -15,6 +15,10 @@ type Link interface {
 	Topic() string
 	// Park returns nil once a record that cannot be unmarshalled is stored. ctx is a msgctx.Context.
 	Park(ctx context.Context, cause error) error
+	// HoldsKeys reports whether a dead letter holds its key's later records.
+	HoldsKeys() bool
+	// Hold is Park for a record that Admit has said to hold.
+	Hold(ctx context.Context) error
 	// Open begins to serve the requests for one claim.
 	Open(Claim) Feed
 }
@@ -36,6 +40,8 @@ type Claim struct {
 type Feed interface {
 	// Next returns a replay, which must be settled. If there is none, wait says whether live records should wait for one.
 	Next() (r *Replay, wait bool)
+	// Admit says what becomes of a live record.
+	Admit(*sarama.ConsumerMessage) Admission
 	// Wanted reports whether a replay from Next is still asked for.
 	Wanted(r *Replay) bool
 	// Idle reports whether it is known that nothing is due.
@@ -45,6 +51,17 @@ type Feed interface {
 	// Close returns once the outcomes are confirmed, or stop is closed. It abandons what is not settled.
 	Close(stop <-chan struct{})
 }
+
+// Admission is what becomes of a live record where keys are held.
+type Admission int
+
+// The admissions.
+const (
+	Run  Admission = iota
+	Wait           // its key is being released, or the holds are not yet known: ask again
+	Hold           // park it without running it
+	Pass           // it is held already
+)
 
 // ErrAbandoned is the outcome of a replay that was cut short.
 var ErrAbandoned = errors.New("the replay was abandoned")

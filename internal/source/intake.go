@@ -62,7 +62,7 @@ func (c *Claim) push(stream context.Context, record *sarama.ConsumerMessage, siz
 	var stall <-chan time.Time // runs on through wake-ups that bring too little room
 	// Once paused, it waits for the refill though this record may fit. sarama sets a
 	// partition aside only if it takes nothing for up to twice stallTime.
-	for refill := false; stream.Err() == nil && (refill || c.window.Len()+c.out > 0 && c.heldBytes()+size > c.limit()); {
+	for refill := false; stream.Err() == nil && (refill || !c.fits(size)); {
 		if stall == nil {
 			stall = time.After(stallTime)
 		}
@@ -93,6 +93,13 @@ func (c *Claim) push(stream context.Context, record *sarama.ConsumerMessage, siz
 	}
 }
 
+func (c *Claim) fits(size int) bool { return c.heldBytes()+size <= c.limit() || c.mayTravelAlone(size) }
+
+// mayTravelAlone does not count a few taken records against a large one: they may be stuck for good.
+func (c *Claim) mayTravelAlone(size int) bool {
+	return c.window.Len() == 0 && (c.out == 0 || c.outBytes <= c.share/2 && size > c.share/2)
+}
+
 func (c *Claim) heldBytes() int { return c.window.Bytes() + c.outBytes }
 
 func (c *Claim) wakeReader() {
@@ -121,17 +128,17 @@ func (c *Claim) atShare() bool { return c.waiting > 0 && c.heldBytes()+c.waiting
 func (c *Claim) setShare(share int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.shrunk = c.shrunk || share < c.share
 	c.share = share
 	c.shed()
+	c.checkOverdrawn()
 	c.offerRoom()
+	c.wakeReader()
 }
 
 func (c *Claim) shed() {
 	if c.window.Shed(c.share - c.outBytes) {
 		c.cut()
-	}
-	if c.overdrawn = c.outBytes > c.share; c.overdrawn {
-		retry.Signal(c.wake)
 	}
 }
 

@@ -26,7 +26,8 @@ type scatter struct {
 	revision  int // counts the records that were finished through Done
 	out       int // records taken and not done
 	outBytes  int
-	overdrawn bool   // they outweigh a share that has shrunk
+	shrunk    bool   // the share has, and they still outweigh it
+	overdrawn bool   // so the model should try to give some back
 	lastKey   []byte // of the record taken last
 	chained   bool   // that record is still the tracker's newest
 
@@ -87,7 +88,7 @@ func (c *Claim) Take(keyOrder bool) (Taken, bool) {
 func (c *Claim) askForMore() {
 	switch {
 	case c.waiting == 0:
-	case c.heldBytes()+max(c.waiting, min(c.share/8, largestRefill)) <= c.share:
+	case c.heldBytes()+max(c.waiting, min(c.share/8, largestRefill)) <= c.share || c.mayTravelAlone(c.waiting):
 		c.deep = true
 		c.makeRoom()
 	default:
@@ -99,10 +100,21 @@ func (c *Claim) askForMore() {
 func (c *Claim) Done(t Taken) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	newest := c.tracker.IsNewest(t.span)
 	c.tracker.Finish(t.span)
 	c.out, c.outBytes, c.revision = c.out-1, c.outBytes-t.size, c.revision+1
+	if c.shrunk && (newest && !c.tracker.IsNewest(t.span) || c.outBytes <= c.share) { // it may have been in GiveBack's way
+		c.checkOverdrawn()
+	}
 	c.offerRoom()
 	c.noteEnd()
+}
+
+func (c *Claim) checkOverdrawn() {
+	c.shrunk = c.shrunk && c.outBytes > c.share
+	if c.overdrawn = c.shrunk; c.overdrawn {
+		retry.Signal(c.wake)
+	}
 }
 
 // Overdrawn reports, once, that the share has shrunk below the taken records. Wake is called when it does.

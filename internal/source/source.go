@@ -13,6 +13,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
 
 	"github.com/millrace/millrace/internal/conn"
+	"github.com/millrace/millrace/internal/offsets"
 	"github.com/millrace/millrace/internal/retry"
 )
 
@@ -156,8 +157,11 @@ func (s *Source) serve(c *Claim, member sarama.ConsumerGroupSession) {
 		return
 	}
 	c.begin(from.Commit)
-	c.logger.Info("Claimed a partition", watermill.LogFields{"offset": from.Offset})
-	defer func() { c.logger.Info("Released a partition", watermill.LogFields{"offset": c.position()}) }()
+	c.logger.Info("Claimed a partition", commitFields(from.Commit))
+	defer func() {
+		last, _ := c.toCommit()
+		c.logger.Info("Released a partition", commitFields(last))
+	}()
 	s.budget.add(c)
 	defer s.budget.remove(c)
 	if member != nil {
@@ -192,6 +196,15 @@ func (s *Source) serve(c *Claim, member sarama.ConsumerGroupSession) {
 	}
 	// Only a user's callback that ignores its context takes longer. The group does not wait for it.
 	retry.Sleep(grace, handled)
+}
+
+func commitFields(commit offsets.Commit) watermill.LogFields {
+	fields, acked := watermill.LogFields{"offset": commit.Offset}, int64(0)
+	for _, r := range commit.Acks {
+		acked += r.To - r.From
+		fields["acked_beyond_it"] = acked
+	}
+	return fields
 }
 
 // release severs the clients, so that no worker stays in a request, and frees them.

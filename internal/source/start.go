@@ -172,19 +172,26 @@ func (s *start) unrecorded() bool {
 	return s.others == byTime || s.newest && len(s.pins) == 0
 }
 
-// originOf drops acks beyond the log's end. They are of another log, and would skip records yet to come.
+// originOf takes a commit whose acks lie beyond the log's end for what it is: one of another log.
 func (s *Source) originOf(c *Claim) (origin, error) {
 	origins, err := s.start.origins(s.coordinator, c.partition)
 	from := origins[c.partition]
 	if err != nil || len(from.Acks) == 0 {
 		return from, err
 	}
+	highest := from.Acks[len(from.Acks)-1].To
 	end, err := s.control.GetOffset(s.config.Topic, c.partition, sarama.OffsetNewest)
-	if err == nil && from.Acks[len(from.Acks)-1].To > end {
-		c.logger.Info("The commit's metadata names acks beyond the partition's end, and is ignored", nil)
-		from.Acks = nil
+	if err != nil || highest <= end {
+		return from, err
 	}
-	return from, err
+	if err := s.config.mayReset(highest); err != nil {
+		return from, err
+	}
+	oldest, err := s.control.GetOffset(s.config.Topic, c.partition, sarama.OffsetOldest)
+	if err == nil {
+		logReset(c.logger, highest, oldest)
+	}
+	return origin{Commit: offsets.Commit{Offset: oldest}}, err
 }
 
 // awaitStart finds where c begins. It gives up if c drains first, though only

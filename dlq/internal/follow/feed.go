@@ -26,9 +26,16 @@ const patience = 2 * time.Second
 type ticket struct {
 	replay.Replay
 	entry
-	request int
-	editAt  int64
-	feed    *feed
+	status ledger.Status // when it was loaded
+	feed   *feed
+}
+
+// request returns 0 for a release or a scheduled replay.
+func (t *ticket) request() int {
+	if t.status.Requested {
+		return t.status.Request
+	}
+	return 0
 }
 
 // feed implements replay.Feed.
@@ -39,8 +46,9 @@ type feed struct {
 	cancel  context.CancelFunc
 	changed chan struct{}
 	// ahead is whether replays are ready or on their way. It is read without mu before each live record.
-	ahead atomic.Bool
-	idle  atomic.Bool
+	ahead          atomic.Bool
+	idle, caughtUp atomic.Bool
+	nextDue        time.Time // run's own; zero if nothing is scheduled
 
 	// Guarded by mu.
 	ready       []*ticket
@@ -78,16 +86,23 @@ func (d *feed) run() {
 		}
 	}
 
+	d.caughtUp.Store(true)
+
 	backoff := retry.NewBackoff(200*time.Millisecond, 5*time.Second)
 	for d.ctx.Err() == nil {
+		d.mu.Lock()
+		settled := len(d.inFlight)+d.unconfirmed == 0 // or an outcome may yet release another entry
+		d.mu.Unlock()
 		switch served, err := d.serveDue(); {
 		case err != nil && d.ctx.Err() == nil:
 			d.offer(nil)
 			d.config.Logger.Error("Cannot load dead letters, so replays wait; will try again", err, nil)
 			backoff.Wait(d.ctx.Done())
 		case !served:
-			d.rest()
-			d.await()
+			if d.offer(nil); settled {
+				d.rest()
+			}
+			d.awaitDue()
 		default:
 			backoff.Reset()
 		}
@@ -118,7 +133,10 @@ func (d *feed) serveDue() (served bool, err error) {
 }
 
 func (d *feed) due() (topic format.TopicID, ids []format.ID) {
-	d.reader.With(func(l *ledger.Ledger) { topic, ids = l.Topic(), l.Due(d.claim.Source) })
+	d.reader.With(func(l *ledger.Ledger) {
+		topic = l.Topic()
+		ids, d.nextDue = l.Due(d.claim.Source, time.Now())
+	})
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return topic, slices.DeleteFunc(ids, func(id format.ID) bool { return d.taken[entry{topic, id}] })
@@ -127,7 +145,7 @@ func (d *feed) due() (topic format.TopicID, ids []format.ID) {
 func (d *feed) load(loader *store.Loader, topic format.TopicID, ids []format.ID) (chunk []*ticket, rest []format.ID, err error) {
 	for bytes := 0; len(ids) > 0 && len(chunk) < chunkReplays && bytes < chunkBytes && d.ctx.Err() == nil; ids = ids[1:] {
 		status := d.reader.Status(ids[0])
-		if !status.Queued {
+		if status.Resolved || status.Held {
 			continue
 		}
 		letter, err := loader.Letter(ids[0])
@@ -143,7 +161,7 @@ func (d *feed) load(loader *store.Loader, topic format.TopicID, ids []format.ID)
 		case edit != nil:
 			edit.ApplyTo(&letter.Record)
 		}
-		t := &ticket{entry: entry{topic, ids[0]}, request: status.Request, editAt: status.EditAt, feed: d}
+		t := &ticket{entry: entry{topic, ids[0]}, status: status, feed: d}
 		t.Record, t.Entry = &letter.Record, t.id.String()
 		chunk = append(chunk, t)
 		bytes += len(t.Record.Key) + len(t.Record.Value)
@@ -184,6 +202,13 @@ func (d *feed) rest() {
 }
 
 func (d *feed) Idle() bool { return d.idle.Load() }
+
+func (d *feed) awaitDue() {
+	if !d.nextDue.IsZero() {
+		defer time.AfterFunc(time.Until(d.nextDue), func() { retry.Signal(d.changed) }).Stop()
+	}
+	d.await()
+}
 
 func (d *feed) await() bool {
 	select {
@@ -237,8 +262,7 @@ func (d *feed) Wanted(r *replay.Replay) bool {
 
 func (d *feed) stillAsked(t *ticket) (asked bool) {
 	d.reader.With(func(l *ledger.Ledger) {
-		status := l.Status(t.id)
-		asked = l.Topic() == t.topic && status.Queued && status.Request == t.request && status.EditAt == t.editAt
+		asked = l.Topic() == t.topic && l.IsDue(d.claim.Source, t.id) && l.Status(t.id) == t.status
 	})
 	return asked
 }

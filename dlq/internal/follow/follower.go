@@ -15,12 +15,20 @@ import (
 // gather lets a burst of facts share one round of requests.
 const gather = 2 * time.Millisecond
 
+// Options say which entries are due without a request.
+type Options struct {
+	HoldKeys, Scheduled bool
+	// Final reports whether a replay's error ends its entry's schedule.
+	Final func(error) bool
+}
+
 // Follower keeps one ledger for all of a queue's claims. It connects at its first use.
 type Follower struct {
-	config store.Config
-	life   *life.Life
-	writer *store.Writer
-	start  func()
+	config  store.Config
+	options Options
+	life    *life.Life
+	writer  *store.Writer
+	start   func()
 
 	syncing  life.Lock // guards the next four, and the reader's reading
 	reader   *store.Reader
@@ -35,9 +43,9 @@ type Follower struct {
 }
 
 // New returns a Follower that works until l ends.
-func New(l *life.Life, config store.Config, writer *store.Writer) *Follower {
+func New(l *life.Life, config store.Config, writer *store.Writer, options Options) *Follower {
 	f := &Follower{
-		config: config, life: l, writer: writer, syncing: life.NewLock(),
+		config: config, options: options, life: l, writer: writer, syncing: life.NewLock(),
 		feeds: map[*feed]struct{}{}, arrived: make(chan struct{}, 1), outbox: newOutbox(),
 	}
 	f.start = sync.OnceFunc(func() {
@@ -74,7 +82,8 @@ func (f *Follower) sync(ctx context.Context) (mark store.Mark, err error) {
 	err = f.locked(ctx, func() error {
 		if !f.syncedAt.After(called) {
 			f.syncedAt = time.Now()
-			f.syncErr = f.read((*ledger.Ledger).Asked) // so a large queue costs a starting consumer little
+			// Unread, a large queue costs a starting consumer little.
+			f.syncErr = f.read(func(l *ledger.Ledger) bool { return l.Asked() || f.options.HoldKeys || f.options.Scheduled })
 			f.syncedTo = f.reader.Mark()
 		}
 		mark = f.syncedTo

@@ -50,7 +50,7 @@ func (f *Follower) post(t *ticket, err error) {
 		return
 	}
 	t.feed.unconfirmed++
-	f.outcomes = append(f.outcomes, outcome{t.entry, t.request, t.feed, err})
+	f.outcomes = append(f.outcomes, outcome{t.entry, t.request(), t.feed, err})
 	retry.Signal(f.posted)
 }
 
@@ -102,7 +102,7 @@ func (f *Follower) changeFor(outcomes []outcome) (change ledger.Change) {
 			case o.err == nil:
 				l.Resolve(&change, o.id, o.request, "replayed")
 			default:
-				l.Fail(&change, o.id, o.request, o.err)
+				l.Fail(&change, o.id, o.request, o.err, f.options.Final(o.err))
 			}
 		}
 	})

@@ -56,6 +56,7 @@ type Fact struct {
 	Edit    *Edit  `json:"edit,omitempty"`    // Requested
 	Replays int    `json:"replays,omitempty"` // Failed: how often so far
 	Error   string `json:"error,omitempty"`   // Failed
+	Final   bool   `json:"final,omitempty"`   // Failed: no schedule replays it
 	How     string `json:"how,omitempty"`     // Resolved; for people
 }
 

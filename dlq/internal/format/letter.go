@@ -2,6 +2,7 @@ package format
 
 import (
 	"bytes"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,12 +24,17 @@ const (
 	handlerHeader    = headerPrefix + "handler"
 	replayableHeader = headerPrefix + "replayable"
 	successorHeader  = headerPrefix + "successor-of"
+	holdsHeader      = headerPrefix + "holds-key"
+	heldHeader       = headerPrefix + "held"
+	scheduleHeader   = headerPrefix + "retry-schedule"
 	attemptsHeader   = headerPrefix + "attempts"
 	failedAtHeader   = headerPrefix + "failed-at"
 	errorHeader      = headerPrefix + "error"
 
 	// MaxError is the most bytes of an error's text that are stored.
 	MaxError = 2048
+	// MaxSchedule is the most delays in a schedule.
+	MaxSchedule = 100
 	// Unknown is the partition and the offset of a record that does not tell them.
 	Unknown = -1
 )
@@ -39,8 +45,10 @@ type Letter struct {
 	Group, Handler, Error string
 	Attempts              int
 	FailedAt              time.Time
-	Replayable            bool   // its subscriber serves replays
-	Successor             string // the ID of the entry whose replay was acked and then failed; it is no copy of that
+	Replayable            bool            // its subscriber serves replays
+	Successor             string          // the ID of the entry whose replay was acked and then failed; it is no copy of that
+	Holds, Held           bool            // it holds its key's later records; it was parked behind one, and has never run
+	Schedule              []time.Duration // in whole milliseconds
 }
 
 // Located reports whether the record's place in its source topic is known.
@@ -63,6 +71,9 @@ func (l *Letter) Encode() *sarama.ProducerMessage {
 	add(handlerHeader, l.Handler, l.Handler != "")
 	add(replayableHeader, "true", l.Replayable)
 	add(successorHeader, l.Successor, l.Successor != "")
+	add(holdsHeader, "true", l.Holds)
+	add(heldHeader, "true", l.Held)
+	add(scheduleHeader, encodeSchedule(l.Schedule), len(l.Schedule) > 0)
 	add(attemptsHeader, strconv.Itoa(l.Attempts), l.Attempts > 0)
 	add(failedAtHeader, l.FailedAt.UTC().Format(time.RFC3339Nano), !l.FailedAt.IsZero())
 	add(errorHeader, l.Error, l.Error != "")
@@ -70,7 +81,7 @@ func (l *Letter) Encode() *sarama.ProducerMessage {
 }
 
 // Decode reads any record of the queue's topic, and shares its bytes. One that
-// is not ours is a letter of unknown origin, and a damaged header costs only
+// is neither ours nor of a known system has no origin, and a damaged header costs only
 // its field. The only error is ErrNewer.
 func Decode(stored *sarama.ConsumerMessage) (Letter, error) {
 	l := Letter{
@@ -81,6 +92,7 @@ func Decode(stored *sarama.ConsumerMessage) (Letter, error) {
 	switch {
 	case version < 1:
 		l.Record.Timestamp = stored.Timestamp
+		readForeign(&l)
 		return l, nil
 	case version > Version:
 		return Letter{}, newer(version)
@@ -95,6 +107,9 @@ func Decode(stored *sarama.ConsumerMessage) (Letter, error) {
 		}
 	}
 	l.Replayable = l.Replayable && l.Located() && l.Group != "" && l.Record.Topic != ""
+	if !l.Replayable {
+		l.Holds, l.Held, l.Schedule = false, false, nil
+	}
 	return l, nil
 }
 
@@ -111,7 +126,7 @@ func findVersion(stored *sarama.ConsumerMessage) (index, version int) {
 // Recognised reports whether a record says that it is a dead letter.
 func Recognised(stored *sarama.ConsumerMessage) bool {
 	_, version := findVersion(stored)
-	return version > 0
+	return version > 0 || readForeign(&Letter{Record: *stored})
 }
 
 func (l *Letter) set(header *sarama.RecordHeader) {
@@ -134,6 +149,12 @@ func (l *Letter) set(header *sarama.RecordHeader) {
 		l.Replayable = string(value) == "true"
 	case successorHeader:
 		l.Successor = string(value)
+	case holdsHeader:
+		l.Holds = string(value) == "true"
+	case heldHeader:
+		l.Held = string(value) == "true"
+	case scheduleHeader:
+		l.Schedule = decodeSchedule(value)
 	case attemptsHeader:
 		l.Attempts = int(max(0, number(value, 31)))
 	case failedAtHeader:
@@ -143,6 +164,25 @@ func (l *Letter) set(header *sarama.RecordHeader) {
 	case errorHeader:
 		l.Error = string(value)
 	}
+}
+
+func encodeSchedule(schedule []time.Duration) string {
+	millis := make([]string, len(schedule))
+	for i, delay := range schedule {
+		millis[i] = strconv.FormatInt(delay.Milliseconds(), 10)
+	}
+	return strings.Join(millis, ",")
+}
+
+func decodeSchedule(text []byte) (schedule []time.Duration) {
+	for field := range bytes.SplitSeq(text, []byte(",")) {
+		millis := number(field, 44)
+		if millis == Unknown || millis > math.MaxInt64/int64(time.Millisecond) || len(schedule) == MaxSchedule {
+			return nil
+		}
+		schedule = append(schedule, time.Duration(millis)*time.Millisecond)
+	}
+	return schedule
 }
 
 func number(decimal []byte, bits int) int64 {

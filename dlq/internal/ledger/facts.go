@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"time"
 	"unique"
 
 	"github.com/millrace/millrace/dlq/internal/format"
@@ -14,17 +15,23 @@ type history struct {
 
 	answered, replays int
 	failedAt          int64
+	failedMillis      int64
+	final             bool
 	failure           unique.Handle[string] // zero before the first
 }
 
-// Status is what the facts say of one letter.
+// Status is what has become of one letter.
 type Status struct {
-	Resolved bool
-	Queued   bool
-	Request  int   // the one that is queued, or else the last that was answered
-	EditAt   int64 // the state topic's offset of the queued request, if it has an edit; else NoEdit
-	Replays  int   // that failed
-	Error    string
+	Resolved  bool
+	Held      bool
+	HeldBy    format.ID // the first of its key
+	Queued    bool      // not Held; and Requested, or being released
+	DueAt     time.Time // by its schedule; zero if that is over, or it is Held or Queued
+	Requested bool
+	Request   int   // the one that is queued, or else the last that was answered
+	EditAt    int64 // the state topic's offset of the queued request, if it has an edit; else NoEdit
+	Replays   int   // that failed
+	Error     string
 }
 
 // NoEdit is the EditAt of a request that replays the parked record.
@@ -50,6 +57,7 @@ func (l *Ledger) Apply(f format.Fact) {
 		h.request, h.requestAt, h.edited = f.Request, f.Offset, f.Edit != nil
 	case f.Kind == format.Failed && f.Offset >= h.failedAt:
 		h.answered, h.replays, h.failedAt, h.failure = f.Request, f.Replays, f.Offset, unique.Make(f.Error)
+		h.failedMillis, h.final = f.At.UnixMilli(), f.Final
 	default:
 		return
 	}
@@ -61,20 +69,34 @@ func (l *Ledger) Apply(f format.Fact) {
 	l.index(f.ID)
 }
 
-// Status needs no letter.
+// Status is complete once the letter, and those before it, are added.
 func (l *Ledger) Status(id format.ID) Status {
-	h := l.history[id]
-	if h == nil {
-		return Status{Resolved: l.Resolved(id), EditAt: NoEdit}
+	s := Status{Resolved: l.Resolved(id), EditAt: NoEdit}
+	if h := l.history[id]; h != nil {
+		s.Requested, s.Request, s.Replays = h.request > h.answered, max(h.request, h.answered), h.replays
+		if s.Requested && h.edited {
+			s.EditAt = h.requestAt
+		}
+		if h.failure != (unique.Handle[string]{}) {
+			s.Error = h.failure.Value()
+		}
 	}
-	s := Status{Queued: h.request > h.answered, Request: max(h.request, h.answered), EditAt: NoEdit, Replays: h.replays}
-	if s.Queued && h.edited {
-		s.EditAt = h.requestAt
+	known := l.letters[id]
+	if chain := l.chainOf(known); len(chain) > 0 && chain[0] != id {
+		s.Held, s.HeldBy = true, chain[0]
+		return s
 	}
-	if h.failure != (unique.Handle[string]{}) {
-		s.Error = h.failure.Value()
+	if s.Queued = s.Requested || l.released(id); !s.Queued && len(known.schedule) > 0 {
+		s.DueAt = l.dueAt(id, known)
 	}
 	return s
+}
+
+func (l *Ledger) replays(id format.ID) int {
+	if h := l.history[id]; h != nil {
+		return h.replays
+	}
+	return 0
 }
 
 // Change is facts to store. Those of First must be confirmed before the others
@@ -86,11 +108,14 @@ func (l *Ledger) Request(c *Change, id format.ID, edit *format.Edit) {
 	c.Then = append(c.Then, format.Fact{Key: l.key(id, format.Requested), Request: l.answered(id) + 1, Edit: edit})
 }
 
-// Fail adds a failed replay. request is 0 for one that no request asked for.
-func (l *Ledger) Fail(c *Change, id format.ID, request int, cause error) {
+// Fail adds a failed replay. request is 0 for one that no request asked for. final ends its schedule.
+func (l *Ledger) Fail(c *Change, id format.ID, request int, cause error, final bool) {
+	if h := l.history[id]; h != nil && h.final {
+		final = true
+	}
 	c.Then = append(c.Then, format.Fact{
 		Key: l.key(id, format.Failed), Request: max(request, l.answered(id)),
-		Replays: l.Status(id).Replays + 1, Error: format.Cut(cause.Error(), format.MaxError),
+		Replays: l.replays(id) + 1, Final: final, Error: format.Cut(cause.Error(), format.MaxError),
 	})
 }
 

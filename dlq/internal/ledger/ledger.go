@@ -9,6 +9,7 @@ import (
 	"hash/maphash"
 	"maps"
 	"slices"
+	"time"
 	"unique"
 
 	"github.com/millrace/millrace/dlq/internal/format"
@@ -25,9 +26,10 @@ type Ledger struct {
 	history  map[format.ID]*history // of unresolved letters
 	asked    set                    // those whose history has an unanswered request
 
-	letters map[format.ID]letter     // unresolved
-	entries map[identity][]format.ID // each one's letters, oldest first; never empty
-	due     map[replay.Source]set    // asked, replayable, and the first letter of an entry
+	letters map[format.ID]letter                     // unresolved
+	entries map[identity][]format.ID                 // each one's letters, oldest first; never empty
+	chains  map[replay.Source]map[string][]format.ID // by key; never empty
+	agendas map[replay.Source]*agenda
 }
 
 type set = map[format.ID]struct{}
@@ -47,23 +49,38 @@ type origin struct {
 
 type letter struct {
 	identity
-	replayable bool
+	replayable, held bool
+	key              string // that it holds, or ""
+	schedule         []time.Duration
+	parkedAt         int64 // in Unix milliseconds
 }
+
+func (l letter) source() replay.Source { return l.origin.Value().Source }
 
 // New returns the empty Ledger of a topic.
 func New(topic format.TopicID) *Ledger {
 	return &Ledger{
 		topic: topic, seed: maphash.MakeSeed(),
 		starts: map[int32]int64{}, resolved: set{}, history: map[format.ID]*history{}, asked: set{},
-		letters: map[format.ID]letter{}, entries: map[identity][]format.ID{}, due: map[replay.Source]set{},
+		letters: map[format.ID]letter{}, entries: map[identity][]format.ID{},
+		chains: map[replay.Source]map[string][]format.ID{}, agendas: map[replay.Source]*agenda{},
 	}
 }
 
 // Topic returns the topic's id.
 func (l *Ledger) Topic() format.TopicID { return l.topic }
 
-// Add takes an unresolved letter, in its partition's order. It returns its entry's ID, which is another for a copy.
+// Name gives its id to the Ledger of a topic that did not exist yet.
+func (l *Ledger) Name(topic format.TopicID) { l.topic = topic }
+
+// Add takes a letter. It returns its entry's ID, which is another for a copy.
 func (l *Ledger) Add(id format.ID, parked *format.Letter) format.ID {
+	if known, ok := l.letters[id]; ok {
+		return l.entries[known.identity][0]
+	}
+	if l.Resolved(id) {
+		return id
+	}
 	record := &parked.Record
 	from := origin{replay.Source{Group: parked.Group, Topic: record.Topic, Partition: record.Partition}, parked.Handler, parked.Successor, id.Partition}
 	who := identity{origin: unique.Make(from), offset: -1 - id.Offset} // without a place it is nobody's copy
@@ -76,10 +93,18 @@ func (l *Ledger) Add(id format.ID, parked *format.Letter) format.ID {
 		who.content = maphash.Comparable(l.seed,
 			content{maphash.Bytes(l.seed, record.Key), maphash.Bytes(l.seed, record.Value), record.Timestamp.UnixMilli()})
 	}
-	l.letters[id] = letter{who, parked.Replayable}
-	l.entries[who] = append(l.entries[who], id)
-	l.index(id)
-	return l.entries[who][0]
+	known := letter{identity: who, replayable: parked.Replayable, held: parked.Held, schedule: parked.Schedule, parkedAt: parked.FailedAt.UnixMilli()}
+	if parked.Holds {
+		known.key = string(record.Key)
+	}
+	at, _ := slices.BinarySearchFunc(l.entries[who], id, format.ID.Compare)
+	copies := slices.Insert(l.entries[who], at, id)
+	l.letters[id], l.entries[who] = known, copies
+	l.link(id, known)
+	if l.index(id); at == 0 && len(copies) > 1 {
+		l.index(copies[1])
+	}
+	return copies[0]
 }
 
 // Trim forgets what lies before a partition's start.
@@ -105,11 +130,14 @@ func (l *Ledger) Trim(partition int32, start int64) {
 func (l *Ledger) forget(id format.ID) {
 	delete(l.history, id)
 	delete(l.asked, id)
-	l.index(id)
 	gone, ok := l.letters[id]
 	if !ok {
 		return
 	}
+	if a := l.agendas[gone.source()]; a != nil {
+		delete(a.now, id)
+	}
+	l.unlink(id, gone)
 	delete(l.letters, id)
 	rest := slices.DeleteFunc(l.entries[gone.identity], func(other format.ID) bool { return other == id })
 	if len(rest) == 0 {
@@ -118,23 +146,6 @@ func (l *Ledger) forget(id format.ID) {
 	}
 	l.entries[gone.identity] = rest
 	l.index(rest[0])
-}
-
-// index brings due up to date for one letter.
-func (l *Ledger) index(id format.ID) {
-	known, ok := l.letters[id]
-	if !ok || !known.replayable {
-		return
-	}
-	source := known.origin.Value().Source
-	if _, asked := l.asked[id]; !asked || l.entries[known.identity][0] != id {
-		delete(l.due[source], id)
-		return
-	}
-	if l.due[source] == nil {
-		l.due[source] = set{}
-	}
-	l.due[source][id] = struct{}{}
 }
 
 // Start returns the offset of a partition's oldest letter.
@@ -154,8 +165,3 @@ func (l *Ledger) Len() int { return len(l.entries) }
 
 // Asked reports whether any request is unanswered. That is known without the letters.
 func (l *Ledger) Asked() bool { return len(l.asked) > 0 }
-
-// Due returns the entries that a consumer is to replay, oldest first.
-func (l *Ledger) Due(source replay.Source) []format.ID {
-	return slices.SortedFunc(maps.Keys(l.due[source]), format.ID.Compare)
-}

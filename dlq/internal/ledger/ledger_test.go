@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/stretchr/testify/require"
@@ -47,6 +48,11 @@ type reader struct {
 }
 
 func id(offset int) format.ID { return format.ID{Offset: int64(offset)} }
+
+func dueNow(l *Ledger) []format.ID {
+	ids, _ := l.Due(source, time.Time{})
+	return ids
+}
 
 func (w *world) catchUp(r *reader) *Ledger {
 	for _, f := range w.facts {
@@ -134,7 +140,7 @@ func (w *world) check(t *rapid.T, l *Ledger) {
 		require.Equal(t, []any{false, queued, w.replays[i]}, []any{status.Resolved, status.Queued, status.Replays}, "entry %d", i)
 	}
 	require.Equal(t, len(w.entries()), l.Len())
-	require.Equal(t, due, l.Due(source))
+	require.Equal(t, due, dueNow(l))
 	require.True(t, len(due) == 0 || l.Asked())
 	for i := range w.letters {
 		require.Equal(t, w.resolved[i], l.Resolved(id(i)), "letter %d", i)
@@ -175,18 +181,18 @@ func TestLedgerAgreesWithANaiveModel(t *testing.T) {
 			"replay": func(t *rapid.T) {
 				l := w.catchUp(&w.consumer)
 				var c Change
-				for _, due := range l.Due(source) {
+				for _, due := range dueNow(l) {
 					if request := l.Status(due).Request; rapid.Bool().Draw(t, "succeeds") {
 						l.Resolve(&c, due, request, "replayed")
 					} else {
-						l.Fail(&c, due, request, errors.New("again"))
+						l.Fail(&c, due, request, errors.New("again"), false)
 					}
 				}
 				from := len(w.facts)
 				w.write(t, c)
 				for _, f := range w.facts[from:] { // ahead of its reading
 					l.Apply(f)
-					require.NotContains(t, l.Due(source), f.ID, "it would run in a loop")
+					require.NotContains(t, dueNow(l), f.ID, "it would run in a loop")
 				}
 			},
 			"late write": func(t *rapid.T) {

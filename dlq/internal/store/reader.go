@@ -87,6 +87,10 @@ func (r *Reader) Locate() (replaced bool, err error) {
 	queue, state := infos[config.Topic], infos[config.stateTopic()]
 	replaced = queue.id == "" && r.queue.id != "" || state.id == "" && r.state.id != ""
 	queue.id, state.id = cmp.Or(queue.id, r.queue.id), cmp.Or(state.id, r.state.id)
+	if r.queue.id == "" {
+		r.With(func(l *ledger.Ledger) { l.Name(queue.id) }) // it keeps the letters that this process has told it of
+		r.queue.id = queue.id
+	}
 	if queue.id != r.queue.id || state.id != r.state.id && r.state.id != "" {
 		replaced = r.queue.id != ""
 		r.nextFact, r.nextLetter = 0, map[int32]int64{}

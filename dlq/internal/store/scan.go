@@ -81,14 +81,14 @@ func (r *Reader) enter(record *sarama.ConsumerMessage, found *Found) (err error)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	id := format.ID{Partition: record.Partition, Offset: record.Offset}
-	*found = Found{ID: id, Stored: record, Status: r.ledger.Status(id)}
-	if !found.Status.Resolved {
+	*found = Found{ID: id, Stored: record}
+	if !r.ledger.Resolved(id) {
 		if found.Letter, err = decodeLetter(record); err != nil {
 			return err
 		}
 		found.Entry = r.ledger.Add(id, &found.Letter)
 	}
-	r.nextLetter[id.Partition] = id.Offset + 1
+	found.Status, r.nextLetter[id.Partition] = r.ledger.Status(id), id.Offset+1
 	return nil
 }
 

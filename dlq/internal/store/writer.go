@@ -198,7 +198,7 @@ func (w *Writer) Change(ctx context.Context, change ledger.Change) (confirmed []
 		errs := w.sendState(ctx, records)
 		for i, f := range facts {
 			if errs == nil || errs[i] == nil {
-				f.Offset = records[i].Offset
+				f.Offset, f.At = records[i].Offset, now
 				confirmed = append(confirmed, f)
 			}
 		}
