@@ -17,6 +17,9 @@ import (
 // without it a backlog would come in small batches.
 const backlogWait = 20 * time.Millisecond
 
+// longestRun is how many records a lane gives in one turn. They lie side by side in memory.
+const longestRun = 32
+
 // batcher collects the records of its claims into batches, and runs one batch at a time.
 type batcher struct {
 	config       BatchConsumerConfig
@@ -178,7 +181,7 @@ func (b *batcher) patience(current *batch) time.Duration {
 	return b.config.MaxWaitTime
 }
 
-// fill takes the records that have arrived, one from each lane in turn. Unless
+// fill takes the records that have arrived, a run from each lane in turn. Unless
 // that completes the batch, it also returns when the next lane's rest ends.
 func (b *batcher) fill(current *batch) (complete bool, wakeAt time.Time) {
 	b.mu.Lock()
@@ -187,30 +190,51 @@ func (b *batcher) fill(current *batch) (complete bool, wakeAt time.Time) {
 	all := b.open // a lane with nothing more to give becomes nil
 	defer clear(all)
 
-	now := time.Now()
+	now, run := time.Now(), max(1, min(longestRun, b.config.MaxBatchSize/max(1, len(all))))
 	for took := true; took; {
 		took = false
 		for range all {
 			b.first %= len(all)
 			if l := all[b.first]; l != nil {
-				record := l.next(now)
-				if record != nil && len(current.members) > 0 && current.bytes+source.RecordBytes(record) > b.config.MaxBatchBytes {
+				n, tooLarge := b.takeRun(current, l, run, now)
+				if tooLarge {
 					return true, time.Time{} // this lane goes first next time, so a large record cannot starve
 				}
-				if record != nil && b.take(current, l, record) {
-					took = true
-				} else {
+				if took = took || n > 0; n < run {
 					all[b.first] = nil
 					wakeAt = earlier(wakeAt, l.restUntil)
 				}
 			}
 			b.first++
-			if len(current.members) == b.config.MaxBatchSize || current.bytes >= b.config.MaxBatchBytes || retry.Stopped(current.halted) {
+			if b.complete(current) {
 				return true, time.Time{}
 			}
 		}
 	}
 	return false, wakeAt
+}
+
+func (b *batcher) complete(current *batch) bool {
+	return len(current.members) == b.config.MaxBatchSize || current.bytes >= b.config.MaxBatchBytes || retry.Stopped(current.halted)
+}
+
+// takeRun takes up to run records of one lane, and reports whether the next has too many bytes for the batch.
+func (b *batcher) takeRun(current *batch, l *lane, run int, now time.Time) (n int, tooLarge bool) {
+	l.claim.Warm(l.taken, run)
+	for ; n < run && !b.complete(current); n++ {
+		record := l.next(now)
+		if record == nil {
+			break
+		}
+		size := source.RecordBytes(record)
+		if len(current.members) > 0 && current.bytes+size > b.config.MaxBatchBytes {
+			return n, true
+		}
+		if !b.take(current, l, record, size) {
+			break
+		}
+	}
+	return n, false
 }
 
 // next returns the lane's next replay, or else its first record that is not in the batch. It returns nil if it has none or rests.
@@ -232,7 +256,7 @@ func (l *lane) next(now time.Time) *sarama.ConsumerMessage {
 }
 
 // take moves the lane past its next record, unless its claim is draining or a live record cannot be decoded.
-func (b *batcher) take(current *batch, l *lane, record *sarama.ConsumerMessage) bool {
+func (b *batcher) take(current *batch, l *lane, record *sarama.ConsumerMessage, size int) bool {
 	// Before the record is decoded, so that a drain waits for OnUnmarshalError.
 	if !l.enrolled && !b.enrol(l, current) {
 		return false
@@ -260,7 +284,7 @@ func (b *batcher) take(current *batch, l *lane, record *sarama.ConsumerMessage) 
 		l.taken++
 	}
 	current.members = append(current.members, m)
-	current.bytes += source.RecordBytes(record)
+	current.bytes += size
 	return true
 }
 

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/signal"
 	"strings"
+	"syscall"
 
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill"
@@ -24,7 +25,7 @@ func main() {
 		log.Fatal("usage: router HOST:PORT[,HOST:PORT...] TOPIC")
 	}
 	brokers, topic := strings.Split(os.Args[1], ","), os.Args[2]
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, brokers, topic, watermill.NewStdLogger(false, false))
 	stop()
 	if err != nil {

@@ -38,6 +38,7 @@ type Claim struct {
 	marks   int
 	wake    chan struct{} // signalled when starved ends
 	starved bool          // At found no record
+	warmth  byte          // keeps the compiler from dropping Warm's loads
 	held    bool          // see Config.HoldEnd
 }
 
@@ -108,6 +109,18 @@ func (c *Claim) At(i int) *sarama.ConsumerMessage {
 		c.makeRoom()
 	}
 	return record
+}
+
+// Warm loads n unfinished records, from the i-th on, into the CPU's cache. In a
+// long buffer each would be a miss; in this tight loop the misses overlap.
+func (c *Claim) Warm(i, n int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for end := min(i+n, c.window.Len()); i < end; i++ {
+		if record := c.window.Peek(i); len(record.Headers) > 0 && record.Headers[0] != nil && len(record.Headers[0].Key) > 0 {
+			c.warmth += record.Headers[0].Key[0]
+		}
+	}
 }
 
 // Notify has wake signalled when, after At returned nil, a record arrives or

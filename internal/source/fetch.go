@@ -119,8 +119,7 @@ func (f *fetcher) stream(c *Claim, backoff *retry.Backoff) error {
 			}
 			if stream.Err() == nil {
 				received = true
-				record, size := memory.adopt(record)
-				c.push(stream, record, size, pc.HighWaterMarkOffset(), valve)
+				c.push(stream, record, memory.adopt(record), pc.HighWaterMarkOffset(), valve)
 			}
 			valve.took()
 		}

@@ -1,13 +1,16 @@
 package source
 
-import "github.com/IBM/sarama"
+import (
+	"slices"
+
+	"github.com/IBM/sarama"
+)
 
 const (
 	// What the structs around a record's bytes take, roughly.
 	recordOverhead = 200
 	headerOverhead = 56
 
-	slabRecords = 32
 	slabBytes   = 16 << 10
 	largeRecord = slabBytes / 8
 )
@@ -23,68 +26,54 @@ func RecordBytes(record *sarama.ConsumerMessage) int {
 	return size
 }
 
-// arena copies records out of the fetch response that sarama slices them from.
+// arena copies records' bytes out of the fetch response that sarama slices them from.
 // Left there, one buffered record would pin the whole response, with every
 // other partition's data, and an append to it would overwrite its neighbour.
-// The copies lie side by side, which also makes a long buffer cheap to read and to collect.
 type arena struct {
-	records  slab[sarama.ConsumerMessage]
-	headers  slab[sarama.RecordHeader]
-	pointers slab[*sarama.RecordHeader]
-	bytes    slab[byte]
+	free []byte // the unused rest of one allocation
 }
 
-// arenaFor returns one with room for just this record.
-func arenaFor(record *sarama.ConsumerMessage) *arena {
-	return &arena{
-		records:  make(slab[sarama.ConsumerMessage], 1),
-		headers:  make(slab[sarama.RecordHeader], len(record.Headers)),
-		pointers: make(slab[*sarama.RecordHeader], len(record.Headers)),
-		bytes:    make(slab[byte], RecordBytes(record)),
+// adopt moves a record's bytes, and returns the memory that it then holds.
+func (a *arena) adopt(record *sarama.ConsumerMessage) int {
+	size := RecordBytes(record)
+	switch {
+	case size > largeRecord: // in a slab, its neighbours would keep it in memory after it is finished
+		a = &arena{make([]byte, size)}
+	case size >= len(a.free):
+		a.free = make([]byte, slabBytes)
 	}
+	a.move(record)
+	return size + recordOverhead + headerOverhead*len(record.Headers)
 }
 
-// adopt returns a copy of the record, and the memory that it holds.
-func (a *arena) adopt(fetched *sarama.ConsumerMessage) (*sarama.ConsumerMessage, int) {
-	size := RecordBytes(fetched)
-	if size > largeRecord {
-		a = arenaFor(fetched) // in a slab, its neighbours would keep it in memory after it is finished
-	}
-
-	record := &a.records.take(1, slabRecords)[0]
-	*record = *fetched
-	record.Key, record.Value = a.clone(fetched.Key), a.clone(fetched.Value)
-	if fetched.Headers != nil {
-		record.Headers = a.pointers.take(len(fetched.Headers), slabRecords)
-		headers := a.headers.take(len(fetched.Headers), slabRecords)
-		for i, header := range fetched.Headers {
-			if header != nil {
-				headers[i] = sarama.RecordHeader{Key: a.clone(header.Key), Value: a.clone(header.Value)}
-				record.Headers[i] = &headers[i]
-			}
+// alone returns a copy of a record that shares no allocation.
+func alone(shared *sarama.ConsumerMessage) *sarama.ConsumerMessage {
+	record := *shared
+	record.Headers = slices.Clone(record.Headers)
+	for i, header := range record.Headers {
+		if header != nil {
+			record.Headers[i] = new(*header)
 		}
 	}
-	return record, size + recordOverhead + headerOverhead*len(fetched.Headers)
+	(&arena{make([]byte, RecordBytes(shared))}).move(&record)
+	return &record
 }
 
+func (a *arena) move(record *sarama.ConsumerMessage) {
+	record.Key, record.Value = a.clone(record.Key), a.clone(record.Value)
+	for _, header := range record.Headers {
+		if header != nil {
+			header.Key, header.Value = a.clone(header.Key), a.clone(header.Value)
+		}
+	}
+}
+
+// clone keeps nil apart from empty, and leaves no spare capacity.
 func (a *arena) clone(b []byte) []byte {
-	if b == nil { // nil stays apart from empty
+	if b == nil {
 		return nil
 	}
-	clone := a.bytes.take(len(b), slabBytes)
-	copy(clone, b)
+	clone := a.free[:len(b):len(b)]
+	a.free = a.free[copy(clone, b):]
 	return clone
-}
-
-// slab is the unused rest of one allocation.
-type slab[T any] []T
-
-// take returns n elements, never nil and with no spare capacity. It allocates at least grow at a time.
-func (s *slab[T]) take(n, grow int) []T {
-	if *s == nil || n > len(*s) {
-		*s = make([]T, max(n, grow))
-	}
-	taken := (*s)[:n:n]
-	*s = (*s)[n:]
-	return taken
 }

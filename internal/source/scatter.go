@@ -53,7 +53,7 @@ type Taken struct {
 // Keep gives the record memory of its own. One that stays long would pin its finished neighbours.
 func (t *Taken) Keep() {
 	if RecordBytes(t.Record) <= largeRecord {
-		t.Record, _ = arenaFor(t.Record).adopt(t.Record)
+		t.Record = alone(t.Record)
 	}
 }
 
