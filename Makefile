@@ -6,12 +6,13 @@ KAFKA := tests/kafka/cluster.sh
 # Runs a command against a new Apache Kafka of NODES nodes, and fails if that does not start.
 NODES ?= 1
 ON_KAFKA = set -e; MILLRACE_TEST_BROKERS=$$($(KAFKA) start $(NODES)); export MILLRACE_TEST_BROKERS; \
-	trap '$(KAFKA) stop' EXIT; trap 'exit 1' INT TERM;
+	trap '$(KAFKA) stop' EXIT; trap 'exit 1' INT TERM; \
+	MILLRACE_TEST_SECURED=$$($(KAFKA) secured); export MILLRACE_TEST_SECURED;
 
-.PHONY: ci fmt vet lint tidy test race kafka reconnect bench
+.PHONY: ci fmt vet lint tidy test outside race kafka reconnect bench
 .NOTPARALLEL:
 
-ci: fmt vet lint tidy test race kafka reconnect
+ci: fmt vet lint tidy test outside race kafka reconnect
 
 fmt:
 	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
@@ -35,6 +36,9 @@ tidy:
 test:
 	go test ./...
 	go -C $(SQLITE) test ./...
+
+outside:
+	tests/outside.sh
 
 race:
 	go test -race ./...

@@ -20,7 +20,7 @@ type (
 	GeneratePartitionKey = kafka.GeneratePartitionKey
 	// SaramaTracer wraps sarama's consumers and producer in order to trace records.
 	SaramaTracer = kafka.SaramaTracer
-	// OTELSaramaTracer is a SaramaTracer for OpenTelemetry.
+	// OTELSaramaTracer is watermill-kafka's SaramaTracer for OpenTelemetry. OTELEnabled does more, without it.
 	OTELSaramaTracer = kafka.OTELSaramaTracer
 	// PartitionOffset maps partitions to offsets.
 	PartitionOffset = kafka.PartitionOffset
@@ -33,10 +33,3 @@ func NewWithPartitioningMarshaler(generatePartitionKey GeneratePartitionKey) Mar
 
 // NewOTELSaramaTracer returns an OTELSaramaTracer.
 func NewOTELSaramaTracer() SaramaTracer { return kafka.NewOTELSaramaTracer() }
-
-func chooseTracer(tracer SaramaTracer, otelEnabled bool) SaramaTracer {
-	if tracer == nil && otelEnabled {
-		return NewOTELSaramaTracer()
-	}
-	return tracer
-}

@@ -49,7 +49,7 @@ func (b *batch) introduce(whole bool) {
 		m := &b.members[i]
 		ctx := m.ctx
 		if m.skipped() {
-			ctx = &msgctx.Context{Record: m.record, Owner: &m.lane.claim.owner}
+			ctx = &msgctx.Context{Record: m.record, Owner: &m.lane.claim.owner, Replay: m.replay}
 			ctx.Parked.Store(true) // or as good as
 		}
 		ctx.Batch, shared.Members = shared, append(shared.Members, ctx)
@@ -77,13 +77,23 @@ type member struct {
 	lane   *lane
 	record *sarama.ConsumerMessage
 	replay *replay.Replay // nil for a live record
+	sent   bool
+}
+
+func (m *member) noteSent() {
+	if m.sent = !m.skipped(); m.sent {
+		m.lane.claim.tally.inFlight.Add(1)
+	}
 }
 
 // settle must be called once for each member, in order. A record is finished
 // only if all before it in its partition are; the rest stay in the claim, and
 // so come again.
 func (m member) settle(result outcome) {
-	defer m.lane.claim.end(m.attempt)
+	if m.sent {
+		m.lane.claim.tally.inFlight.Add(-1)
+	}
+	defer m.lane.claim.end(m.attempt, m.unless(result))
 	if m.replay != nil {
 		m.lane.claim.settleReplay(m.replay, result)
 		return

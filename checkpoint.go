@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"sync"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
@@ -143,28 +142,4 @@ func outliveAck(ctx context.Context) (context.Context, context.CancelFunc) {
 		return context.WithDeadline(context.WithoutCancel(ctx), deadline)
 	}
 	return context.WithCancel(context.WithoutCancel(ctx))
-}
-
-// claimSet is the claims that a subscription has now.
-type claimSet struct {
-	mu     sync.Mutex
-	claims []*claim
-}
-
-func (s *claimSet) add(c *claim) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.claims = append(s.claims, c)
-}
-
-func (s *claimSet) remove(c *claim) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.claims = slices.DeleteFunc(s.claims, func(other *claim) bool { return other == c })
-}
-
-func (s *claimSet) list() []*claim {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Clone(s.claims)
 }

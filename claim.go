@@ -27,6 +27,7 @@ type claim struct {
 	*source.Claim
 	owner    msgctx.Owner
 	activity *activity
+	tally    tally
 
 	replays   replay.Feed // nil without a group and DeadLetters
 	replaying int         // taken and not settled
@@ -62,8 +63,10 @@ func (c *claim) close() {
 
 // end cancels a message's context. Its outcome must be known by then, since an ack that
 // answers the cancellation does not mean that the work was done; and if it is acked, its record finished.
-func (c *claim) end(a attempt) {
+func (c *claim) end(a attempt, result outcome) {
 	if !a.skipped() {
+		c.tally.count(result)
+		endProcess(a.ctx, result)
 		a.ctx.Cancel()
 		c.activity.end(a.ctx)
 	}

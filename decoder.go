@@ -17,10 +17,14 @@ type decoder struct {
 	unmarshaler      Unmarshaler
 	onUnmarshalError func(context.Context, *sarama.ConsumerMessage, error) error
 	deadLetters      replay.Link // may be nil
+	tracing          tracing
 }
 
 func newDecoder(ctx context.Context, config SubscriberConfig) decoder {
 	d := decoder{values: context.WithoutCancel(ctx), unmarshaler: config.Unmarshaler, onUnmarshalError: config.OnUnmarshalError}
+	if config.OTELEnabled {
+		d.tracing = contexts
+	}
 	if config.DeadLetters != nil {
 		d.deadLetters = config.DeadLetters.SubscriberLink()
 	}
@@ -30,7 +34,7 @@ func newDecoder(ctx context.Context, config SubscriberConfig) decoder {
 // decode returns a fresh message, or none if the record is skipped or parked.
 // The context of that work ends with lifetime. r is nil for a live record.
 func (d *decoder) decode(lifetime context.Context, owner *msgctx.Owner, record *sarama.ConsumerMessage, r *replay.Replay) (attempt, error) {
-	ctx := &msgctx.Context{Values: d.values, Record: record, Owner: owner, Replay: r}
+	ctx := d.newContext(owner, record, r)
 	msg, err := msgctx.Unmarshal(d.unmarshaler, record)
 	if err != nil {
 		defer ctx.Cancel()
@@ -41,9 +45,17 @@ func (d *decoder) decode(lifetime context.Context, owner *msgctx.Owner, record *
 	return attempt{msg, ctx}, nil
 }
 
+func (d *decoder) newContext(owner *msgctx.Owner, record *sarama.ConsumerMessage, r *replay.Replay) *msgctx.Context {
+	ctx := &msgctx.Context{Values: d.values, Record: record, Owner: owner, Replay: r}
+	if d.tracing != untraced {
+		ctx.Values = traceOf(d.values, record, r)
+	}
+	return ctx
+}
+
 // hold parks a record behind an earlier one of its key.
 func (d *decoder) hold(lifetime context.Context, owner *msgctx.Owner, record *sarama.ConsumerMessage) error {
-	ctx := &msgctx.Context{Values: d.values, Record: record, Owner: owner}
+	ctx := d.newContext(owner, record, nil)
 	defer ctx.Cancel()
 	defer context.AfterFunc(lifetime, ctx.Cancel)()
 	return d.deadLetters.Hold(ctx)
@@ -56,7 +68,7 @@ func (d *decoder) reject(ctx *msgctx.Context, cause error) error {
 	// A dead letter's error leaves the place out, so that a summary can count equal ones.
 	stored := fmt.Errorf("cannot unmarshal: %w", cause)
 
-	if ctx.Replay != nil {
+	if ctx.Replay != nil && !ctx.Replay.First {
 		return stored // a skip would resolve an entry that no handler has seen
 	}
 	if d.onUnmarshalError != nil {
@@ -70,7 +82,10 @@ func (d *decoder) reject(ctx *msgctx.Context, cause error) error {
 			located, stored = fmt.Errorf("%w; OnUnmarshalError: %w", located, err), fmt.Errorf("%w; OnUnmarshalError: %w", stored, err)
 		}
 	}
-	if d.deadLetters == nil {
+	switch {
+	case ctx.Replay != nil:
+		return stored
+	case d.deadLetters == nil:
 		return located
 	}
 	switch err := d.deadLetters.Park(ctx, stored); {

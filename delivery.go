@@ -103,7 +103,7 @@ func (d *delivery) inOrder(c *claim, deliver func(*claim, attempt) outcome) {
 		if result == acked {
 			c.Finish()
 		}
-		c.end(a)
+		c.end(a, result)
 		switch result {
 		case acked:
 			c.Sync()
@@ -121,22 +121,32 @@ func (d *delivery) deliver(c *claim, a attempt) outcome {
 	if retry.Stopped(c.Draining()) || c.calledOff(a.ctx.Replay) {
 		return abandoned
 	}
-	if d.offer(a) {
-		return a.await(c.Expired())
+	if !d.send(a.msg, c.Draining()) {
+		return abandoned
+	}
+	c.tally.inFlight.Add(1)
+	defer c.tally.inFlight.Add(-1)
+	return a.await(c.Expired())
+}
+
+// send returns false if stop is closed before a receiver takes the message.
+func (d *delivery) send(msg *message.Message, stop <-chan struct{}) bool {
+	if d.offer(msg) {
+		return true
 	}
 	select {
-	case d.output <- a.msg:
+	case d.output <- msg:
 		d.reader.took()
-		return a.await(c.Expired())
-	case <-c.Draining():
-		return abandoned
+		return true
+	case <-stop:
+		return false
 	}
 }
 
 // offer sends the message if a receiver is waiting, for less than a select costs.
-func (d *delivery) offer(a attempt) bool {
+func (d *delivery) offer(msg *message.Message) bool {
 	select {
-	case d.output <- a.msg:
+	case d.output <- msg:
 		d.reader.took()
 		return true
 	default:
@@ -171,7 +181,7 @@ func (d *delivery) prepare(c *claim, record *sarama.ConsumerMessage, p *pauses) 
 		return a, nextPause(&p.hold, 5*time.Millisecond, 200*time.Millisecond)
 	case replay.Pass:
 	}
-	if err == nil && (a.skipped() || c.activity.begin(a.ctx, c.Draining())) {
+	if err == nil && (a.skipped() || d.begin(c, a)) {
 		*p = pauses{}
 		return a, 0
 	}
@@ -186,19 +196,32 @@ func (d *delivery) prepare(c *claim, record *sarama.ConsumerMessage, p *pauses) 
 	return a, nextPause(&p.fault, 100*time.Millisecond, 5*time.Second)
 }
 
+// begin returns false if the claim drains while an idle call runs. Otherwise claim.end must follow.
+func (d *delivery) begin(c *claim, a attempt) bool {
+	ok := c.activity.begin(a.ctx, c.Draining())
+	if ok && d.tracing == processes {
+		startProcess(a.ctx)
+	}
+	return ok
+}
+
 // prepareReplay makes a message of a replay, or else notes why not.
 func (d *delivery) prepareReplay(c *claim, r *replay.Replay) (attempt, bool) {
 	a, err := d.decode(c.Lifetime(), &c.owner, r.Record, r)
 	if err != nil {
 		r.Fail(err)
 	}
-	return a, err == nil && c.activity.begin(a.ctx, c.Draining())
+	return a, err == nil && (a.skipped() || d.begin(c, a))
 }
 
 func (d *delivery) deliverReplay(c *claim, r *replay.Replay, deliver func(*claim, attempt) outcome) outcome {
 	if a, ok := d.prepareReplay(c, r); ok {
-		defer c.end(a)
-		return deliver(c, a)
+		result := acked
+		if !a.skipped() {
+			result = deliver(c, a)
+		}
+		c.end(a, result)
+		return result
 	}
 	return nacked
 }

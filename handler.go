@@ -38,13 +38,17 @@ type consumer struct {
 	delivery *delivery
 	handler  messageHandler
 	claims   claimSet
+	tally    *topicTally
 }
 
-func newConsumer(config SubscriberConfig, src source.Config, d *delivery, whole bool) *consumer {
+func newConsumer(config SubscriberConfig, src source.Config, d *delivery, whole bool, tally *topicTally) *consumer {
+	if config.OTELEnabled && !whole {
+		d.tracing = processes
+	}
 	if whole {
 		config.OnIdle = nil // the batch handler is called instead
 	}
-	return &consumer{config: config, source: src, delivery: d, handler: newMessageHandler(config, d, whole, src.Logger)}
+	return &consumer{config: config, source: src, delivery: d, tally: tally, handler: newMessageHandler(config, d, whole, src.Logger)}
 }
 
 func (s *consumer) consume(owned *source.Claim) {
@@ -53,8 +57,11 @@ func (s *consumer) consume(owned *source.Claim) {
 	if s.config.OnIdle != nil || s.config.ManualCheckpoint {
 		c.activity = newActivity()
 	}
-	s.claims.add(c)
-	defer s.claims.remove(c)
+	for _, set := range []*claimSet{&s.claims, &s.tally.claims} {
+		set.add(c)
+		defer set.remove(c)
+	}
+	c.Serving()
 
 	if s.config.OnIdle != nil {
 		var idling sync.WaitGroup

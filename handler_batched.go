@@ -7,7 +7,6 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millrace/millrace/internal/envelope"
-	"github.com/millrace/millrace/internal/msgctx"
 	"github.com/millrace/millrace/internal/retry"
 )
 
@@ -79,7 +78,8 @@ func (h *batchedHandler) deliver(b *batch) {
 	members := b.members
 	sent, settled := 0, 0
 	for sent < len(members) && !retry.Stopped(b.halted) {
-		if members[sent].skipped() || h.delivery.offer(members[sent].attempt) {
+		if members[sent].skipped() || h.delivery.offer(members[sent].msg) {
+			members[sent].noteSent()
 			sent++
 			continue
 		}
@@ -95,6 +95,7 @@ func (h *batchedHandler) deliver(b *batch) {
 		select {
 		case h.delivery.output <- members[sent].msg:
 			h.delivery.reader.took()
+			members[sent].noteSent()
 			sent++
 		case <-oldest.Acked():
 		case <-oldest.Nacked():
@@ -120,72 +121,6 @@ func (h *batchedHandler) deliver(b *batch) {
 	for i, result := range results {
 		members[settled+i].settle(result)
 	}
-}
-
-// deliverWhole sends the batch in an envelope, and settles the members by its handler's results.
-func (h *batchedHandler) deliverWhole(b *batch) {
-	b.introduce(true)
-	msgs := make([]*message.Message, 0, len(b.members))
-	for i := range b.members {
-		if !b.members[i].skipped() {
-			msgs = append(msgs, b.members[i].msg)
-		}
-	}
-	var results []error // nil unless it is sent
-	if len(msgs) > 0 || b.idle {
-		owner := b.lanes[0].claim.owner
-		if !h.config.PerPartition {
-			owner.Draining, owner.Partition, owner.Claim = b.halted, msgctx.NoPartition, nil
-		}
-		ctx := &msgctx.Context{Values: h.delivery.values, Owner: &owner}
-		defer ctx.Cancel()
-		results = h.send(ctx, b, msgs)
-	}
-
-	for _, m := range b.members {
-		result := acked
-		switch {
-		case m.skipped():
-		case results == nil || results[0] != nil && b.draining():
-			result = abandoned
-		case results[0] != nil:
-			if result = nacked; m.replay != nil && m.replay.Failure() == nil {
-				m.replay.Fail(results[0])
-			}
-		}
-		if !m.skipped() && results != nil {
-			results = results[1:]
-		}
-		m.settle(result)
-	}
-}
-
-// send returns each message's result, or nil if the batch is halted first.
-func (h *batchedHandler) send(ctx *msgctx.Context, b *batch, msgs []*message.Message) []error {
-	h.mu.Lock()
-	last := h.sent[ctx.Owner.Partition]
-	h.mu.Unlock()
-	if last != nil && !last.Over(b.halted) || b.draining() {
-		return nil
-	}
-	e, carrier := envelope.New(ctx, msgs)
-	defer func() {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		if delete(h.sent, ctx.Owner.Partition); e.Running() {
-			h.sent[ctx.Owner.Partition] = e
-			b.lanes[0].claim.Logger().Info("A batch handler goes on though its context is cancelled; the next batch waits for it", nil)
-		}
-	}()
-	if !h.delivery.offer(attempt{msg: carrier}) {
-		select {
-		case h.delivery.output <- carrier:
-			h.delivery.reader.took()
-		case <-b.halted:
-			return nil
-		}
-	}
-	return e.Await(carrier, b.expired)
 }
 
 // unanswered is never acked or nacked: its channels are nil.

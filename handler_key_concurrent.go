@@ -188,12 +188,12 @@ func (h *concurrentHandler) attempt(f *flight) (outcome, time.Duration) {
 	}
 	if !a.skipped() {
 		if result := d.deliver(c, a); result != acked {
-			c.end(a)
+			c.end(a, result)
 			return result, d.nackSleep
 		}
 	}
 	c.Done(f.Taken)
-	c.end(a)
+	c.end(a, acked)
 	c.Sync()
 	return acked, 0
 }

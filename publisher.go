@@ -8,6 +8,7 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/produce"
@@ -18,6 +19,7 @@ type Publisher struct {
 	brokers   []string
 	marshaler Marshaler
 	producer  *produce.Producer
+	traced    bool
 }
 
 // NewPublisher checks config and connects. A nil logger is silent.
@@ -31,9 +33,9 @@ func NewPublisher(config PublisherConfig, logger watermill.LoggerAdapter) (*Publ
 	}
 	producer, err := produce.New(config.Brokers, config.OverwriteSaramaConfig, config.Tracer, logger)
 	if err != nil {
-		return nil, fmt.Errorf("cannot create the publisher: %w", conn.NameBrokers(config.Brokers, err))
+		return nil, fmt.Errorf("cannot create the publisher: %w", conn.Explain(config.Brokers, config.OverwriteSaramaConfig, err))
 	}
-	return &Publisher{brokers: config.Brokers, marshaler: config.Marshaler, producer: producer}, nil
+	return &Publisher{brokers: config.Brokers, marshaler: config.Marshaler, producer: producer, traced: config.OTELEnabled}, nil
 }
 
 // Publish is PublishContext with no deadline of the caller's. It ignores the
@@ -86,7 +88,12 @@ func (o *outgoing) add(record *sarama.ProducerMessage, err error) bool {
 
 // send writes the records, and reports on each message to onDelivery, which may be nil.
 func (p *Publisher) send(ctx context.Context, topic string, out outgoing, onDelivery func(Delivery)) error {
+	var sends []trace.Span
+	if p.traced {
+		sends = startSends(ctx, out)
+	}
 	errs := p.producer.Send(ctx, out.records)
+	endSends(sends, out.records, errs)
 	if errs == nil && out.stop == nil && onDelivery == nil {
 		return nil
 	}

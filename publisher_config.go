@@ -21,7 +21,8 @@ type PublisherConfig struct {
 	// and switches idempotence on if RequiredAcks is WaitForAll and Retry.Max is not 0.
 	OverwriteSaramaConfig *sarama.Config
 
-	// OTELEnabled makes NewOTELSaramaTracer the Tracer, if there is none.
+	// OTELEnabled gives each message a "send" span, which its record's headers name. Its parent is the span of
+	// PublishContext's context, or else of the message's. It uses OpenTelemetry's global provider and propagator.
 	OTELEnabled bool
 
 	// Tracer sees each record as it is sent. Nil means no tracing.
@@ -55,7 +56,6 @@ func (c *PublisherConfig) setDefaults() {
 	// Publish waits for every result.
 	c.OverwriteSaramaConfig.Producer.Return.Successes = true
 	c.OverwriteSaramaConfig.Producer.Return.Errors = true
-	c.Tracer = chooseTracer(c.Tracer, c.OTELEnabled)
 }
 
 // Validate returns the error that NewPublisher would before it connects. It names the field at fault.

@@ -61,7 +61,7 @@ func (s *Subscriber) openSnapshot(ctx context.Context, topic string, o SnapshotO
 	); err != nil {
 		return nil, err
 	}
-	sub, err := s.register(ctx, false)
+	sub, err := s.register(ctx, "", false)
 	if err != nil {
 		return nil, err
 	}

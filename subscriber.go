@@ -24,7 +24,8 @@ type Subscriber struct {
 	closed             bool
 	subscriptions      map[*subscription]struct{} // those that have not yet stopped
 	jobs, finishedJobs int                        // Subscribe calls with StopAtEnd
-	running            sync.WaitGroup             // one per channel that is not yet closed
+	tallies            map[string]*topicTally
+	running            sync.WaitGroup // one per channel that is not yet closed
 }
 
 // NewSubscriber checks config and returns a Subscriber. It does not connect. A nil logger is silent.
@@ -43,7 +44,7 @@ func NewSubscriber(config SubscriberConfig, logger watermill.LoggerAdapter) (*Su
 			watermill.LogFields{"drain_timeout": config.DrainTimeout, "capped_to": longest})
 		config.DrainTimeout = longest
 	}
-	return &Subscriber{config: config, logger: logger, subscriptions: map[*subscription]struct{}{}}, nil
+	return &Subscriber{config: config, logger: logger, subscriptions: map[*subscription]struct{}{}, tallies: map[string]*topicTally{}}, nil
 }
 
 // Subscribe delivers the topic's messages until ctx ends or the Subscriber is
@@ -64,12 +65,13 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string, whole bool) (<
 	if err := check.Topic(topic); err != nil {
 		return nil, fmt.Errorf("cannot subscribe to topic %q: %w", topic, err)
 	}
-	sub, err := s.register(ctx, s.config.StopAtEnd)
+	sub, err := s.register(ctx, topic, s.config.StopAtEnd)
 	if err != nil {
 		return nil, err
 	}
 
-	config := s.sourceConfig(topic, s.config.StopAtEnd)
+	config, tally := s.sourceConfig(topic, s.config.StopAtEnd), s.tallyOf(topic)
+	config.Counters = &tally.Counters
 	config.Logger.Info("Subscribing to Kafka topic", watermill.LogFields{"consumer_model": s.config.ConsumerModel.String()})
 	src, err := source.Open(sub.ctx, config)
 	if err != nil {
@@ -81,7 +83,8 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string, whole bool) (<
 
 	// Unbuffered, so that a message is in flight only once it is received.
 	output := make(chan *message.Message)
-	consumer := newConsumer(s.config, config, newDelivery(ctx, s.config, output, &sub.reader), whole)
+	consumer := newConsumer(s.config, config, newDelivery(ctx, s.config, output, &sub.reader), whole, tally)
+	sub.source.Store(src)
 	go func() {
 		defer s.running.Done()
 		if src.Run(sub.ctx, consumer.consume) {

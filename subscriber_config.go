@@ -50,7 +50,8 @@ type SubscriberConfig struct {
 	// WaitForTopicCreationTimeout limits that wait. Zero means 10 s.
 	WaitForTopicCreationTimeout time.Duration
 
-	// OTELEnabled makes NewOTELSaramaTracer the Tracer, if there is none.
+	// OTELEnabled gives each delivery, or batch, a "process" span in the trace that its record names, and puts it
+	// in the handler's context. It uses OpenTelemetry's global provider and propagator.
 	OTELEnabled bool
 
 	// Tracer sees each record as it is fetched. Nil means no tracing.
@@ -171,7 +172,6 @@ func (c *SubscriberConfig) setDefaults() {
 	c.WaitForTopicCreationTimeout = cmp.Or(c.WaitForTopicCreationTimeout, 10*time.Second)
 	c.MaxBufferedBytes = cmp.Or(c.MaxBufferedBytes, 64<<20)
 	c.DrainTimeout = cmp.Or(c.DrainTimeout, 10*time.Second)
-	c.Tracer = chooseTracer(c.Tracer, c.OTELEnabled)
 
 	if c.ConsumerModel.scatters() {
 		c.MaxInFlight = cmp.Or(c.MaxInFlight, 64)

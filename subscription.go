@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/source"
 )
 
 const (
@@ -22,6 +23,8 @@ type subscription struct {
 	stopped chan struct{}
 	job     bool // it ends by itself, and has a channel
 	reader  readerState
+	topic   string                        // empty for a Snapshot
+	source  atomic.Pointer[source.Source] // nil until it is open
 }
 
 // readerState tells whether anyone reads a channel.
@@ -48,13 +51,13 @@ func (r *readerState) absent() bool {
 }
 
 // register adds a subscription. unregister and running.Done must follow.
-func (s *Subscriber) register(ctx context.Context, job bool) (*subscription, error) {
+func (s *Subscriber) register(ctx context.Context, topic string, job bool) (*subscription, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
 		return nil, errSubscriberClosed
 	}
-	sub := &subscription{stopped: make(chan struct{}), job: job}
+	sub := &subscription{stopped: make(chan struct{}), topic: topic, job: job}
 	sub.ctx, sub.cancel = context.WithCancelCause(ctx)
 	s.subscriptions[sub] = struct{}{}
 	s.running.Add(1)

@@ -64,7 +64,7 @@ func (c timing) run(t *testing.T) {
 	c.config.setDefaults()
 	ctx, stop := context.WithCancel(t.Context())
 	output := make(chan *message.Message)
-	consumer := newConsumer(c.config, source.Config{Logger: watermill.NopLogger{}}, newDelivery(ctx, c.config, output, &readerState{}), !c.single)
+	consumer := newConsumer(c.config, source.Config{Logger: watermill.NopLogger{}}, newDelivery(ctx, c.config, output, &readerState{}), !c.single, &topicTally{})
 
 	var claims, handlers sync.WaitGroup
 	for partition := range tl.push {

@@ -19,18 +19,24 @@ func (q *Queue) Ignore(ctx context.Context, query Query) (result Result, err err
 		if !query.bounded() {
 			return errUnbounded
 		}
-		var ids []format.ID
+		var held, others []format.ID
 		if err := v.find(search{query: query, whole: true}, func(found *store.Found) bool {
-			ids = append(ids, found.ID)
+			if found.Status.Held {
+				held = append(held, found.ID)
+			} else {
+				others = append(others, found.ID)
+			}
 			return true
 		}); err != nil {
 			return err
 		}
-		result.Matched = len(ids)
-		for chunk := range slices.Chunk(ids, stateChunk) {
-			n, err := v.resolve(v.ctx, "ignored", chunk...)
-			if result.Resolved += n; err != nil {
-				return err
+		result.Matched = len(held) + len(others)
+		for _, ids := range [][]format.ID{held, others} { // once a head is resolved, its consumer runs what is behind it
+			for chunk := range slices.Chunk(ids, stateChunk) {
+				n, err := v.resolve(v.ctx, "ignored", chunk...)
+				if result.Resolved += n; err != nil {
+					return err
+				}
 			}
 		}
 		return nil

@@ -73,6 +73,7 @@ func (q *Queue) failReplay(d delivery, err error) error {
 		return q.park(d, err, 1)
 	}
 	d.own.Replay.Fail(err)
+	d.noteFailure("replay_failed", err)
 	if d.stopping() {
 		return err
 	}

@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
 
 	"github.com/millrace/millrace/dlq/internal/format"
-	"github.com/millrace/millrace/dlq/internal/life"
 )
 
 // writeTimeout bounds a write that does not go by its caller's context.
@@ -42,10 +40,12 @@ func (q *Queue) park(d delivery, cause error, attempts int) error {
 		err = q.describe(&letter, d, cause, attempts)
 	}
 	if err == nil {
-		err = q.write(ctx, d, letter)
+		err = traceParking(d, q.config.Topic, &letter, func() (format.ID, error) { return q.write(ctx, d, letter) })
 	}
 	switch {
 	case err == nil:
+		q.parked.Add(1)
+		d.noteFailure("parked", cause)
 		if d.own != nil {
 			d.own.Parked.Store(true)
 		}
@@ -53,6 +53,7 @@ func (q *Queue) park(d delivery, cause error, attempts int) error {
 	case d.stopping():
 		return cause
 	default:
+		q.parkFailures.Add(1)
 		return fmt.Errorf("cannot park the message in %q, so it will come again: %w", q.config.Topic, err)
 	}
 }
@@ -77,18 +78,18 @@ func (q *Queue) describe(letter *format.Letter, d delivery, cause error, attempt
 	return nil
 }
 
-func (q *Queue) write(ctx context.Context, d delivery, letter format.Letter) error {
+func (q *Queue) write(ctx context.Context, d delivery, letter format.Letter) (id format.ID, err error) {
 	if _, err := q.writer.Open(ctx, q.config.Topic); err != nil {
-		return err
+		return id, err
 	}
 	if err := q.gate.enter(ctx); err != nil {
-		return err
+		return id, err
 	}
 	defer q.gate.leave()
 	if d.stopping() {
-		return context.Canceled
+		return id, context.Canceled
 	}
-	id, err := q.writer.Park(ctx, letter)
+	id, err = q.writer.Park(ctx, letter)
 	if err == nil {
 		if letter.Replayable {
 			d.owner().Parked(id, &letter)
@@ -99,49 +100,5 @@ func (q *Queue) write(ctx context.Context, d delivery, letter format.Letter) err
 			"kafka_partition_offset": letter.Record.Offset, "handler_name": letter.Handler, "err": firstLine(letter.Error),
 		})
 	}
-	return err
+	return id, err
 }
-
-// countFor is how long a count of the pending entries is trusted. Other processes park too.
-const countFor = time.Second
-
-// gate keeps the queue within MaxPending.
-type gate struct {
-	limit   int
-	count   func(ctx context.Context, enough int) (int, error)
-	writing atomic.Int64
-
-	lock      life.Lock
-	room      int
-	countedAt time.Time // when the last count began
-}
-
-func newGate(limit int, count func(context.Context, int) (int, error)) *gate {
-	return &gate{limit: limit, count: count, lock: life.NewLock()}
-}
-
-// enter takes room for one letter. If it returns nil, leave must follow the write.
-func (g *gate) enter(ctx context.Context) error {
-	arrived := time.Now()
-	if err := g.lock.Lock(ctx); err != nil {
-		return err
-	}
-	defer g.lock.Unlock()
-
-	if g.countedAt.Before(arrived) && (g.room <= 0 || time.Since(g.countedAt) > countFor) {
-		began, writing := time.Now(), int(g.writing.Load()) // first: a write that ends meanwhile is counted, perhaps twice
-		pending, err := g.count(ctx, g.limit-writing)
-		if err != nil {
-			return err
-		}
-		g.room, g.countedAt = g.limit-pending-writing, began
-	}
-	if g.room <= 0 {
-		return fmt.Errorf("it holds MaxPending (%d) entries; process or ignore some", g.limit)
-	}
-	g.room--
-	g.writing.Add(1)
-	return nil
-}
-
-func (g *gate) leave() { g.writing.Add(-1) }

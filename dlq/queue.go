@@ -8,6 +8,7 @@ package dlq
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ThreeDotsLabs/watermill"
 
@@ -29,6 +30,8 @@ type Queue struct {
 	follower *follow.Follower
 	gate     *gate
 	close    func()
+
+	parked, parkFailures atomic.Uint64
 }
 
 // New checks config and returns a Queue. It does not connect. A nil logger is silent.

@@ -3,15 +3,19 @@ package tests
 import (
 	"context"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/metrics"
 )
 
 const benchRecords = 400_000
@@ -85,4 +89,35 @@ func pass(b *testing.B, topic string, read reader, newSubscriber func() (message
 	runtime.ReadMemStats(&after)
 	require.NoError(b, stop())
 	return benchRecords / last.Sub(first).Seconds(), float64(after.Mallocs-before.Mallocs) / benchRecords
+}
+
+// BenchmarkCollectors reads the channel while the collectors are scraped four times a second, beside the same unscraped.
+func BenchmarkCollectors(b *testing.B) {
+	tp := backlog(b, benchRecords)
+	q := tp.queue()
+	q.park("so that the topics exist")
+	rate := func(scraped bool) float64 {
+		rate, _ := pass(b, tp.name, func(b *testing.B, sub message.Subscriber, topic string, handled func()) func() error {
+			registry, stop := prometheus.NewRegistry(), make(chan struct{})
+			registry.MustRegister(metrics.NewSubscriberCollector(sub.(*millrace.Subscriber)), metrics.NewQueueCollector(q.Queue))
+			var scraping sync.WaitGroup
+			scraping.Go(func() {
+				for scraped && retry.Sleep(250*time.Millisecond, stop) {
+					_, _ = registry.Gather()
+				}
+			})
+			closeSubscriber := readChannel(b, sub, topic, handled)
+			return func() error {
+				close(stop)
+				scraping.Wait()
+				return closeSubscriber()
+			}
+		}, tp.concurrent(millrace.PartitionConcurrent, 0))
+		return rate
+	}
+	medians(b, func() map[string]float64 {
+		without, with := rate(false), rate(true)+rate(true)
+		without += rate(false)
+		return map[string]float64{"x-unscraped": with / without, "msg/s": with / 2}
+	})
 }

@@ -13,16 +13,18 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 
 	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/millracetest"
 )
 
 const (
 	// patience is how long a test waits for something that must happen.
-	patience = 45 * time.Second
+	patience = millracetest.Timeout
 	// quiet is how long a test watches for something that must not.
 	quiet = 500 * time.Millisecond
 )
 
 type cluster struct {
+	*millracetest.Broker
 	t       testing.TB
 	brokers []string
 	fake    *kfake.Cluster // nil on a real cluster
@@ -40,14 +42,11 @@ func clusterAt(t testing.TB, brokers string) *cluster {
 	t.Helper()
 	c := &cluster{t: t}
 	if brokers != "" {
-		c.brokers = strings.Split(brokers, ",")
+		c.Broker = millracetest.Connect(t, strings.Split(brokers, ",")...)
 	} else {
-		var err error
-		c.fake, err = kfake.NewCluster(kfake.NumBrokers(2), kfake.AllowAutoTopicCreation(), kfake.GroupMinSessionTimeout(time.Second))
-		require.NoError(t, err)
-		t.Cleanup(c.fake.Close)
-		c.brokers = c.fake.ListenAddrs()
+		c.Broker = millracetest.Start(t)
 	}
+	c.brokers, c.fake = c.Addrs(), c.Fake()
 
 	var err error
 	c.client, err = sarama.NewClient(c.brokers, producerConfig())
@@ -124,15 +123,13 @@ func (c *cluster) deleteLater(topic string) {
 
 func (tp *topic) create(partitions int, settings ...string) {
 	tp.t.Helper()
-	detail := &sarama.TopicDetail{NumPartitions: int32(partitions), ReplicationFactor: -1, ConfigEntries: map[string]*string{}}
+	named := map[string]string{}
 	for _, setting := range settings {
 		name, value, _ := strings.Cut(setting, "=")
-		detail.ConfigEntries[name] = &value
+		named[name] = value
 	}
-	until(tp.t, "the topic is created", func() bool { // its namesake may still be on the way out
-		return tp.admin.CreateTopic(tp.name, detail, false) == nil
-	})
-	tp.awaitLeaders(partitions)
+	tp.CreateTopic(tp.name, partitions, named)
+	tp.partitions = partitions
 }
 
 func (tp *topic) grow(partitions int) {

@@ -96,7 +96,7 @@ func TestEmptyKeysOtherGroupsAndEarlierOffsetsAreNotHeld(t *testing.T) {
 	tp.commit(0, 2, "") // as after a crash
 	q.serve(tp.config(plain), h.handle)
 	tp.awaitCommits(7)
-	require.Equal(t, []int{2, 0}, []int{h.callsOf("0/2"), h.callsOf("0/4")})
+	require.Equal(t, []int{2, 1, 0}, []int{h.callsOf("0/2"), h.callsOf("0/3"), h.callsOf("0/4")})
 	require.Equal(t, []string{"0/0 pending", "0/3 pending", "0/4 held by 0-1", "0/5 pending"}, q.states())
 }
 

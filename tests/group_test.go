@@ -1,7 +1,6 @@
 package tests
 
 import (
-	"errors"
 	"maps"
 	"slices"
 	"strconv"
@@ -13,23 +12,7 @@ import (
 // commits returns the group's committed offset for each partition, or -1.
 func (tp *topic) commits() []int64 {
 	tp.t.Helper()
-	partitions := make([]int32, tp.partitions)
-	for i := range partitions {
-		partitions[i] = int32(i)
-	}
-	var response *sarama.OffsetFetchResponse
-	until(tp.t, "the coordinator answers", func() bool {
-		var err error
-		response, err = tp.admin.ListConsumerGroupOffsets(tp.group, map[string][]int32{tp.name: partitions})
-		return err == nil || errors.Is(err, sarama.ErrGroupIDNotFound)
-	})
-	commits := slices.Repeat([]int64{-1}, tp.partitions)
-	for _, partition := range partitions {
-		if response != nil && response.GetBlock(tp.name, partition) != nil {
-			commits[partition] = response.GetBlock(tp.name, partition).Offset
-		}
-	}
-	return commits
+	return tp.Commits(tp.group, tp.name)
 }
 
 func (tp *topic) awaitCommits(want ...int64) {

@@ -53,13 +53,9 @@ func numbered(n, size, keys int) []*message.Message {
 }
 
 // written returns all that the topic holds.
-func (tp *topic) written() (msgs []*message.Message) {
+func (tp *topic) written() []*message.Message {
 	tp.t.Helper()
-	for msg, err := range tp.snapshot(tp.config(setup{membership: groupless}), millrace.SnapshotOptions{}).Messages() {
-		require.NoError(tp.t, err)
-		msgs = append(msgs, msg)
-	}
-	return msgs
+	return tp.Messages(tp.name)
 }
 
 // requireKeysInOrder is for messages from numbered.

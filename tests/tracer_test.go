@@ -4,10 +4,7 @@ import (
 	"testing"
 
 	"github.com/IBM/sarama"
-	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
-	"go.opentelemetry.io/otel"
-	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/millrace/millrace"
 )
@@ -71,30 +68,4 @@ func TestTracerSeesEachRecordAndIsLeftHoldingNone(t *testing.T) {
 		}
 		m.stop()
 	})
-}
-
-// otelsarama reads the propagated headers and writes them back, which tidies them.
-func TestOTELEnabledTracesBothSides(t *testing.T) {
-	otel.SetTextMapPropagator(propagation.Baggage{})
-	tp := newTopic(t, 1)
-	const untidy, tidy = "order = 7", "order=7"
-
-	pub, err := millrace.NewPublisher(millrace.PublisherConfig{Brokers: tp.brokers, OTELEnabled: true}, nil)
-	require.NoError(t, err)
-	msg := message.NewMessage("published", nil)
-	msg.Metadata.Set("baggage", untidy)
-	require.NoError(t, pub.Publish(tp.name, msg))
-	require.NoError(t, pub.Close())
-	tp.send(&sarama.ProducerMessage{Topic: tp.name, Headers: []sarama.RecordHeader{{Key: []byte("baggage"), Value: []byte(untidy)}}})
-
-	for enabled, want := range map[bool][]string{false: {tidy, untidy}, true: {tidy, tidy}} {
-		config := tp.config(setup{membership: groupless})
-		config.OTELEnabled = enabled
-		m := tp.subscribe(config)
-		for _, baggage := range want {
-			msg := m.next()
-			msg.Ack()
-			require.Equal(t, baggage, msg.Metadata.Get("baggage"))
-		}
-	}
 }

@@ -98,7 +98,8 @@ func (f *queueFlags) run(work func(s *session, args []string) error) func(*cobra
 			defer cancel()
 		}
 		err = work(s, args)
-		if errors.Is(err, sarama.ErrOutOfBrokers) && (errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, os.ErrDeadlineExceeded)) {
+		// With SASL, the library explains an EOF itself.
+		if errors.Is(err, sarama.ErrOutOfBrokers) && (errors.Is(err, io.EOF) && !config.Net.SASL.Enable || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, os.ErrDeadlineExceeded)) {
 			err = fmt.Errorf("%w; if it is up, check the TLS and SASL settings", err)
 		}
 		return errors.Join(err, s.queue.Close())

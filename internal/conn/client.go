@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"time"
 
@@ -99,6 +100,14 @@ func (c *Client) Do(ctx context.Context, requests func() error) error {
 		return context.Cause(ctx)
 	}
 	return err
+}
+
+// Explain is NameBrokers for a failure to connect. Some brokers refuse a login by hanging up.
+func Explain(brokers []string, config *sarama.Config, err error) error {
+	if config.Net.SASL.Enable && errors.Is(err, io.EOF) {
+		err = fmt.Errorf("%w; the broker hung up, so check the SASL user, password and mechanism, and TLS", err)
+	}
+	return NameBrokers(brokers, err)
 }
 
 // NameBrokers adds the addresses to err. sarama's errors often leave them out.

@@ -10,6 +10,7 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
 	"github.com/ThreeDotsLabs/watermill/message"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/millrace/millrace/internal/replay"
 	"github.com/millrace/millrace/internal/retry"
@@ -80,7 +81,8 @@ type Context struct {
 	Replay  *replay.Replay   // nil for a live record
 	Message *message.Message // nil if the record cannot be unmarshalled
 
-	Batch *Batch // nil unless the model is Batch
+	Span  trace.Span // of the delivery; nil if it has none
+	Batch *Batch     // nil unless the model is Batch
 
 	Parked  atomic.Bool // the broker has confirmed its dead letter
 	Aside   atomic.Bool // it is unfinished, and left out of the batch handler's present call

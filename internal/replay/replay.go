@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/IBM/sarama"
+	"go.opentelemetry.io/otel/trace"
 )
 
 // Link is a queue as a Subscriber uses it.
@@ -60,7 +61,7 @@ const (
 	Run  Admission = iota
 	Wait           // its key is being released, or the holds are not yet known: ask again
 	Hold           // park it without running it
-	Pass           // it is held already
+	Pass           // it is parked already: a crash has kept its offset from being committed
 )
 
 // ErrAbandoned is the outcome of a replay that was cut short.
@@ -69,7 +70,9 @@ var ErrAbandoned = errors.New("the replay was abandoned")
 // Replay is one more delivery of a dead letter.
 type Replay struct {
 	Record  *sarama.ConsumerMessage
-	Entry   string // its entry's ID, if an ack is what resolves that
+	Entry   string            // its entry's ID, if an ack is what resolves that
+	First   bool              // the record was held, and has never been delivered
+	Parked  trace.SpanContext // of its parking, if that was traced
 	failure atomic.Pointer[error]
 }
 

@@ -23,9 +23,11 @@ type Claim struct {
 	partition int32
 	logger    watermill.LoggerAdapter
 
-	draining, expired context.Context
-	drain, expire     context.CancelFunc
-	lost              atomic.Bool
+	draining, expired    context.Context
+	drain, expire        context.CancelFunc
+	lost, faulty         atomic.Bool
+	health               *health
+	committed, polledEnd atomic.Int64
 	// Set before the claim is handed out.
 	committer     *committer // nil without a group
 	manual, syncs bool
@@ -34,12 +36,13 @@ type Claim struct {
 	window offsets.Window[*sarama.ConsumerMessage]
 	intake
 	scatter
-	marked  offsets.Commit // the start, and the checkpoints
-	marks   int
-	wake    chan struct{} // signalled when starved ends
-	starved bool          // At found no record
-	warmth  byte          // keeps the compiler from dropping Warm's loads
-	held    bool          // see Config.HoldEnd
+	marked      offsets.Commit // the start, and the checkpoints
+	oldestSince time.Duration  // when the position last moved, or a record came to an empty claim; see sinceStart
+	marks       int
+	wake        chan struct{} // signalled when starved ends
+	starved     bool          // At found no record
+	warmth      byte          // keeps the compiler from dropping Warm's loads
+	held        bool          // see Config.HoldEnd
 }
 
 func (s *Source) newClaim(partition int32) *Claim {
@@ -48,10 +51,12 @@ func (s *Source) newClaim(partition int32) *Claim {
 		logger:    s.config.Logger.With(watermill.LogFields{"kafka_partition": partition}),
 		wake:      make(chan struct{}, 1),
 		scatter:   newScatter(s.config.Group != ""),
+		health:    s.health,
 		manual:    s.config.Manual,
 		held:      s.config.HoldEnd,
 		intake:    intake{room: make(chan struct{}, 1), bound: math.MaxInt64},
 	}
+	c.committed.Store(noCommit)
 	c.draining, c.drain = context.WithCancel(s.stop)
 	c.expired, c.expire = context.WithCancel(context.Background())
 	return c
@@ -136,6 +141,7 @@ func (c *Claim) Finish() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.window.Finish()
+	c.oldestSince = sinceStart()
 	c.offerRoom()
 	c.noteEnd()
 }

@@ -23,6 +23,7 @@ var errNoAnswer = errors.New("the coordinator did not answer")
 type committer struct {
 	coordinator  *coordinator
 	start        *start
+	counters     *Counters
 	logger       watermill.LoggerAdapter
 	kick         chan struct{}
 	drainTimeout time.Duration
@@ -45,6 +46,7 @@ func newCommitter(s *Source) *committer {
 		coordinator:  s.coordinator,
 		start:        s.start,
 		logger:       s.config.Logger,
+		counters:     s.config.Counters,
 		drainTimeout: s.config.DrainTimeout,
 		kick:         make(chan struct{}, 1),
 		claims:       map[*Claim]*commitState{},
@@ -56,6 +58,9 @@ func newCommitter(s *Source) *committer {
 // so is metadata, which the last owner may not have written.
 func (m *committer) add(c *Claim, session sarama.ConsumerGroupSession, from origin) {
 	c.committer, c.syncs = m, !c.manual && !m.coordinator.client.Config().Consumer.Offsets.AutoCommit.Enable
+	if from.committed {
+		c.committed.Store(from.Offset)
+	}
 	state := &commitState{stored: progress{offset: from.Offset}, committed: from.committed}
 	if !c.manual && (!from.committed || m.coordinator.metadata(offsets.Commit{}) != "") {
 		state.stored.offset = noCommit
@@ -143,6 +148,7 @@ func (m *committer) run(stop <-chan struct{}) {
 		case rebalancing(err) || expelled(err):
 			m.logger.Debug("Commit met a rebalance", watermill.LogFields{"err": err})
 		default:
+			m.counters.CommitFailures.Add(1)
 			m.logger.Error("Cannot commit; will try again", err, nil)
 		}
 		backoff.Wait(stop)
@@ -175,6 +181,7 @@ func (m *committer) round() (err error) {
 	defer m.mu.Unlock()
 	for _, partition := range stored {
 		m.start.unpin(partition)
+		claims[partition].committed.Store(commits[partition].Offset)
 		if state := m.claims[claims[partition]]; state != nil {
 			state.stored, state.committed = reached[partition], true
 		}

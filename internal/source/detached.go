@@ -11,7 +11,7 @@ import (
 // Detached returns a claim that push feeds instead of a broker, and that drains and expires when ctx
 // ends. It is for tests of timing, whose fake clock cannot run beside sarama.
 func Detached(ctx context.Context, partition int32) (c *Claim, push func(*sarama.ConsumerMessage)) {
-	s := &Source{stop: ctx, config: Config{Logger: watermill.NopLogger{}}}
+	s := &Source{stop: ctx, health: newHealth(), config: Config{Logger: watermill.NopLogger{}}}
 	c = s.newClaim(partition)
 	c.share, c.deep = math.MaxInt32, true
 	context.AfterFunc(ctx, c.expire)

@@ -78,7 +78,9 @@ func (f *fetcher) feed(c *Claim) {
 			err := f.stream(c, backoff)
 			if err != nil && !retry.Stopped(c.Draining()) {
 				c.logger.Error("Cannot fetch; will try again", err, nil)
-				backoff.Wait(c.Draining())
+				pause := backoff.Next()
+				f.source.fail(c, err, pause)
+				retry.Sleep(pause, c.Draining())
 			}
 		}
 	})
@@ -104,6 +106,7 @@ func (f *fetcher) stream(c *Claim, backoff *retry.Backoff) error {
 		for err := range pc.Errors() {
 			if stream.Err() == nil {
 				c.logger.Error("Fetch failed; will try again", err, nil)
+				f.source.fail(c, err, f.source.config.Sarama.Consumer.Retry.Backoff)
 			}
 		}
 	})
@@ -119,6 +122,7 @@ func (f *fetcher) stream(c *Claim, backoff *retry.Backoff) error {
 			}
 			if stream.Err() == nil {
 				received = true
+				f.source.health.recovered(c)
 				c.push(stream, record, memory.adopt(record), pc.HighWaterMarkOffset(), valve)
 			}
 			valve.took()

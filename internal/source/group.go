@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,8 @@ import (
 
 // leaveTimeout bounds each of two steps that follow the last commit.
 const leaveTimeout = 2 * time.Second
+
+var errSessionEnded = errors.New("the session has ended")
 
 // group is the membership of a consumer group.
 //
@@ -124,6 +127,7 @@ func (g *group) consume(ctx context.Context) {
 		if errors.Is(err, sarama.ErrInconsistentGroupProtocol) {
 			err = fmt.Errorf("no assignor in common with the other members (CooperativeRebalance does not mix with watermill-kafka's): %w", err)
 		}
+		s.health.unassigned(fmt.Errorf("cannot consume in group %q, on %w", s.config.Group, conn.NameBrokers(s.config.Brokers, cmp.Or(err, errSessionEnded))))
 		s.config.Logger.Error("Cannot consume as a member of the group; will try again", err, nil)
 		if backoff.Wait(s.stop.Done()) {
 			_ = g.client.RefreshCoordinator(s.config.Group) // sarama does not after a network error; Consume reports a failure
@@ -137,6 +141,8 @@ func (g *group) Setup(session sarama.ConsumerGroupSession) error {
 	config.Logger.Info("Joined the consumer group", watermill.LogFields{
 		"member_id": session.MemberID(), "partitions": session.Claims()[config.Topic], "cooperative_rebalance": config.Cooperative,
 	})
+	g.source.health.assigned(session.Claims()[config.Topic])
+	g.source.inGeneration(session.GenerationID())
 	if g.source.end != nil {
 		g.source.end.expect(session.Claims()[config.Topic])
 	}
@@ -157,6 +163,7 @@ func (g *group) ConsumeClaim(session sarama.ConsumerGroupSession, idle sarama.Co
 	// An eager rebalance ends the session; a cooperative one closes only the channel.
 	revoked := make(chan struct{})
 	c := s.newClaim(idle.Partition())
+	s.inGeneration(session.GenerationID())
 	s.workers.Go(func() {
 		defer close(revoked)
 		select {
@@ -167,6 +174,7 @@ func (g *group) ConsumeClaim(session sarama.ConsumerGroupSession, idle sarama.Co
 			c.lose()
 		}
 		c.drain()
+		s.inGeneration(session.GenerationID())
 	})
 
 	if s.admit() {

@@ -1,6 +1,9 @@
 package source
 
 import (
+	"slices"
+
+	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/retry"
 )
 
@@ -10,6 +13,11 @@ func (s *Source) claimEveryPartition() {
 	backoff := s.backoff()
 	for {
 		partitions, err := s.control.Partitions(s.config.Topic)
+		if err != nil {
+			s.health.unassigned(conn.NameBrokers(s.config.Brokers, err))
+		} else {
+			s.health.assigned(slices.DeleteFunc(slices.Clone(partitions), func(partition int32) bool { return claimed[partition] }))
+		}
 		for _, partition := range partitions {
 			if !claimed[partition] && s.admit() {
 				claimed[partition] = true

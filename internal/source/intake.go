@@ -87,6 +87,9 @@ func (c *Claim) push(stream context.Context, record *sarama.ConsumerMessage, siz
 	}
 	// Checked under the lock that shed cuts under: a record from a cut stream would leave a hole.
 	if stream.Err() == nil {
+		if c.window.Len()+c.out == 0 {
+			c.oldestSince = sinceStart()
+		}
 		c.window.Push(record.Offset, size, record)
 		c.end = end
 		c.wakeReader()

@@ -100,8 +100,10 @@ func (c *Claim) askForMore() {
 func (c *Claim) Done(t Taken) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	newest := c.tracker.IsNewest(t.span)
-	c.tracker.Finish(t.span)
+	newest, position := c.tracker.IsNewest(t.span), c.positionLocked()
+	if c.tracker.Finish(t.span); position != c.positionLocked() {
+		c.oldestSince = sinceStart()
+	}
 	c.out, c.outBytes, c.revision = c.out-1, c.outBytes-t.size, c.revision+1
 	if c.shrunk && (newest && !c.tracker.IsNewest(t.span) || c.outBytes <= c.share) { // it may have been in GiveBack's way
 		c.checkOverdrawn()

@@ -66,7 +66,7 @@ func OpenSnapshot(ctx context.Context, config Config, timeout time.Duration) (*S
 		return err
 	}); err != nil {
 		client.Release()
-		return nil, conn.NameBrokers(config.Brokers, err)
+		return nil, conn.Explain(config.Brokers, config.Sarama, err)
 	}
 
 	s.ctx, s.cancel = context.WithCancel(ctx)

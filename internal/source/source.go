@@ -41,6 +41,7 @@ type Config struct {
 	MaxBufferedBytes int
 	DrainTimeout     time.Duration
 	RetrySleep       time.Duration // first pause after a fault
+	Counters         *Counters
 	Logger           watermill.LoggerAdapter
 }
 
@@ -54,6 +55,7 @@ type Source struct {
 	control     *conn.Client
 	start       *start
 	budget      budget
+	health      *health
 	fetcher     *fetcher
 	coordinator *coordinator // nil without a consumer group
 	group       *group       // likewise
@@ -70,11 +72,11 @@ type Source struct {
 // Open reaches the brokers and fixes where "newest" is. The caller must call
 // Run, which frees the Source.
 func Open(ctx context.Context, config Config) (_ *Source, err error) {
-	s := &Source{config: config, budget: budget{total: config.MaxBufferedBytes}}
+	s := &Source{config: config, budget: budget{total: config.MaxBufferedBytes}, health: newHealth()}
 	defer func() {
 		if err != nil {
 			s.release()
-			err = conn.NameBrokers(config.Brokers, err)
+			err = conn.Explain(config.Brokers, config.Sarama, err)
 		}
 	}()
 
@@ -114,6 +116,7 @@ func (s *Source) Run(ctx context.Context, handle func(*Claim)) (reachedEnd bool)
 			reachedEnd = s.end.await()
 		})
 	}
+	s.workers.Go(s.watchEnds)
 	if s.group != nil {
 		s.group.join()
 	} else {
@@ -150,6 +153,7 @@ func (s *Source) awaitClaims() {
 // drain, commit, release. member is nil without a group.
 func (s *Source) serve(c *Claim, member sarama.ConsumerGroupSession) {
 	defer s.claims.Done()
+	defer s.health.released(c)
 	defer c.lose()
 
 	from, ok := s.awaitStart(c)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace/internal/logread"
 	"github.com/millrace/millrace/internal/offsets"
+	"github.com/millrace/millrace/internal/retry"
 )
 
 // Position is where a partition with no commit begins: sarama.OffsetOldest,
@@ -207,7 +208,8 @@ func (s *Source) awaitStart(c *Claim) (origin, bool) {
 				return
 			}
 			c.logger.Error("Cannot find where to start; will try again", err, nil)
-			if !backoff.Wait(c.Draining()) {
+			pause := backoff.Next()
+			if s.fail(c, err, pause); !retry.Sleep(pause, c.Draining()) {
 				return
 			}
 		}

@@ -8,8 +8,9 @@ usage: cluster.sh start [1|3]      start an empty cluster and print its addresse
        cluster.sh stop             stop it and delete its data
        cluster.sh restart [NODE]   restart one node, or each in turn; data is kept
        cluster.sh brokers          print the addresses, once no restart is under way
+       cluster.sh secured          print node 1's SASL_SSL address and its certificate's file, with a comma
 
-MILLRACE_KAFKA_PORT  first of the six ports it may use (default 19092)
+MILLRACE_KAFKA_PORT  first of the nine ports it may use (default 19092)
 MILLRACE_KAFKA_DIR   where data and logs go (default: target/cluster beside this script)
 END
   exit 2
@@ -71,8 +72,8 @@ process.roles=broker,controller
 node.id=$node
 controller.quorum.voters=$(IFS=,; echo "${voters[*]}")
 controller.listener.names=CONTROLLER
-listeners=PLAINTEXT://127.0.0.1:$((port + node - 1)),CONTROLLER://127.0.0.1:$((port + 2 + node))
-advertised.listeners=PLAINTEXT://127.0.0.1:$((port + node - 1))
+listeners=PLAINTEXT://127.0.0.1:$((port + node - 1)),SECURED://127.0.0.1:$((port + 5 + node)),CONTROLLER://127.0.0.1:$((port + 2 + node))
+advertised.listeners=PLAINTEXT://127.0.0.1:$((port + node - 1)),SECURED://127.0.0.1:$((port + 5 + node))
 log.dirs=$dir/node$node/data
 default.replication.factor=$count
 min.insync.replicas=$((count / 2 + 1))
@@ -92,11 +93,24 @@ allow.everyone.if.no.acl.found=true
 # Until the quorum has formed the authorizer admits only super users. So the nodes log in,
 # and clients stay anonymous and subject to ACLs.
 super.users=User:node
-listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:SASL_PLAINTEXT
+listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SECURED:SASL_SSL,CONTROLLER:SASL_PLAINTEXT
 sasl.mechanism.controller.protocol=PLAIN
 listener.name.controller.sasl.enabled.mechanisms=PLAIN
 listener.name.controller.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required username="node" password="node" user_node="node";
+listener.name.secured.sasl.enabled.mechanisms=SCRAM-SHA-256,SCRAM-SHA-512
+listener.name.secured.scram-sha-256.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
+listener.name.secured.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
+ssl.keystore.location=$dir/keys.p12
+ssl.keystore.password=loopback
 END
+}
+
+# Every node has the same certificate, which is its own authority.
+make_certificate() {
+  local keytool=(keytool -keystore "$dir/keys.p12" -storepass loopback -alias node)
+  rm -f "$dir/keys.p12"
+  { "${keytool[@]}" -genkeypair -keyalg EC -dname CN=loopback -ext san=ip:127.0.0.1 -ext bc=ca:true -validity 30 &&
+    "${keytool[@]}" -exportcert -rfc -file "$dir/certificate.pem"; } >"$dir/keytool.log" 2>&1 || fail "keytool: $(cat "$dir/keytool.log")"
 }
 
 launch() {
@@ -149,6 +163,7 @@ start() {
   stop
   fetch_jars
   id=$("${java[@]}" kafka.tools.StorageTool random-uuid 2>/dev/null) || fail "Kafka does not run on this Java; it needs 17 or later"
+  make_certificate
   for ((node = 1; node <= count; node++)); do
     configure "$node" "$count"
     "${java[@]}" kafka.tools.StorageTool format --cluster-id="$id" --config "$dir/node$node/server.properties" \
@@ -174,10 +189,15 @@ restart() {
 
 brokers() {
   [[ -n $(nodes) ]] || fail "no cluster is running"
-  sed -n 's|^advertised.listeners=PLAINTEXT://||p' "$dir"/node?/server.properties | paste -sd, -
+  sed -n 's|^advertised.listeners=PLAINTEXT://\([^,]*\).*|\1|p' "$dir"/node?/server.properties | paste -sd, -
+}
+
+secured() {
+  [[ -n $(nodes) ]] || fail "no cluster is running"
+  echo "$(sed -n 's|^advertised.listeners=.*SECURED://||p' "$dir/node1/server.properties"),$dir/certificate.pem"
 }
 
 case ${1:-} in
-  start | stop | restart | brokers) lock; "$@" ;;
+  start | stop | restart | brokers | secured) lock; "$@" ;;
   *) usage ;;
 esac

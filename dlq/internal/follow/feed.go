@@ -162,7 +162,8 @@ func (d *feed) load(loader *store.Loader, topic format.TopicID, ids []format.ID)
 			edit.ApplyTo(&letter.Record)
 		}
 		t := &ticket{entry: entry{topic, ids[0]}, status: status, feed: d}
-		t.Record, t.Entry = &letter.Record, t.id.String()
+		t.Record, t.Entry, t.Parked = &letter.Record, t.id.String(), letter.Parking
+		t.First = letter.Held && status.Replays == 0
 		chunk = append(chunk, t)
 		bytes += len(t.Record.Key) + len(t.Record.Value)
 	}

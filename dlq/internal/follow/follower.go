@@ -3,6 +3,7 @@ package follow
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -30,9 +31,10 @@ type Follower struct {
 	writer  *store.Writer
 	start   func()
 
-	syncing  life.Lock // guards the next four, and the reader's reading
+	syncing  life.Lock // guards the next five, and the reader's reading
 	reader   *store.Reader
 	syncedAt time.Time // when the last sync began
+	located  bool      // both topics have been seen
 	syncedTo store.Mark
 	syncErr  error
 
@@ -94,7 +96,7 @@ func (f *Follower) sync(ctx context.Context) (mark store.Mark, err error) {
 
 // read reads the state, and then the letters if they are wanted.
 func (f *Follower) read(wantLetters func(*ledger.Ledger) bool) error {
-	if _, err := f.reader.Locate(); err != nil {
+	if err := f.locate(); err != nil {
 		return err
 	}
 	if err := f.reader.ReadState(); err != nil {
@@ -116,12 +118,37 @@ func (f *Follower) read(wantLetters func(*ledger.Ledger) bool) error {
 	return nil
 }
 
-// Pending returns the number of unresolved entries; or, unread, the number of records if that is below enough.
+// locate makes sure, where entries run without a request, that a topic which seems to be missing is. A broker
+// may only be behind, and then resolved entries would run, or held keys pass.
+func (f *Follower) locate() error {
+	if _, err := f.reader.Locate(); err != nil || f.located || !f.reader.Lopsided() || !f.options.HoldKeys && !f.options.Scheduled {
+		f.located = f.located || err == nil && f.reader.HasState() && !f.reader.Lopsided()
+		return err
+	}
+	ctx := f.life.Context()
+	if _, err := f.writer.Open(ctx, f.config.Topic); err != nil {
+		return err
+	}
+	if err := f.writer.OpenState(ctx); err != nil {
+		return err
+	}
+	if _, err := f.reader.Locate(); err != nil || !f.reader.Lopsided() {
+		return err
+	}
+	return errors.New("a broker knows only one of the queue's two topics")
+}
+
+// Pending is Len; or, unread, the number of records if that is below enough. Writer.Open comes first.
 func (f *Follower) Pending(ctx context.Context, enough int) (int, error) {
+	if n, err := life.Await(ctx, f.life, func() (int, error) { return f.writer.Length(ctx) }); err != nil || n < enough {
+		return n, err
+	}
+	return f.Len(ctx)
+}
+
+// Len returns the number of unresolved entries.
+func (f *Follower) Len(ctx context.Context) (int, error) {
 	return life.Await(ctx, f.life, func() (n int, err error) {
-		if n, err = f.writer.Length(ctx); err != nil || n < enough {
-			return n, err
-		}
 		err = f.locked(ctx, func() error {
 			err := f.read(func(*ledger.Ledger) bool { return true })
 			f.reader.With(func(l *ledger.Ledger) { n = l.Len() })

@@ -50,6 +50,6 @@ func (d *feed) admit(record *sarama.ConsumerMessage) (admission replay.Admission
 	case !d.caughtUp.Load() || d.life.Context().Err() != nil:
 		return replay.Wait, ""
 	}
-	d.reader.With(func(l *ledger.Ledger) { admission, handler = l.Admit(d.claim.Source, record.Key, record.Offset) })
+	d.reader.With(func(l *ledger.Ledger) { admission, handler = l.Admit(d.claim.Source, record) })
 	return admission, handler
 }

@@ -2,14 +2,12 @@ package format
 
 import (
 	"bytes"
-	"math"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/IBM/sarama"
+	"go.opentelemetry.io/otel/trace"
 )
 
 const (
@@ -27,6 +25,7 @@ const (
 	holdsHeader      = headerPrefix + "holds-key"
 	heldHeader       = headerPrefix + "held"
 	scheduleHeader   = headerPrefix + "retry-schedule"
+	parkingHeader    = headerPrefix + "traceparent"
 	attemptsHeader   = headerPrefix + "attempts"
 	failedAtHeader   = headerPrefix + "failed-at"
 	errorHeader      = headerPrefix + "error"
@@ -49,6 +48,7 @@ type Letter struct {
 	Successor             string          // the ID of the entry whose replay was acked and then failed; it is no copy of that
 	Holds, Held           bool            // it holds its key's later records; it was parked behind one, and has never run
 	Schedule              []time.Duration // in whole milliseconds
+	Parking               trace.SpanContext
 }
 
 // Located reports whether the record's place in its source topic is known.
@@ -74,6 +74,7 @@ func (l *Letter) Encode() *sarama.ProducerMessage {
 	add(holdsHeader, "true", l.Holds)
 	add(heldHeader, "true", l.Held)
 	add(scheduleHeader, encodeSchedule(l.Schedule), len(l.Schedule) > 0)
+	add(parkingHeader, encodeSpan(l.Parking), l.Parking.IsValid())
 	add(attemptsHeader, strconv.Itoa(l.Attempts), l.Attempts > 0)
 	add(failedAtHeader, l.FailedAt.UTC().Format(time.RFC3339Nano), !l.FailedAt.IsZero())
 	add(errorHeader, l.Error, l.Error != "")
@@ -155,6 +156,8 @@ func (l *Letter) set(header *sarama.RecordHeader) {
 		l.Held = string(value) == "true"
 	case scheduleHeader:
 		l.Schedule = decodeSchedule(value)
+	case parkingHeader:
+		l.Parking = decodeSpan(value)
 	case attemptsHeader:
 		l.Attempts = int(max(0, number(value, 31)))
 	case failedAtHeader:
@@ -164,43 +167,4 @@ func (l *Letter) set(header *sarama.RecordHeader) {
 	case errorHeader:
 		l.Error = string(value)
 	}
-}
-
-func encodeSchedule(schedule []time.Duration) string {
-	millis := make([]string, len(schedule))
-	for i, delay := range schedule {
-		millis[i] = strconv.FormatInt(delay.Milliseconds(), 10)
-	}
-	return strings.Join(millis, ",")
-}
-
-func decodeSchedule(text []byte) (schedule []time.Duration) {
-	for field := range bytes.SplitSeq(text, []byte(",")) {
-		millis := number(field, 44)
-		if millis == Unknown || millis > math.MaxInt64/int64(time.Millisecond) || len(schedule) == MaxSchedule {
-			return nil
-		}
-		schedule = append(schedule, time.Duration(millis)*time.Millisecond)
-	}
-	return schedule
-}
-
-func number(decimal []byte, bits int) int64 {
-	n, err := strconv.ParseUint(string(decimal), 10, bits)
-	if err != nil {
-		return Unknown
-	}
-	return int64(n)
-}
-
-// Cut returns text as valid UTF-8 of at most limit bytes, ending in "…" if some is left out.
-func Cut(text string, limit int) string {
-	const more = "…"
-	if text = strings.ToValidUTF8(text, string(utf8.RuneError)); len(text) <= limit {
-		return text
-	}
-	if limit <= len(more) {
-		return ""
-	}
-	return strings.ToValidUTF8(text[:limit-len(more)], "") + more
 }

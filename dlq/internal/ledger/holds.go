@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/IBM/sarama"
+
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/internal/replay"
 )
@@ -58,20 +60,23 @@ func (l *Ledger) unlink(id format.ID, known letter) {
 func (l *Ledger) released(id format.ID) bool { return l.letters[id].held && l.replays(id) == 0 }
 
 // Admit says what becomes of a live record, and for Hold, the name of the handler that the head failed in.
-func (l *Ledger) Admit(source replay.Source, key []byte, offset int64) (_ replay.Admission, handler string) {
-	chain := l.chains[source][string(key)]
+func (l *Ledger) Admit(source replay.Source, record *sarama.ConsumerMessage) (_ replay.Admission, handler string) {
+	chain := l.chains[source][string(record.Key)]
 	if len(chain) == 0 {
 		return replay.Run, ""
 	}
-	first := l.letters[chain[0]]
-	at, _ := l.placeIn(chain, offset, format.ID{})
-	switch {
-	case at < len(chain) && l.letters[chain[at]].offset == offset && (at > 0 || first.held):
-		return replay.Pass, "" // a crash has kept its offset from being committed
-	case offset <= first.offset:
-		return replay.Run, ""
-	case l.released(chain[0]):
+	// Also what a crash repeats. It then comes after the release, whole and in order.
+	if l.released(chain[0]) {
 		return replay.Wait, ""
 	}
-	return replay.Hold, first.origin.Value().handler
+	at, _ := l.placeIn(chain, record.Offset, format.ID{})
+	for ; at < len(chain) && l.letters[chain[at]].offset == record.Offset; at++ {
+		if l.letters[chain[at]].content == l.contentOf(record) {
+			return replay.Pass, ""
+		}
+	}
+	if head := l.letters[chain[0]]; record.Offset > head.offset {
+		return replay.Hold, head.origin.Value().handler
+	}
+	return replay.Run, ""
 }

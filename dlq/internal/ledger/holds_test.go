@@ -24,6 +24,10 @@ type fate struct {
 	over     bool // handled or ignored
 }
 
+func keyed(key string, offset int) *sarama.ConsumerMessage {
+	return &sarama.ConsumerMessage{Topic: source.Topic, Offset: int64(offset), Key: []byte(key)}
+}
+
 // A consumer acts only on the ledger's answers, and the model checks each against the fates.
 func TestHoldsAndSchedulesAgreeWithANaiveModel(t *testing.T) {
 	schedule := []time.Duration{2 * time.Second, 5 * time.Second}
@@ -57,7 +61,7 @@ func TestHoldsAndSchedulesAgreeWithANaiveModel(t *testing.T) {
 			f := fates[i]
 			f.letter = len(w.letters)
 			w.letters = append(w.letters, format.Letter{
-				Record: sarama.ConsumerMessage{Topic: source.Topic, Offset: int64(i), Key: []byte(f.key)}, Group: source.Group,
+				Record: *keyed(f.key, i), Group: source.Group,
 				Replayable: true, Holds: f.key != "", Held: held, Schedule: schedule, FailedAt: now,
 			})
 			w.consumer.Add(id(f.letter), &w.letters[f.letter]) // ahead of its reading
@@ -65,7 +69,7 @@ func TestHoldsAndSchedulesAgreeWithANaiveModel(t *testing.T) {
 		consume := func(t *rapid.T) {
 			i, f := len(fates), &fate{key: rapid.SampledFrom([]string{"", "a", "a", "b"}).Draw(t, "key"), letter: -1}
 			fates = append(fates, f)
-			switch admission, _ := w.consumer.Admit(source, []byte(f.key), int64(i)); admission {
+			switch admission, _ := w.consumer.Admit(source, keyed(f.key, i)); admission {
 			case replay.Run:
 				require.Negative(t, ahead(i), "it would overtake")
 				if f.over = rapid.Bool().Draw(t, "succeeds"); !f.over {
@@ -131,8 +135,12 @@ func TestHoldsAndSchedulesAgreeWithANaiveModel(t *testing.T) {
 					status := l.Status(id(f.letter))
 					if head := ahead(i); head >= 0 {
 						require.Equal(t, []any{true, id(fates[head].letter)}, []any{status.Held, status.HeldBy})
-						again, _ := l.Admit(source, []byte(f.key), int64(i))
-						require.Equal(t, replay.Pass, again)
+						again, _ := l.Admit(source, keyed(f.key, i))
+						require.Equal(t, map[bool]replay.Admission{true: replay.Wait, false: replay.Pass}[fates[head].failures == 0], again)
+						namesake := keyed(f.key, i) // of a recreated topic
+						namesake.Value = []byte("other")
+						again, _ = l.Admit(source, namesake)
+						require.NotEqual(t, replay.Pass, again)
 						continue
 					}
 					require.Equal(t, []any{false, f.asked || f.failures == 0}, []any{status.Held, status.Queued})
@@ -140,7 +148,7 @@ func TestHoldsAndSchedulesAgreeWithANaiveModel(t *testing.T) {
 					live[f.key] = map[bool]replay.Admission{true: replay.Wait, false: replay.Hold}[f.failures == 0]
 				}
 				for _, key := range []string{"a", "b"} {
-					admission, _ := l.Admit(source, []byte(key), int64(len(fates)))
+					admission, _ := l.Admit(source, keyed(key, len(fates)))
 					require.Equal(t, live[key], admission)
 				}
 			},

@@ -12,6 +12,8 @@ import (
 	"time"
 	"unique"
 
+	"github.com/IBM/sarama"
+
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/internal/replay"
 )
@@ -85,13 +87,7 @@ func (l *Ledger) Add(id format.ID, parked *format.Letter) format.ID {
 	from := origin{replay.Source{Group: parked.Group, Topic: record.Topic, Partition: record.Partition}, parked.Handler, parked.Successor, id.Partition}
 	who := identity{origin: unique.Make(from), offset: -1 - id.Offset} // without a place it is nobody's copy
 	if parked.Located() {
-		type content struct {
-			key, value uint64
-			millis     int64
-		}
-		who.offset = record.Offset
-		who.content = maphash.Comparable(l.seed,
-			content{maphash.Bytes(l.seed, record.Key), maphash.Bytes(l.seed, record.Value), record.Timestamp.UnixMilli()})
+		who.offset, who.content = record.Offset, l.contentOf(record)
 	}
 	known := letter{identity: who, replayable: parked.Replayable, held: parked.Held, schedule: parked.Schedule, parkedAt: parked.FailedAt.UnixMilli()}
 	if parked.Holds {
@@ -105,6 +101,15 @@ func (l *Ledger) Add(id format.ID, parked *format.Letter) format.ID {
 		l.index(copies[1])
 	}
 	return copies[0]
+}
+
+// contentOf leaves the headers out, which a tracer changes at each fetch.
+func (l *Ledger) contentOf(record *sarama.ConsumerMessage) uint64 {
+	type content struct {
+		key, value uint64
+		millis     int64
+	}
+	return maphash.Comparable(l.seed, content{maphash.Bytes(l.seed, record.Key), maphash.Bytes(l.seed, record.Value), record.Timestamp.UnixMilli()})
 }
 
 // Trim forgets what lies before a partition's start.

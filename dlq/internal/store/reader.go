@@ -89,7 +89,9 @@ func (r *Reader) Locate() (replaced bool, err error) {
 	queue.id, state.id = cmp.Or(queue.id, r.queue.id), cmp.Or(state.id, r.state.id)
 	if r.queue.id == "" {
 		r.With(func(l *ledger.Ledger) { l.Name(queue.id) }) // it keeps the letters that this process has told it of
-		r.queue.id = queue.id
+		if r.queue.id = queue.id; queue.id != "" {
+			r.nextFact = 0 // any that were read had no topic to apply to
+		}
 	}
 	if queue.id != r.queue.id || state.id != r.state.id && r.state.id != "" {
 		replaced = r.queue.id != ""
@@ -101,6 +103,9 @@ func (r *Reader) Locate() (replaced bool, err error) {
 	r.queue, r.state = queue, state
 	return replaced, nil
 }
+
+// Lopsided reports whether Locate has found just one of the two topics.
+func (r *Reader) Lopsided() bool { return (r.queue.partitions > 0) != (r.state.partitions > 0) }
 
 // Confirm is Locate for a caller that holds IDs.
 func (r *Reader) Confirm() error {

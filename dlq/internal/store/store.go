@@ -79,7 +79,7 @@ func (c client) persist(ctx context.Context, request func() error) error {
 		case err == nil:
 			return nil
 		case !logread.Retriable(err) || time.Since(began) > retryFor || tries == 1 && len(c.Brokers()) == 0 && errors.Is(err, sarama.ErrOutOfBrokers):
-			return conn.NameBrokers(c.config.Brokers, err)
+			return conn.Explain(c.config.Brokers, c.config.Sarama, err)
 		}
 		backoff.Wait(ctx.Done())
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+	"go.opentelemetry.io/otel/trace"
 
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/dlq/internal/ledger"
@@ -138,7 +139,7 @@ func (w *Writer) Park(ctx context.Context, letter format.Letter) (format.ID, err
 		}
 	}
 	if errors.Is(err, produce.ErrTooLarge) {
-		letter.Error, letter.Attempts, letter.FailedAt = "", 0, time.Time{}
+		letter.Error, letter.Attempts, letter.FailedAt, letter.Parking = "", 0, time.Time{}, trace.SpanContext{}
 		err = write()
 	}
 	if errors.Is(err, produce.ErrTooLarge) {

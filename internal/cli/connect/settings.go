@@ -15,7 +15,7 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/spf13/pflag"
 
-	"github.com/millrace/millrace/internal/scram"
+	"github.com/millrace/millrace"
 )
 
 // Settings are the flags' values.
@@ -118,14 +118,16 @@ func (s *Settings) logIn(config *sarama.Config, file properties) error {
 	sasl.Password = cmp.Or(s.password, jaas["password"], file.take("sasl.password"))
 	mechanism := cmp.Or(s.mechanism, file.take("sasl.mechanism"), file.take("sasl.mechanisms"), sarama.SASLTypePlaintext)
 	sasl.Mechanism = sarama.SASLMechanism(strings.ToUpper(strings.ReplaceAll(mechanism, "_", "-")))
-	sasl.SCRAMClientGeneratorFunc = scram.Generator(sasl.Mechanism)
+	scram := sasl.Mechanism == sarama.SASLTypeSCRAMSHA256 || sasl.Mechanism == sarama.SASLTypeSCRAMSHA512
 	switch {
-	case sasl.Mechanism != sarama.SASLTypePlaintext && sasl.SCRAMClientGeneratorFunc == nil:
+	case sasl.Mechanism != sarama.SASLTypePlaintext && !scram:
 		return fmt.Errorf("sasl.mechanism %q is not supported; PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512 are", mechanism)
 	case sasl.User == "":
 		return errors.New("SASL needs a user: give --sasl-username, or username in sasl.jaas.config, each of whose lines but the last must end in \\")
 	case sasl.Password == "":
 		return errors.New("SASL needs a password: give MILLRACE_SASL_PASSWORD, or password in sasl.jaas.config, each of whose lines but the last must end in \\")
+	case scram:
+		return millrace.UseSCRAM(config, sasl.Mechanism, sasl.User, sasl.Password)
 	}
 	return nil
 }

@@ -1,0 +1,225 @@
+package source
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/millrace/millrace/internal/conn"
+	"github.com/millrace/millrace/internal/logread"
+	"github.com/millrace/millrace/internal/retry"
+)
+
+const (
+	// The ends are asked for every watchedPoll until watchFor after someone has looked, and otherwise every unwatchedPoll.
+	watchedPoll, unwatchedPoll = time.Second, 5 * time.Second
+	watchFor                   = 2 * time.Minute
+	// slowAnswer is how long that request may take before the brokers count as lost.
+	slowAnswer = 5 * time.Second
+)
+
+// Counters may be shared by several Sources.
+type Counters struct {
+	Rebalances, CommitFailures atomic.Uint64
+}
+
+// health is what keeps a Source from consuming.
+type health struct {
+	poll chan struct{} // signalled when someone begins to look
+
+	mu          sync.Mutex
+	membership  error          // why it has no assignment
+	started     bool           // it has claimed all of its first assignment
+	unclaimed   map[int32]bool // of that
+	generation  int32
+	claims      map[*Claim]struct{}
+	faults      map[*Claim]fault
+	ends        error
+	askingSince time.Time // zero between requests
+	lookedAt    time.Time
+}
+
+// fault is one of fetching, whose end sarama does not tell.
+type fault struct {
+	err   error
+	until time.Time
+}
+
+func newHealth() *health {
+	return &health{
+		poll: make(chan struct{}, 1), membership: errors.New("no partitions are assigned yet"), generation: -1,
+		claims: map[*Claim]struct{}{}, faults: map[*Claim]fault{},
+	}
+}
+
+func (h *health) update(change func()) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	change()
+}
+
+func (h *health) unassigned(err error) { h.update(func() { h.membership = err }) }
+
+func (h *health) assigned(partitions []int32) {
+	h.update(func() {
+		h.membership, h.unclaimed = nil, map[int32]bool{}
+		for _, partition := range partitions {
+			h.unclaimed[partition] = true
+		}
+		h.started = h.started || len(partitions) == 0
+	})
+}
+
+// Serving says that the claim's records are now being delivered.
+func (c *Claim) Serving() {
+	h := c.health
+	h.update(func() {
+		h.claims[c] = struct{}{}
+		delete(h.faults, c)
+		delete(h.unclaimed, c.partition)
+		h.started = h.started || len(h.unclaimed) == 0
+	})
+}
+
+func (h *health) released(c *Claim) {
+	h.update(func() {
+		delete(h.claims, c)
+		delete(h.faults, c)
+	})
+}
+
+// fail notes a fault that counts until the claim next gets a record, or it has not recurred after a retry.
+func (s *Source) fail(c *Claim, err error, retryAfter time.Duration) {
+	s.health.update(func() {
+		if !retry.Stopped(c.Draining()) {
+			s.health.faults[c] = fault{err, time.Now().Add(retryAfter + 2*time.Second)}
+			c.faulty.Store(true)
+		}
+	})
+}
+
+func (h *health) recovered(c *Claim) {
+	if c.faulty.Load() && c.faulty.Swap(false) {
+		h.update(func() { delete(h.faults, c) })
+	}
+}
+
+// inGeneration counts a rebalance, which a cooperative member sees only as a claim that comes or goes.
+func (s *Source) inGeneration(generation int32) {
+	s.health.update(func() {
+		if generation != s.health.generation {
+			s.health.generation = generation
+			s.config.Counters.Rebalances.Add(1)
+		}
+	})
+}
+
+// look needs mu.
+func (h *health) look() {
+	if time.Since(h.lookedAt) > watchFor {
+		retry.Signal(h.poll)
+	}
+	h.lookedAt = time.Now()
+}
+
+// Ready returns nil if the Source is consuming, and otherwise why not.
+func (s *Source) Ready() error {
+	h := s.health
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.look()
+	switch {
+	case h.membership != nil:
+		return h.membership
+	case h.ends != nil:
+		return conn.NameBrokers(s.config.Brokers, h.ends)
+	case !h.askingSince.IsZero() && time.Since(h.askingSince) > slowAnswer:
+		return conn.NameBrokers(s.config.Brokers, fmt.Errorf("no answer for %v", slowAnswer))
+	}
+	for c, f := range h.faults {
+		if time.Now().Before(f.until) {
+			return fmt.Errorf("partition %d: %w", c.partition, f.err)
+		}
+	}
+	if !h.started {
+		return fmt.Errorf("partitions %v are not claimed yet", slices.Sorted(maps.Keys(h.unclaimed)))
+	}
+	return nil
+}
+
+// watchEnds keeps the claims' ends fresh, since a full claim fetches nothing. That also tests the brokers.
+func (s *Source) watchEnds() {
+	h, failures := s.health, 0
+	for pause := watchedPoll; ; {
+		select {
+		case <-time.After(pause):
+		case <-h.poll:
+		case <-s.stop.Done():
+			return
+		}
+		var claims []*Claim
+		h.update(func() { claims, h.askingSince = slices.Collect(maps.Keys(h.claims)), time.Now() })
+		err := s.refreshEnds(claims)
+		if failures++; err == nil {
+			failures = 0
+		}
+		h.update(func() {
+			if h.askingSince = (time.Time{}); failures != 1 { // one may be a leader that has moved
+				h.ends = err
+			}
+			if pause = watchedPoll; err == nil && time.Since(h.lookedAt) > watchFor {
+				pause = unwatchedPoll
+			}
+		})
+	}
+}
+
+func (s *Source) refreshEnds(claims []*Claim) error {
+	if len(claims) == 0 {
+		return nil // the membership is tested by its heartbeats
+	}
+	partitions := make([]int32, len(claims))
+	for i, c := range claims {
+		partitions[i] = c.partition
+	}
+	ends, err := logread.Ends(s.control, s.config.Topic, partitions...)
+	for _, c := range claims {
+		if end, ok := ends[c.partition]; ok {
+			c.polledEnd.Store(end)
+		}
+	}
+	return err
+}
+
+// State is a claim's, for statistics.
+type State struct {
+	Committed, Lag int64
+	Records, Bytes int
+	OldestFor      time.Duration
+}
+
+// State asks no broker.
+func (c *Claim) State() State {
+	c.health.update(c.health.look)
+	state := State{Committed: c.committed.Load()}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	from := state.Committed
+	if from == noCommit {
+		from = c.positionLocked()
+	}
+	state.Lag = max(0, max(c.polledEnd.Load(), c.end)-from)
+	if state.Records, state.Bytes = c.window.Len()+c.out, c.heldBytes(); state.Records > 0 {
+		state.OldestFor = sinceStart() - c.oldestSince
+	}
+	return state
+}
+
+var processStart = time.Now()
+
+// sinceStart reads only the monotonic clock, which costs half of what time.Now does.
+func sinceStart() time.Duration { return time.Since(processStart) }

@@ -1,0 +1,139 @@
+package millrace
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/millrace/millrace/internal/source"
+)
+
+// PartitionStats is the state of one partition that a subscription owns.
+type PartitionStats struct {
+	Group, Topic string
+	Partition    int32
+
+	// Committed is the offset that the broker has confirmed, or -1 if there is none. Lag
+	// is the partition's end less that; without one, less the oldest unacked offset. The end
+	// is asked for every second while Stats or Ready is in use, and otherwise every five.
+	Committed, Lag int64
+
+	// InFlight counts the messages that are received and not yet answered. Buffered counts
+	// all unacked records that are held, and BufferedBytes is what they take of MaxBufferedBytes.
+	InFlight, Buffered, BufferedBytes int
+
+	// Acked and Nacked count deliveries, also of replays, since the partition was claimed.
+	Acked, Nacked uint64
+
+	// OldestUnacked is how long the oldest unacked record has been the oldest, or zero if none is held.
+	OldestUnacked time.Duration
+}
+
+// TopicTotals counts what has happened in a Subscriber's subscriptions to one topic. No count ever falls.
+type TopicTotals struct {
+	Group, Topic               string
+	Acked, Nacked              uint64
+	Rebalances, CommitFailures uint64 // the first join is a rebalance too
+}
+
+// tally counts deliveries.
+type tally struct {
+	inFlight      atomic.Int64
+	acked, nacked atomic.Uint64
+}
+
+func (t *tally) count(result outcome) {
+	switch result {
+	case acked:
+		t.acked.Add(1)
+	case nacked:
+		t.nacked.Add(1)
+	case abandoned:
+	}
+}
+
+// topicTally outlasts a topic's subscriptions.
+type topicTally struct {
+	source.Counters
+	claims claimSet // of all of them
+}
+
+func (s *Subscriber) tallyOf(topic string) *topicTally {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.tallies[topic] == nil {
+		s.tallies[topic] = &topicTally{}
+	}
+	return s.tallies[topic]
+}
+
+func (s *Subscriber) allTallies() map[string]*topicTally {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return maps.Clone(s.tallies)
+}
+
+// Stats returns one element per partition that each subscription owns, by topic and partition. It asks no broker.
+func (s *Subscriber) Stats() []PartitionStats {
+	stats := []PartitionStats{}
+	for topic, t := range s.allTallies() {
+		for _, c := range t.claims.list() {
+			state := c.State()
+			stats = append(stats, PartitionStats{
+				Group: s.config.ConsumerGroup, Topic: topic, Partition: c.Partition(), Committed: state.Committed, Lag: state.Lag,
+				InFlight: int(c.tally.inFlight.Load()), Buffered: state.Records, BufferedBytes: state.Bytes,
+				Acked: c.tally.acked.Load(), Nacked: c.tally.nacked.Load(), OldestUnacked: state.OldestFor,
+			})
+		}
+	}
+	slices.SortFunc(stats, func(a, b PartitionStats) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+	})
+	return stats
+}
+
+// Totals returns one element per topic that has been subscribed to, by topic. It asks no broker.
+func (s *Subscriber) Totals() []TopicTotals {
+	totals := []TopicTotals{}
+	for topic, t := range s.allTallies() {
+		acked, nacked := t.claims.answers()
+		totals = append(totals, TopicTotals{s.config.ConsumerGroup, topic, acked, nacked, t.Rebalances.Load(), t.CommitFailures.Load()})
+	}
+	slices.SortFunc(totals, func(a, b TopicTotals) int { return cmp.Compare(a.Topic, b.Topic) })
+	return totals
+}
+
+// Ready returns nil when there is a subscription, and each is consuming; otherwise why not, such as
+// a missing topic, a denied group or lost brokers. A member that owns no partition is
+// ready, and so is one in an ordinary rebalance or with a stuck message. It asks no broker, and sees a fault within seconds.
+func (s *Subscriber) Ready() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return errSubscriberClosed
+	}
+	var errs []error
+	for sub := range s.subscriptions {
+		if sub.topic == "" {
+			continue
+		}
+		err := errors.New("still connecting")
+		if sub.ctx.Err() != nil {
+			err = errors.New("stopping")
+		} else if src := sub.source.Load(); src != nil {
+			err = src.Ready()
+		}
+		if err != nil {
+			err = fmt.Errorf("topic %q: %w", sub.topic, err)
+		}
+		errs = append(errs, err)
+	}
+	if len(errs) == 0 {
+		return errors.New("there is no subscription")
+	}
+	return errors.Join(errs...)
+}
