@@ -40,8 +40,9 @@ test:
 outside:
 	tests/outside.sh
 
+# The black-box tests get the race detector in the next step.
 race:
-	go test -race ./...
+	go test -race $$(go list ./... | grep -v '/tests$$')
 
 kafka:
 	$(ON_KAFKA) go test -race -count=1 ./tests/; go -C $(SQLITE) test -count=1 ./...

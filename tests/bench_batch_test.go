@@ -3,7 +3,9 @@ package tests
 import (
 	"context"
 	"encoding/binary"
+	"runtime"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -20,8 +22,48 @@ func (tp *topic) defaultBatches(start millrace.StartPosition, batch millrace.Bat
 	}
 }
 
+// markingHandler is a plain sarama consumer group's: it marks each record, so that it is committed.
+type markingHandler struct{ handled func() }
+
+func (markingHandler) Setup(sarama.ConsumerGroupSession) error   { return nil }
+func (markingHandler) Cleanup(sarama.ConsumerGroupSession) error { return nil }
+
+func (h markingHandler) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
+	for record := range claim.Messages() {
+		session.MarkMessage(record, "")
+		h.handled()
+	}
+	return nil
+}
+
+// readRawGroup is readRaw through a consumer group.
+func readRawGroup(b *testing.B, tp *topic, n int) (rate float64) {
+	runtime.GC()
+	config := sarama.NewConfig()
+	config.Consumer.Offsets.Initial = sarama.OffsetOldest
+	group, err := sarama.NewConsumerGroup(tp.brokers, uniqueName(), config)
+	require.NoError(b, err)
+	defer func() { require.NoError(b, group.Close()) }()
+	ctx, stop := context.WithCancel(b.Context())
+	defer stop()
+	var (
+		count atomic.Int64
+		first time.Time
+	)
+	require.NoError(b, group.Consume(ctx, []string{tp.name}, markingHandler{func() {
+		switch count.Add(1) {
+		case 1:
+			first = time.Now()
+		case int64(n):
+			rate = float64(n) / time.Since(first).Seconds()
+			stop()
+		}
+	}}))
+	return rate
+}
+
 // BenchmarkBatchHandler reads a backlog in batches of 500 through a Router. Its peers are
-// raw sarama, and watermill-kafka through a Router. All are timed from their first record.
+// raw sarama with and without a group, and watermill-kafka through a Router. All are timed from their first record.
 func BenchmarkBatchHandler(b *testing.B) {
 	const n = 1_200_000
 	tp := backlog(b, n)
@@ -29,9 +71,10 @@ func BenchmarkBatchHandler(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			medians(b, func() map[string]float64 {
 				peer, _ := pass(b, tp.name, readRouter, tp.peer)
-				raw := readRaw(b, tp, n)
+				raw, rawGroup := readRaw(b, tp, n), readRawGroup(b, tp, n)
+				runtime.GC()
 
-				sizes := make(chan int, n)
+				sizes := make(chan int, 1000)
 				router := tp.routeBatches(tp.defaultBatches(millrace.StartOldest(), millrace.BatchConsumerConfig{MaxBatchSize: 500, PerPartition: perPartition}),
 					func(_ context.Context, msgs []*message.Message) error {
 						sizes <- len(msgs)
@@ -44,7 +87,7 @@ func BenchmarkBatchHandler(b *testing.B) {
 					}
 				})
 				require.NoError(b, router.Close())
-				return map[string]float64{"x-raw": rate / raw, "x-peer": rate / peer, "msg/s": rate, "msg/batch": float64(n / batches)}
+				return map[string]float64{"x-raw": rate / raw, "x-raw-group": rate / rawGroup, "x-peer": rate / peer, "msg/s": rate, "msg/batch": float64(n / batches)}
 			})
 		})
 	}

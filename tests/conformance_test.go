@@ -86,6 +86,9 @@ func (s tidySubscriber) SubscribeInitialize(topic string) error {
 
 // The suite skips TestReconnect here; TestWatermillReconnect runs it.
 func TestWatermillSuite(t *testing.T) {
+	if os.Getenv("MILLRACE_TEST_BROKERS") == "" { // beside the other tests, a real broker is too slow for its time limits
+		t.Parallel()
+	}
 	for _, s := range eachKind {
 		for _, s.membership = range anyMembership {
 			t.Run(s.String(), func(t *testing.T) {
