@@ -31,7 +31,7 @@ func ExampleUseSCRAM() {
 
 func TestBadOrderIsParked(t *testing.T) {
 	broker := millracetest.Start(t, "orders")
-	startBilling(t, broker.Addrs()) // your service
+	startBilling(t, broker.Addrs()) // your service; it returns once its Router is running
 
 	broker.Publish("orders", message.NewMessage("1", []byte("good")), message.NewMessage("2", []byte("bad")))
 	broker.WaitCaughtUp("billing", "orders")

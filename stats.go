@@ -62,6 +62,15 @@ type topicTally struct {
 	claims claimSet // of all of them
 }
 
+func (t *topicTally) blocked() (err error) {
+	for _, c := range t.claims.list() {
+		if err == nil && c.replays != nil {
+			err = c.replays.Blocked()
+		}
+	}
+	return err
+}
+
 func (s *Subscriber) tallyOf(topic string) *topicTally {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -125,7 +134,7 @@ func (s *Subscriber) Ready() error {
 		if sub.ctx.Err() != nil {
 			err = errors.New("stopping")
 		} else if src := sub.source.Load(); src != nil {
-			err = src.Ready()
+			err = cmp.Or(src.Ready(), s.tallies[sub.topic].blocked())
 		}
 		if err != nil {
 			err = fmt.Errorf("topic %q: %w", sub.topic, err)

@@ -71,7 +71,7 @@ func (b *Broker) commits(group, topic string) ([]int64, error) {
 }
 
 // WaitCaughtUp returns once the group has committed all that the topic holds now: each
-// message is then acked or parked. A Subscriber commits every second by default.
+// message from its start on is then acked or parked. A Subscriber commits every second by default.
 func (b *Broker) WaitCaughtUp(group, topic string) {
 	b.t.Helper()
 	b.must("find topic "+topic, b.client.RefreshMetadata(topic))
@@ -97,6 +97,7 @@ func (b *Broker) WaitCaughtUp(group, topic string) {
 }
 
 // Parked returns the unresolved entries of the dead-letter queue with that topic, oldest first.
+// A queue that has never parked has no topic, so a misspelt name gives none either.
 func (b *Broker) Parked(topic string) []dlq.Entry {
 	b.t.Helper()
 	queue, err := dlq.New(dlq.Config{Brokers: b.addrs, Topic: topic}, nil)

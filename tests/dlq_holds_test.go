@@ -148,9 +148,11 @@ func TestNewOwnerDeliversNothingUntilItKnowsTheHolds(t *testing.T) {
 	w.setDown(true)
 	m := q.replaysOnly(tp.config(plain))
 	q.logs.await("Cannot read the dead-letter queue")
+	m.awaitUnready("HoldKeys must read")
 	m.expectNothing()
 	w.setDown(false)
 	m.next().Ack()
+	m.awaitReady()
 }
 
 func TestHoldKeysRefusesWhatCannotKeepOrder(t *testing.T) {

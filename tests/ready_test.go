@@ -11,6 +11,7 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace"
 )
@@ -138,4 +139,33 @@ func TestStatsCountWhatIsInFlight(t *testing.T) {
 		ackAll(msgs...)
 		until(t, "none is in flight", func() bool { return m.Stats()[0].InFlight == 0 })
 	})
+}
+
+func TestReadyNamesCommitsThatKeepFailing(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	config := tp.config(plain)
+	w := tap(&config)
+	m := tp.subscribe(config)
+	m.awaitReady()
+	w.setBroken(kmsg.OffsetCommit, true)
+	tp.publish(1)
+	m.ackSome(1)
+	m.awaitUnready("cannot commit")
+	w.setBroken(kmsg.OffsetCommit, false)
+	m.awaitReady()
+}
+
+func TestMemberIsReadyOnceAPartitionThatItNeverClaimedHasMoved(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 2)
+	config := tp.config(setup{model: millrace.PartitionConcurrent, membership: cooperative})
+	w := tap(&config)
+	w.setBroken(kmsg.ListOffsets, true)
+	m := tp.subscribe(config)
+	m.logs.await("Cannot find where to start")
+	tp.subscribe(tp.config(setup{membership: cooperative})).awaitClaims(1)
+	require.Error(t, m.Ready())
+	w.setBroken(kmsg.ListOffsets, false)
+	m.awaitReady()
 }

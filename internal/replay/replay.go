@@ -43,6 +43,8 @@ type Feed interface {
 	Next() (r *Replay, wait bool)
 	// Admit says what becomes of a live record.
 	Admit(*sarama.ConsumerMessage) Admission
+	// Blocked returns the fault that makes Admit keep every record with a key waiting, or nil.
+	Blocked() error
 	// Wanted reports whether a replay from Next is still asked for.
 	Wanted(r *Replay) bool
 	// Idle reports whether it is known that nothing is due.

@@ -16,6 +16,9 @@ import (
 
 const noCommit int64 = -1
 
+// lastingFailures is how many commits in a row, about 2 s of them, must fail before the member is not ready.
+const lastingFailures = 6
+
 var errNoAnswer = errors.New("the coordinator did not answer")
 
 // committer commits the positions of a member's claims, all in one request:
@@ -23,6 +26,7 @@ var errNoAnswer = errors.New("the coordinator did not answer")
 type committer struct {
 	coordinator  *coordinator
 	start        *start
+	health       *health
 	counters     *Counters
 	logger       watermill.LoggerAdapter
 	kick         chan struct{}
@@ -46,6 +50,7 @@ func newCommitter(s *Source) *committer {
 		coordinator:  s.coordinator,
 		start:        s.start,
 		logger:       s.config.Logger,
+		health:       s.health,
 		counters:     s.config.Counters,
 		drainTimeout: s.config.DrainTimeout,
 		kick:         make(chan struct{}, 1),
@@ -133,7 +138,7 @@ func (m *committer) run(stop <-chan struct{}) {
 	ticker := time.NewTicker(m.coordinator.client.Config().Consumer.Offsets.AutoCommit.Interval)
 	defer ticker.Stop()
 	backoff := retry.NewBackoff(0, time.Second)
-	for {
+	for failures := 0; ; {
 		select {
 		case <-ticker.C:
 		case <-m.kick:
@@ -144,11 +149,16 @@ func (m *committer) run(stop <-chan struct{}) {
 		switch {
 		case err == nil || retry.Stopped(stop):
 			backoff.Reset()
+			failures = 0
+			m.health.committing(nil)
 			continue
 		case rebalancing(err) || expelled(err):
 			m.logger.Debug("Commit met a rebalance", watermill.LogFields{"err": err})
 		default:
 			m.counters.CommitFailures.Add(1)
+			if failures++; failures >= lastingFailures {
+				m.health.committing(err)
+			}
 			m.logger.Error("Cannot commit; will try again", err, nil)
 		}
 		backoff.Wait(stop)

@@ -173,8 +173,9 @@ func (g *group) ConsumeClaim(session sarama.ConsumerGroupSession, idle sarama.Co
 		if isOut(session, context.Cause(session.Context())) {
 			c.lose()
 		}
-		c.drain()
-		s.inGeneration(session.GenerationID())
+		if c.drain(); session.Context().Err() == nil {
+			s.inGeneration(session.GenerationID())
+		}
 	})
 
 	if s.admit() {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -31,16 +32,16 @@ type Counters struct {
 type health struct {
 	poll chan struct{} // signalled when someone begins to look
 
-	mu          sync.Mutex
-	membership  error          // why it has no assignment
-	started     bool           // it has claimed all of its first assignment
-	unclaimed   map[int32]bool // of that
-	generation  int32
-	claims      map[*Claim]struct{}
-	faults      map[*Claim]fault
-	ends        error
-	askingSince time.Time // zero between requests
-	lookedAt    time.Time
+	mu            sync.Mutex
+	membership    error          // why it has no assignment
+	started       bool           // it has claimed all of its first assignment
+	unclaimed     map[int32]bool // of that
+	generation    int32
+	claims        map[*Claim]struct{}
+	faults        map[*Claim]fault
+	ends, commits error
+	askingSince   time.Time // zero between requests
+	lookedAt      time.Time
 }
 
 // fault is one of fetching, whose end sarama does not tell.
@@ -85,8 +86,13 @@ func (c *Claim) Serving() {
 	})
 }
 
-func (h *health) released(c *Claim) {
+// released takes whether the session goes on, as after a cooperative revocation.
+func (h *health) released(c *Claim, sameSession bool) {
 	h.update(func() {
+		if sameSession {
+			delete(h.unclaimed, c.partition)
+			h.started = h.started || len(h.unclaimed) == 0
+		}
 		delete(h.claims, c)
 		delete(h.faults, c)
 	})
@@ -94,6 +100,9 @@ func (h *health) released(c *Claim) {
 
 // fail notes a fault that counts until the claim next gets a record, or it has not recurred after a retry.
 func (s *Source) fail(c *Claim, err error, retryAfter time.Duration) {
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		retryAfter += s.config.Sarama.Net.ReadTimeout // the next try takes as long to fail
+	}
 	s.health.update(func() {
 		if !retry.Stopped(c.Draining()) {
 			s.health.faults[c] = fault{err, time.Now().Add(retryAfter + 2*time.Second)}
@@ -118,6 +127,8 @@ func (s *Source) inGeneration(generation int32) {
 	})
 }
 
+func (h *health) committing(err error) { h.update(func() { h.commits = err }) }
+
 // look needs mu.
 func (h *health) look() {
 	if time.Since(h.lookedAt) > watchFor {
@@ -137,6 +148,8 @@ func (s *Source) Ready() error {
 		return h.membership
 	case h.ends != nil:
 		return conn.NameBrokers(s.config.Brokers, h.ends)
+	case h.commits != nil:
+		return fmt.Errorf("cannot commit: %w", h.commits)
 	case !h.askingSince.IsZero() && time.Since(h.askingSince) > slowAnswer:
 		return conn.NameBrokers(s.config.Brokers, fmt.Errorf("no answer for %v", slowAnswer))
 	}
@@ -161,9 +174,17 @@ func (s *Source) watchEnds() {
 		case <-s.stop.Done():
 			return
 		}
-		var claims []*Claim
-		h.update(func() { claims, h.askingSince = slices.Collect(maps.Keys(h.claims)), time.Now() })
-		err := s.refreshEnds(claims)
+		var (
+			claims   []*Claim
+			assigned bool
+			err      error
+		)
+		h.update(func() {
+			claims, assigned, h.askingSince = slices.Collect(maps.Keys(h.claims)), h.membership == nil, time.Now()
+		})
+		if assigned || len(claims) > 0 {
+			err = s.refreshEnds(claims)
+		}
 		if failures++; err == nil {
 			failures = 0
 		}
@@ -180,7 +201,7 @@ func (s *Source) watchEnds() {
 
 func (s *Source) refreshEnds(claims []*Claim) error {
 	if len(claims) == 0 {
-		return nil // the membership is tested by its heartbeats
+		return s.control.RefreshMetadata(s.config.Topic)
 	}
 	partitions := make([]int32, len(claims))
 	for i, c := range claims {

@@ -153,7 +153,7 @@ func (s *Source) awaitClaims() {
 // drain, commit, release. member is nil without a group.
 func (s *Source) serve(c *Claim, member sarama.ConsumerGroupSession) {
 	defer s.claims.Done()
-	defer s.health.released(c)
+	defer func() { s.health.released(c, member == nil || member.Context().Err() == nil) }()
 	defer c.lose()
 
 	from, ok := s.awaitStart(c)

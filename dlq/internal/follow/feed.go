@@ -47,6 +47,7 @@ type feed struct {
 	changed chan struct{}
 	// ahead is whether replays are ready or on their way. It is read without mu before each live record.
 	ahead          atomic.Bool
+	syncErr        atomic.Pointer[error] // of the last try to catch up
 	idle, caughtUp atomic.Bool
 	nextDue        time.Time // run's own; zero if nothing is scheduled
 
@@ -80,7 +81,7 @@ func (f *Follower) Open(claim replay.Claim) replay.Feed {
 func (d *feed) run() {
 	defer d.rest()
 	// A new owner must know every outcome that the last one stored.
-	for d.within(func() error { _, err := d.sync(d.ctx); return err }) != nil {
+	for d.within(d.catchUp) != nil {
 		if d.offer(nil); !d.await() { // watch logs the error, and tells when it has passed
 			return
 		}
@@ -107,6 +108,12 @@ func (d *feed) run() {
 			backoff.Reset()
 		}
 	}
+}
+
+func (d *feed) catchUp() error {
+	_, err := d.sync(d.ctx)
+	d.syncErr.Store(&err)
+	return err
 }
 
 // serveDue hands over what is due now, and reports whether there was any.

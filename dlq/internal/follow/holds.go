@@ -1,6 +1,8 @@
 package follow
 
 import (
+	"fmt"
+
 	"github.com/IBM/sarama"
 
 	"github.com/millrace/millrace/dlq/internal/format"
@@ -41,6 +43,13 @@ func (d *feed) Admit(record *sarama.ConsumerMessage) replay.Admission {
 	}
 	admission, _ := d.admit(record)
 	return admission
+}
+
+func (d *feed) Blocked() error {
+	if err := d.syncErr.Load(); d.options.HoldKeys && err != nil && *err != nil && d.ctx.Err() == nil {
+		return fmt.Errorf("HoldKeys must read queue %q first: %w", d.config.Topic, *err)
+	}
+	return nil
 }
 
 func (d *feed) admit(record *sarama.ConsumerMessage) (admission replay.Admission, handler string) {
