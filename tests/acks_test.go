@@ -93,8 +93,7 @@ func TestAcksAreCommittedOneByOneWithAutoCommitOff(t *testing.T) {
 	require.Equal(t, "millrace/1;acks=0:TUA:55370925", tp.metadata())
 }
 
-// Not parallel: it weighs the heap.
-func TestHalfOfTheKeysStuckNeitherFailsACommitNorFillsTheMemory(t *testing.T) {
+func testHalfOfTheKeysStuck(t *testing.T) {
 	tp := newTopic(t, 1)
 	tp.limitMetadata(4096)
 	dice := rand.New(rand.NewPCG(1, 2))
@@ -194,8 +193,7 @@ func TestWatermillKafkaTakesOverAGroupWithOurMetadata(t *testing.T) {
 	tp.awaitCommits(100, 100)
 }
 
-// Not parallel: it weighs the heap.
-func TestRecordsThatWaitPinNoNeighbours(t *testing.T) {
+func testRecordsThatWaitPinNoNeighbours(t *testing.T) {
 	tp := newTopic(t, 1)
 	tp.publishKeyed(80_000, stuckAt(func(n int) bool { return n%80 == 0 }))
 	config := tp.config(setup{model: millrace.KeyConcurrent, membership: groupless})

@@ -78,7 +78,7 @@ func TestDemoNeedsNoSetUpAndTheCommandsThatItPrintsWork(t *testing.T) {
 	require.Equal(t, 3, <-charged)
 }
 
-// Not parallel: it looks for any demo's topics.
+// Not parallel: its table needs idle cores.
 func TestDemoLeavesNothingInARealCluster(t *testing.T) {
 	c := newCluster(t)
 	requireDemoTable(t, "demo", "--brokers", strings.Join(c.brokers, ", ")+",")

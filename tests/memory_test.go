@@ -12,7 +12,7 @@ import (
 	"github.com/millrace/millrace"
 )
 
-// These tests weigh the heap, so none of them runs in parallel.
+// TestMemoryIsBounded runs the tests here that weigh the heap.
 
 const megabyte = 1_000_000
 
@@ -36,12 +36,12 @@ func settledHeap() int {
 	}
 }
 
-func TestBacklogOfLargeRecordsStaysNearTheBound(t *testing.T) {
+func testBacklogOfLargeRecords(t *testing.T, setups []setup) {
 	const partitions, bound = 2, 8 * megabyte
 	tp := newTopic(t, partitions)
 	tp.publishSized(40, megabyte)
 
-	for _, s := range models {
+	for _, s := range setups {
 		s.membership = groupless
 		config := tp.config(s)
 		config.MaxBufferedBytes = bound
@@ -61,7 +61,7 @@ func TestBacklogOfLargeRecordsStaysNearTheBound(t *testing.T) {
 }
 
 // sarama's records are slices of a response that holds other partitions' records too.
-func TestBufferedRecordDoesNotPinItsFetch(t *testing.T) {
+func testBufferedRecordDoesNotPinItsFetch(t *testing.T) {
 	const rounds = 20
 	tp := newTopic(t, 4)
 	for range rounds {
@@ -88,7 +88,7 @@ func TestBufferedRecordDoesNotPinItsFetch(t *testing.T) {
 	require.Less(t, settledHeap()-before, 6*megabyte)
 }
 
-func TestStuckPartitionGivesUpBufferToNewPartitions(t *testing.T) {
+func testStuckPartitionGivesUpBufferToNewPartitions(t *testing.T) {
 	for _, model := range []millrace.ConsumerModel{millrace.PartitionConcurrent, millrace.KeyConcurrent} {
 		t.Run(model.String(), func(t *testing.T) { requireBufferGivenUp(t, model) })
 	}
@@ -104,7 +104,7 @@ func requireBufferGivenUp(t *testing.T, model millrace.ConsumerModel) {
 	before := liveHeap()
 	m := tp.subscribe(config)
 	held := m.next()
-	require.Greater(t, settledHeap()-before, bound*3/4)
+	until(t, "the buffer is full", func() bool { return settledHeap()-before > bound*3/4 })
 
 	tp.grow(8)
 	m.awaitClaims(8)
