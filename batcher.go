@@ -92,6 +92,13 @@ func (b *batcher) loop() {
 			b.quietSince = time.Now()
 		}
 
+		for _, l := range current.lanes {
+			if l.replay != nil { // it found no room, and must not overtake one that the batch has abandoned
+				l.claim.settleReplay(l.replay, abandoned)
+				l.replay = nil
+			}
+		}
+
 		b.mu.Lock()
 		for _, l := range current.lanes {
 			l.batch, l.enrolled, l.taken = nil, false, 0

@@ -121,3 +121,26 @@ func BenchmarkCollectors(b *testing.B) {
 		return map[string]float64{"x-unscraped": with / without, "msg/s": with / 2}
 	})
 }
+
+// BenchmarkScrape scrapes a subscriber with 64 stuck partitions, and a queue of 10,000 entries. The collectors
+// work only then, so their cost is CPU time per scrape: as a share of a core at one scrape a second.
+func BenchmarkScrape(b *testing.B) {
+	tp := newTopic(b, 64)
+	tp.publish(100)
+	q, config := tp.queue(), tp.config(plain)
+	q.fill(10_000, 100)
+	config.DrainTimeout = -1
+	m := tp.subscribe(config)
+	m.take(64)
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(metrics.NewSubscriberCollector(m.Subscriber), metrics.NewQueueCollector(q.Queue))
+	medians(b, func() map[string]float64 {
+		const scrapes = 100
+		before := cpuTime(b)
+		for range scrapes {
+			_, err := registry.Gather()
+			require.NoError(b, err)
+		}
+		return map[string]float64{"%-of-a-core": 100 * (cpuTime(b) - before).Seconds() / scrapes}
+	})
+}

@@ -191,3 +191,20 @@ func TestJobServesItsReplaysThroughARejoinAndAFailedWrite(t *testing.T) {
 	until(t, "the job has ended", m.ReachedEnd)
 	require.Empty(t, q.preview(dlq.Query{}))
 }
+
+func TestReplaysThatABatchAbandonsKeepTheirOrder(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 2)
+	q := tp.queue()
+	q.fill(40, 10)
+	q.process(everything, dlq.ProcessOptions{})
+	config := tp.config(setup{model: millrace.Batch, membership: cooperative})
+	config.BatchConsumerConfig = &millrace.BatchConsumerConfig{MaxBatchSize: 24, MaxWaitTime: 4 * quiet}
+	var l ledger
+	m := q.replaysOnly(config)
+	l.ack(m.next()) // the rest of this batch is never received
+	tp.queue().replaysOnly(config).handle(l.ack).awaitClaims(1)
+	m.handle(l.ack)
+	q.awaitEntries(0)
+	require.Empty(t, l.early)
+}

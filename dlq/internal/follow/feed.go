@@ -47,15 +47,16 @@ type feed struct {
 	changed chan struct{}
 	// ahead is whether replays are ready or on their way. It is read without mu before each live record.
 	ahead          atomic.Bool
+	owed           atomic.Bool           // whether any are returned
 	syncErr        atomic.Pointer[error] // of the last try to catch up
 	idle, caughtUp atomic.Bool
 	nextDue        time.Time // run's own; zero if nothing is scheduled
 
 	// Guarded by mu.
-	ready       []*ticket
-	inFlight    map[*replay.Replay]*ticket
-	unconfirmed int
-	confirmed   chan struct{} // signalled when that falls
+	ready, returned []*ticket
+	inFlight        map[*replay.Replay]*ticket
+	unconfirmed     int
+	confirmed       chan struct{} // signalled when that falls
 }
 
 // Open implements replay.Link's.
@@ -236,75 +237,5 @@ func (d *feed) awaitUntil(done func() bool) {
 		if ok || !d.await() {
 			return
 		}
-	}
-}
-
-func (d *feed) Next() (r *replay.Replay, wait bool) {
-	if !d.ahead.Load() {
-		return nil, false
-	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.failing || d.ctx.Err() != nil { // a replay whose outcome is not stored runs again
-		return nil, false
-	}
-	for len(d.ready) > 0 {
-		t := d.ready[0]
-		if d.ready[0], d.ready = nil, d.ready[1:]; len(d.ready) == 0 {
-			retry.Signal(d.changed)
-		}
-		if !d.taken[t.entry] && d.stillAsked(t) {
-			d.taken[t.entry], d.inFlight[&t.Replay] = true, t
-			return &t.Replay, false
-		}
-	}
-	return nil, d.ahead.Load()
-}
-
-func (d *feed) Wanted(r *replay.Replay) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	t := d.inFlight[r]
-	return t != nil && d.stillAsked(t)
-}
-
-func (d *feed) stillAsked(t *ticket) (asked bool) {
-	d.reader.With(func(l *ledger.Ledger) {
-		asked = l.Topic() == t.topic && l.IsDue(d.claim.Source, t.id) && l.Status(t.id) == t.status
-	})
-	return asked
-}
-
-func (d *feed) Settle(r *replay.Replay, outcome error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if t := d.inFlight[r]; t != nil {
-		delete(d.inFlight, r)
-		d.post(t, outcome)
-	}
-}
-
-func (d *feed) Close(stop <-chan struct{}) {
-	d.cancel()
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	delete(d.feeds, d)
-	for _, t := range d.inFlight {
-		d.post(t, replay.ErrAbandoned)
-	}
-	clear(d.inFlight)
-
-	for closed := d.life.Context().Done(); d.unconfirmed > 0; {
-		if retry.Stopped(stop) || retry.Stopped(closed) {
-			d.logUnconfirmed(d.claim.Source, d.unconfirmed)
-			return
-		}
-		d.mu.Unlock()
-		select {
-		case <-d.confirmed:
-		case <-stop:
-		case <-closed:
-		}
-		d.mu.Lock()
 	}
 }
