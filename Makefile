@@ -51,4 +51,4 @@ reconnect:
 	$(ON_KAFKA) go test -count=1 -tags reconnect -run TestWatermillReconnect ./tests/
 
 bench:
-	$(ON_KAFKA) go test -run '^$$' -bench . -benchtime 9x -timeout 30m ./tests/
+	$(ON_KAFKA) go test -run '^$$' -bench . -benchtime 5x -timeout 1h ./tests/
