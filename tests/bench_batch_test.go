@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/tests/internal/cpu"
 )
 
 func (tp *topic) defaultBatches(start millrace.StartPosition, batch millrace.BatchConsumerConfig) millrace.SubscriberConfig {
@@ -153,8 +154,8 @@ func BenchmarkIdle(b *testing.B) {
 	tp.consumeBatches(config, func(context.Context, []*message.Message) error { return nil }).awaitClaims(8)
 	medians(b, func() map[string]float64 {
 		const period = 3 * time.Second
-		before := cpuTime(b)
+		before := cpu.Time()
 		time.Sleep(period)
-		return map[string]float64{"%-of-a-core": 100 * float64(cpuTime(b)-before) / float64(period)}
+		return map[string]float64{"%-of-a-core": 100 * float64(cpu.Time()-before) / float64(period)}
 	})
 }

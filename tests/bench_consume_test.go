@@ -16,6 +16,7 @@ import (
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/metrics"
+	"github.com/millrace/millrace/tests/internal/cpu"
 )
 
 const benchRecords = 400_000
@@ -136,11 +137,11 @@ func BenchmarkScrape(b *testing.B) {
 	registry.MustRegister(metrics.NewSubscriberCollector(m.Subscriber), metrics.NewQueueCollector(q.Queue))
 	medians(b, func() map[string]float64 {
 		const scrapes = 100
-		before := cpuTime(b)
+		before := cpu.Time()
 		for range scrapes {
 			_, err := registry.Gather()
 			require.NoError(b, err)
 		}
-		return map[string]float64{"%-of-a-core": 100 * (cpuTime(b) - before).Seconds() / scrapes}
+		return map[string]float64{"%-of-a-core": 100 * (cpu.Time() - before).Seconds() / scrapes}
 	})
 }

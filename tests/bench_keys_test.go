@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/tests/internal/cpu"
 )
 
 func (tp *topic) peer() (message.Subscriber, error) {
@@ -59,12 +60,12 @@ func waitThroughRouter(b *testing.B, tp *topic, newSubscriber func() (message.Su
 		router.AddConsumerHandler("wait", tp.name, sub, func(*message.Message) error {
 			began := time.Now()
 			if begun.Add(1) == 1 {
-				moments <- moment{began, cpuTime(b)}
+				moments <- moment{began, cpu.Time()}
 			}
 			time.Sleep(sleep)
 			if i := ended.Add(1); i <= int64(n) {
 				if slept.Add(int64(time.Since(began))); i == int64(n) {
-					moments <- moment{time.Now(), cpuTime(b)}
+					moments <- moment{time.Now(), cpu.Time()}
 				}
 			}
 			return nil
