@@ -13,8 +13,8 @@ import (
 )
 
 // backlogWait is how long a batch with no MaxWaitTime waits for records that
-// are known to be on their way. sarama hands over a fetch record by record, so
-// without it a backlog would come in small batches.
+// are known to be on their way. Without it, the last records of each fetch
+// of a backlog would make a small batch.
 const backlogWait = 20 * time.Millisecond
 
 // longestRun is how many records a lane gives in one turn. They lie side by side in memory.
@@ -227,7 +227,6 @@ func (b *batcher) complete(current *batch) bool {
 
 // takeRun takes up to run records of one lane, and reports whether the next has too many bytes for the batch.
 func (b *batcher) takeRun(current *batch, l *lane, run int, now time.Time) (n int, tooLarge bool) {
-	l.claim.Warm(l.taken, run)
 	for ; n < run && !b.complete(current); n++ {
 		record := l.next(now)
 		if record == nil {

@@ -9,12 +9,14 @@ package logread
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/IBM/sarama"
 
 	"github.com/millrace/millrace/internal/conn"
+	"github.com/millrace/millrace/internal/fetch"
 )
 
 // errNotYet means that the broker's answer did not move the Reader on.
@@ -109,7 +111,7 @@ func (r *Reader) Exhausted() (bool, error) {
 func Retriable(err error) bool {
 	for _, final := range []error{
 		sarama.ErrTopicAuthorizationFailed, sarama.ErrGroupAuthorizationFailed, sarama.ErrSASLAuthenticationFailed,
-		sarama.ErrUnsupportedVersion, sarama.ErrUnsupportedCompressionType, sarama.ErrOffsetOutOfRange, errOldFormat,
+		sarama.ErrUnsupportedVersion, sarama.ErrUnsupportedCompressionType, sarama.ErrOffsetOutOfRange,
 	} {
 		if errors.Is(err, final) {
 			return false
@@ -127,14 +129,11 @@ func (r *Reader) fetch() ([]sarama.ConsumerMessage, error) {
 		return nil, err
 	}
 
-	records, next, err := r.decode(block)
-	switch {
-	case err != nil:
-		return nil, err
+	switch records, next, partial := r.decode(block); {
 	case next > r.Next:
 		r.Next = min(next, r.End)
 		return records, nil
-	case block.Partial || len(block.RecordsSet) > 0: // only part of a batch, from a broker that does not return it whole
+	case partial || len(block.RecordsSet) > 0: // only part of a batch, from a broker that does not return it whole
 		if r.FetchBytes >= sarama.MaxResponseSize/2 {
 			return nil, errNotYet
 		}
@@ -143,6 +142,28 @@ func (r *Reader) fetch() ([]sarama.ConsumerMessage, error) {
 	default:
 		return nil, r.skipHole(block)
 	}
+}
+
+// decode returns the block's visible records from Next up to End, and what fetch.Walk does.
+func (r *Reader) decode(block *sarama.FetchResponseBlock) (records []sarama.ConsumerMessage, next int64, partial bool) {
+	count := 0
+	for _, set := range block.RecordsSet {
+		if set.RecordBatch != nil {
+			count += len(set.RecordBatch.Records)
+		}
+	}
+	records = make([]sarama.ConsumerMessage, 0, count)
+	next, partial = fetch.Walk(block, r.Client.Config().Consumer.IsolationLevel, r.Next, r.End, func(offset, millis int64, record *sarama.Record) {
+		// Clipped, or an append would overwrite the next record.
+		for _, header := range record.Headers {
+			header.Key, header.Value = slices.Clip(header.Key), slices.Clip(header.Value)
+		}
+		records = append(records, sarama.ConsumerMessage{
+			Topic: r.Topic, Partition: r.Partition, Offset: offset, Timestamp: fetch.Timestamp(millis),
+			Key: slices.Clip(record.Key), Value: slices.Clip(record.Value), Headers: record.Headers,
+		})
+	})
+	return records, next, partial
 }
 
 // Await returns when the partition goes beyond offset, or after wait. It holds the leader's connection meanwhile.
@@ -157,18 +178,14 @@ func Await(client sarama.Client, topic string, partition int32, offset int64, wa
 
 func (r *Reader) request(wait time.Duration) (*sarama.FetchResponseBlock, error) {
 	config := r.Client.Config()
+	if !config.Version.IsAtLeast(sarama.V0_11_0_0) {
+		return nil, fmt.Errorf("reading to the end needs sarama's Version 0.11 or later: %w", sarama.ErrUnsupportedVersion)
+	}
+	request := fetch.NewRequest(config, 10) // the last that always reads from the leader
 	// Only the partition's limit is to cut the response: at the request's, kfake leaves out the aborted transactions.
-	request := &sarama.FetchRequest{MaxBytes: sarama.MaxResponseSize, Isolation: config.Consumer.IsolationLevel, SessionEpoch: -1}
+	request.MaxBytes = sarama.MaxResponseSize
 	if wait > 0 {
 		request.MinBytes, request.MaxWaitTime = 1, int32(wait.Milliseconds())
-	}
-	switch {
-	case config.Version.IsAtLeast(sarama.V2_1_0_0):
-		request.Version = 10 // the first with zstd, and the last that always reads from the leader
-	case config.Version.IsAtLeast(sarama.V0_11_0_0):
-		request.Version = 5
-	default:
-		return nil, fmt.Errorf("reading to the end needs sarama's Version 0.11 or later: %w", sarama.ErrUnsupportedVersion)
 	}
 	leader, epoch, err := r.Client.LeaderAndEpoch(r.Topic, r.Partition)
 	if err != nil {
@@ -226,7 +243,7 @@ func (r *Reader) skipHole(block *sarama.FetchResponseBlock) error {
 	if !strings.Contains(policy, "compact") {
 		return errNotYet
 	}
-	if seesEmptyBatches {
+	if fetch.SeesEmptyBatches() {
 		r.Next = r.End
 	} else {
 		r.Next++ // perhaps an empty batch, with records after it

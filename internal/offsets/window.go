@@ -83,9 +83,6 @@ func (w *Window[T]) At(i int) (value T, ok bool) {
 	return w.slot(i).value, true
 }
 
-// Peek is At for a record that is there, and does not hand it out.
-func (w *Window[T]) Peek(i int) T { return w.slot(i).value }
-
 // Oldest returns the size of the oldest record, and whether it is from a log that was replaced.
 func (w *Window[T]) Oldest() (size int, stale bool) { return w.slot(0).size, w.stale > 0 }
 

@@ -20,6 +20,7 @@ import (
 // It buffers the partition's unfinished records. One goroutine at a time may
 // read and finish them in order; Take and Done are safe for concurrent use.
 type Claim struct {
+	topic     string
 	partition int32
 	logger    watermill.LoggerAdapter
 
@@ -41,12 +42,12 @@ type Claim struct {
 	marks       int
 	wake        chan struct{} // signalled when starved ends
 	starved     bool          // At found no record
-	warmth      byte          // keeps the compiler from dropping Warm's loads
 	held        bool          // see Config.HoldEnd
 }
 
 func (s *Source) newClaim(partition int32) *Claim {
 	c := &Claim{
+		topic:     s.config.Topic,
 		partition: partition,
 		logger:    s.config.Logger.With(watermill.LogFields{"kafka_partition": partition}),
 		wake:      make(chan struct{}, 1),
@@ -54,7 +55,7 @@ func (s *Source) newClaim(partition int32) *Claim {
 		health:    s.health,
 		manual:    s.config.Manual,
 		held:      s.config.HoldEnd,
-		intake:    intake{room: make(chan struct{}, 1), bound: math.MaxInt64},
+		intake:    intake{bound: math.MaxInt64},
 	}
 	c.committed.Store(noCommit)
 	c.draining, c.drain = context.WithCancel(s.stop)
@@ -107,25 +108,12 @@ func (c *Claim) Wake() {
 func (c *Claim) At(i int) *sarama.ConsumerMessage {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.admit(i + 1)
 	record, ok := c.window.At(i)
-	c.starved = !ok
-	if c.starved && c.waiting > 0 && !c.atShare() { // a batch wants more than the claim has read ahead
-		c.deep = true
-		c.makeRoom()
+	if c.starved = !ok; !ok {
+		c.refill() // admit may have passed over finished records
 	}
 	return record
-}
-
-// Warm loads n unfinished records, from the i-th on, into the CPU's cache. In a
-// long buffer each would be a miss; in this tight loop the misses overlap.
-func (c *Claim) Warm(i, n int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for end := min(i+n, c.window.Len()); i < end; i++ {
-		if record := c.window.Peek(i); len(record.Headers) > 0 && record.Headers[0] != nil && len(record.Headers[0].Key) > 0 {
-			c.warmth += record.Headers[0].Key[0]
-		}
-	}
 }
 
 // Notify has wake signalled when, after At returned nil, a record arrives or
@@ -142,7 +130,7 @@ func (c *Claim) Finish() {
 	defer c.mu.Unlock()
 	c.window.Finish()
 	c.oldestSince = sinceStart()
-	c.offerRoom()
+	c.refill()
 	c.noteEnd()
 }
 
@@ -167,15 +155,16 @@ func (c *Claim) Sync() {
 func (c *Claim) Full(n int) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return (c.atShare() || c.window.Next() >= c.bound) && c.window.Len() == n
+	c.admit(n + 1)
+	return c.window.Len() == n && (c.atShare() || c.window.Next() >= c.bound)
 }
 
 // Expects reports whether the partition is known to hold more than its n oldest unfinished records.
 func (c *Claim) Expects(n int) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	// The last offset may be a transaction marker, which never arrives.
-	return c.window.Len() > n || c.window.Next() < c.end-1
+	// The last offset may be of an open transaction, which does not arrive yet.
+	return c.window.Len() > n || c.backlog.records > 0 || c.next < c.end-1
 }
 
 func (c *Claim) position() int64 {

@@ -31,17 +31,6 @@ func MaxDrain(config *sarama.Config) time.Duration {
 	return max(limit-limit/5-config.Consumer.Group.Heartbeat.Interval, limit/2)
 }
 
-func fetchConfig(user *sarama.Config, valves *valves) *sarama.Config {
-	config := *user
-	config.ChannelBufferSize = channelRecords
-	config.Consumer.MaxProcessingTime = stallTime
-	config.Consumer.Interceptors = append(slices.Clip(user.Consumer.Interceptors), valves)
-	config.Consumer.Fetch.Max = 0 // reaching it skips a record
-	config.Consumer.Retry.Max = 0 // never give up
-	config.Consumer.Return.Errors = true
-	return &config
-}
-
 func groupConfig(user *sarama.Config, cooperative bool) (*sarama.Config, error) {
 	strategies, err := Strategies(user, cooperative)
 	if err != nil {

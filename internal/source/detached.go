@@ -6,6 +6,8 @@ import (
 
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/millrace/millrace/internal/fetch"
 )
 
 // Detached returns a claim that push feeds instead of a broker, and that drains and expires when ctx
@@ -13,7 +15,9 @@ import (
 func Detached(ctx context.Context, partition int32) (c *Claim, push func(*sarama.ConsumerMessage)) {
 	s := &Source{stop: ctx, health: newHealth(), config: Config{Logger: watermill.NopLogger{}}}
 	c = s.newClaim(partition)
-	c.share, c.deep = math.MaxInt32, true
+	c.share = math.MaxInt32
 	context.AfterFunc(ctx, c.expire)
-	return c, func(record *sarama.ConsumerMessage) { c.push(ctx, record, RecordBytes(record), record.Offset+1, nil) }
+	return c, func(record *sarama.ConsumerMessage) {
+		c.put(ctx, fetch.Fetched{Next: record.Offset + 1, End: record.Offset + 1}, record)
+	}
 }

@@ -220,14 +220,14 @@ func (e *end) dropCommitted(unfinished map[int32]int64) error {
 func (c *Claim) awaited() (next int64, wanted bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.window.Next(), c.window.Next() < c.bound && c.waiting == 0
+	return c.window.Next(), c.window.Next() < c.bound && c.backlog.records == 0
 }
 
 // skipToBound acts on the news that there is no record from next up to the bound.
 func (c *Claim) skipToBound(next int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.window.Next() == next && c.waiting == 0 {
+	if c.window.Next() == next && c.backlog.records == 0 {
 		c.window.MoveTo(c.bound)
 		c.wakeReader()
 		c.noteEnd()

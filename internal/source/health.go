@@ -44,7 +44,7 @@ type health struct {
 	lookedAt      time.Time
 }
 
-// fault is one of fetching, whose end sarama does not tell.
+// fault is one of fetching.
 type fault struct {
 	err   error
 	until time.Time
@@ -234,7 +234,8 @@ func (c *Claim) State() State {
 		from = c.positionLocked()
 	}
 	state.Lag = max(0, max(c.polledEnd.Load(), c.end)-from)
-	if state.Records, state.Bytes = c.window.Len()+c.out, c.heldBytes(); state.Records > 0 {
+	state.Bytes = max(c.heldBytes(), min(c.heldBytes()+c.backlog.bytes, c.share)) // the last fetch may reach beyond the share
+	if state.Records = c.window.Len() + c.out + c.backlog.records; state.Records > 0 {
 		state.OldestFor = sinceStart() - c.oldestSince
 	}
 	return state

@@ -3,100 +3,122 @@ package source
 import (
 	"context"
 	"sync"
-	"time"
 
 	"github.com/IBM/sarama"
 
+	"github.com/millrace/millrace/internal/fetch"
 	"github.com/millrace/millrace/internal/retry"
 )
 
-// largestRefill is how much room a full claim waits for before it takes records again.
-//
-// Taking them one by one, as a slow handler frees them, would hold up the
-// broker's other partitions: sarama fetches again only when each partition has
-// taken its records, or has taken none for stallTime.
-const largestRefill = 1 << 20
-
-// shallowLimit is how far a claim reads ahead while that is enough: a buffer
-// that stays in the CPU's cache is a tenth faster. A claim goes deep, up to its
-// share, once a batch needs more or fetching would have to pause.
-const shallowLimit = 2 << 20
-
 // intake is the fetching side of a Claim, guarded by its mutex.
+//
+// A claim asks for a fetch while it holds less than its share, so it has at most its share and one fetch. Records
+// pass from the backlog to the window as the model asks for them, and only while the window fits in the share.
 type intake struct {
-	share   int // of the budget, in bytes
-	deep    bool
-	end     int64              // the partition's end when it was last fetched
-	waiting int                // size of the record that waits for room, or 0
-	room    chan struct{}      // signalled when that record should try again
-	cut     context.CancelFunc // ends the current stream
+	share     int // of the budget, in bytes
+	backlog   backlog
+	lastFetch int   // its bytes
+	next, end int64 // where fetching goes on, and the partition's end when it was last fetched
 
-	bound   int64           // no record from this offset on is taken; constant once fetching begins
+	// Of the current stream.
+	cancel  context.CancelFunc
+	request func() // asks for one put; nil until it is connected
+	asked   bool
+
+	bound   int64           // no record from this offset on is fetched; constant once fetching begins
 	atBound chan<- struct{} // signalled when all before it is finished; nil if there is no bound
 }
 
-func (in *intake) limit() int {
-	if in.deep {
-		return in.share
-	}
-	return min(in.share, shallowLimit)
-}
-
 // openStream returns the offset to fetch from, and a context that ends when
-// records fetched from there are no longer wanted.
+// records fetched from there are no longer wanted. The backlog must be empty.
 func (c *Claim) openStream() (stream context.Context, offset int64, cancel context.CancelFunc) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	stream, c.cut = context.WithCancel(c.draining)
-	return stream, c.window.Next(), c.cut
+	stream, c.cancel = context.WithCancel(c.draining)
+	c.next, c.request = c.window.Next(), nil
+	return stream, c.next, c.cancel
 }
 
-// push buffers a record, waiting for room, unless stream ends. A record larger
-// than the limit is taken once it is alone.
-func (c *Claim) push(stream context.Context, record *sarama.ConsumerMessage, size int, end int64, valve *valve) {
+// connect has request called, under the claim's mutex, whenever the claim wants another put.
+func (c *Claim) connect(stream context.Context, request func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if stream.Err() == nil && c.passFinished(record.Offset, size) {
-		return
-	}
-	var stall <-chan time.Time // runs on through wake-ups that bring too little room
-	// Once paused, it waits for the refill though this record may fit. sarama sets a
-	// partition aside only if it takes nothing for up to twice stallTime.
-	for refill := false; stream.Err() == nil && (refill || !c.fits(size)); {
-		if stall == nil {
-			stall = time.After(stallTime)
-		}
-		c.waiting = size
-		c.wakeReader()
-		c.mu.Unlock()
-		stalled := false
-		select {
-		case <-stall:
-			stalled = true
-		case <-c.room:
-		case <-stream.Done():
-		}
-		c.mu.Lock()
-		c.waiting, refill = 0, false
-		if stalled && c.limit() < c.share {
-			c.deep, stall = true, nil
-		} else if stalled {
-			valve.pause()
-			refill = true // if room was offered meanwhile, its signal is waiting
-		}
-	}
-	// Checked under the lock that shed cuts under: a record from a cut stream would leave a hole.
 	if stream.Err() == nil {
-		if c.window.Len()+c.out == 0 {
-			c.oldestSince = sinceStart()
-		}
-		c.window.Push(record.Offset, size, record)
-		c.end = end
-		c.wakeReader()
+		c.request, c.asked = request, false
+		c.refill()
 	}
 }
 
-func (c *Claim) fits(size int) bool { return c.heldBytes()+size <= c.limit() || c.mayTravelAlone(size) }
+// cut drops the backlog, and has fetching begin again at the window's end.
+func (c *Claim) cut() {
+	c.cancel()
+	c.backlog, c.next, c.request = backlog{}, c.window.Next(), nil
+}
+
+// put takes a stream's next records: those of a fetch, or else one that a tracer has seen.
+func (c *Claim) put(stream context.Context, fetched fetch.Fetched, traced *sarama.ConsumerMessage) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// Checked under the lock that cut runs under: a record from a cut stream would leave a hole.
+	if stream.Err() != nil {
+		return
+	}
+	if c.window.Len()+c.out == 0 {
+		c.oldestSince = sinceStart()
+	}
+	before := c.backlog.bytes
+	if c.backlog.add(fetched.Runs); traced != nil {
+		c.backlog.addUnpacked(traced)
+	}
+	c.lastFetch, c.next, c.end, c.asked = c.backlog.bytes-before, fetched.Next, fetched.End, false
+	c.refill()
+	c.wakeReader()
+}
+
+// refill must follow every change that makes room. It keeps a record in the window, so that the position is that record's.
+func (c *Claim) refill() {
+	c.admit(1)
+	if !c.asked && c.request != nil && c.heldBytes()+c.backlog.bytes < max(c.share, 1) {
+		c.asked = true
+		c.request()
+	}
+}
+
+// admit brings the window up to n records, as far as there are any and they fit.
+func (c *Claim) admit(n int) {
+	for c.window.Len() < n && c.admitOne(false) {
+	}
+}
+
+// admitAll empties the backlog of a stream that cannot go on, and returns the offset after it. The log may no longer hold those records.
+func (c *Claim) admitAll() (next int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.admitOne(true) {
+	}
+	return c.window.Next()
+}
+
+func (c *Claim) admitOne(force bool) bool {
+	record := c.backlog.oldest(c.topic, c.partition)
+	if record == nil {
+		return false
+	}
+	size := heldSize(record)
+	if to, finished := c.tracker.Inherited(record.Offset); finished {
+		c.backlog.drop(size)
+		c.passFinished(record.Offset, to, size)
+		return true
+	}
+	if !force && !c.fits(size) {
+		return false
+	}
+	c.backlog.drop(size)
+	c.window.Push(record.Offset, size, record)
+	return true
+}
+
+func (c *Claim) fits(size int) bool { return c.heldBytes()+size <= c.share || c.mayTravelAlone(size) }
 
 // mayTravelAlone does not count a few taken records against a large one: they may be stuck for good.
 func (c *Claim) mayTravelAlone(size int) bool {
@@ -112,19 +134,8 @@ func (c *Claim) wakeReader() {
 	}
 }
 
-func (c *Claim) offerRoom() {
-	if c.waiting > 0 && c.heldBytes() <= c.limit()-min(c.limit()/2, largestRefill) {
-		c.makeRoom()
-	}
-}
-
-func (c *Claim) makeRoom() {
-	c.waiting = 0
-	retry.Signal(c.room)
-}
-
-// atShare reports whether a record waits that the share has no room for.
-func (c *Claim) atShare() bool { return c.waiting > 0 && c.heldBytes()+c.waiting > c.share }
+// atShare reports, after admit has fallen short, whether that was for want of room.
+func (c *Claim) atShare() bool { return c.backlog.records > 0 || c.heldBytes() >= max(c.share, 1) }
 
 // setShare gives up records beyond a smaller share, so that a stuck partition
 // cannot keep the bytes that newer claims are due. They are fetched again.
@@ -133,9 +144,12 @@ func (c *Claim) setShare(share int) {
 	defer c.mu.Unlock()
 	c.shrunk = c.shrunk || share < c.share
 	c.share = share
+	if c.backlog.records > 0 && c.heldBytes()+c.backlog.bytes > share+c.lastFetch {
+		c.cut()
+	}
 	c.shed()
 	c.checkOverdrawn()
-	c.offerRoom()
+	c.refill()
 	c.wakeReader()
 }
 

@@ -8,6 +8,7 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill"
 
+	"github.com/millrace/millrace/internal/fetch"
 	"github.com/millrace/millrace/internal/offsets"
 	"github.com/millrace/millrace/internal/retry"
 )
@@ -52,7 +53,7 @@ type Taken struct {
 
 // Keep gives the record memory of its own. One that stays long would pin its finished neighbours.
 func (t *Taken) Keep() {
-	if RecordBytes(t.Record) <= largeRecord {
+	if RecordBytes(t.Record) <= fetch.LargeRecord {
 		t.Record = alone(t.Record)
 	}
 }
@@ -65,7 +66,9 @@ func (c *Claim) Take(keyOrder bool) (Taken, bool) {
 	defer c.mu.Unlock()
 	record, ok := c.window.At(0)
 	if c.starved = !ok; !ok {
-		c.askForMore()
+		if c.atShare() {
+			c.noteFull("the partition's share of MaxBufferedBytes")
+		}
 		return Taken{}, false
 	}
 
@@ -80,20 +83,8 @@ func (c *Claim) Take(keyOrder bool) (Taken, bool) {
 	}
 	c.window.Finish()
 	c.out, c.outBytes, c.full = c.out+1, c.outBytes+t.size, ""
+	c.refill()
 	return t, true
-}
-
-// askForMore lets records in before the usual refill, since those that wait may wait for
-// good. It still wants some room: taking them one by one would hold up the broker's other partitions.
-func (c *Claim) askForMore() {
-	switch {
-	case c.waiting == 0:
-	case c.heldBytes()+max(c.waiting, min(c.share/8, largestRefill)) <= c.share || c.mayTravelAlone(c.waiting):
-		c.deep = true
-		c.makeRoom()
-	default:
-		c.noteFull("the partition's share of MaxBufferedBytes")
-	}
 }
 
 // Done marks a taken record as finished, so that the commit may pass it or note it.
@@ -108,7 +99,7 @@ func (c *Claim) Done(t Taken) {
 	if c.shrunk && (newest && !c.tracker.IsNewest(t.span) || c.outBytes <= c.share) { // it may have been in GiveBack's way
 		c.checkOverdrawn()
 	}
-	c.offerRoom()
+	c.refill()
 	c.noteEnd()
 }
 
@@ -142,21 +133,15 @@ func (c *Claim) GiveBack(t Taken) bool {
 	return true
 }
 
-// passFinished reports whether an earlier owner has finished the record, and if so moves on.
-func (c *Claim) passFinished(offset int64, size int) bool {
-	to, finished := c.tracker.Inherited(offset)
-	if !finished {
-		return false
-	}
-	if to-offset > jumpBytes/int64(size)+1 {
+// passFinished moves past a record that an earlier owner has finished, as it has all up to another offset.
+func (c *Claim) passFinished(offset, to int64, size int) {
+	if to-c.next > jumpBytes/int64(size)+1 {
 		c.window.MoveTo(min(to, c.bound))
 		c.cut()
 	} else {
 		c.window.MoveTo(offset + 1)
 	}
-	c.wakeReader()
 	c.noteEnd()
-	return true
 }
 
 // noteFull logs the record that holds the claim, unless it soon finishes.

@@ -92,10 +92,8 @@ func (s *Snapshot) read(reader *logread.Reader, c *cursor) {
 		if err != nil {
 			return
 		}
-		for _, interceptor := range s.config.Sarama.Consumer.Interceptors {
-			for i := range records {
-				s.intercept(interceptor, &records[i])
-			}
+		for i := range records {
+			s.config.intercept(&records[i])
 		}
 		select {
 		case c.chunks <- chunk{records, reader.Next}:
@@ -103,16 +101,6 @@ func (s *Snapshot) read(reader *logread.Reader, c *cursor) {
 			return
 		}
 	}
-}
-
-// intercept survives a panic, as sarama's consumer does.
-func (s *Snapshot) intercept(interceptor sarama.ConsumerInterceptor, record *sarama.ConsumerMessage) {
-	defer func() {
-		if r := recover(); r != nil {
-			s.config.Logger.Error("A consumer interceptor panicked", fmt.Errorf("%v", r), nil)
-		}
-	}()
-	interceptor.OnConsume(record)
 }
 
 // Peek returns the next record, or nil at the end. After an error it can be called again.

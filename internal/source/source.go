@@ -228,7 +228,7 @@ func (s *Source) release() {
 	}
 	s.workers.Wait()
 	if s.fetcher != nil {
-		_ = s.fetcher.consumer.Close() // only unregisters its metrics
+		s.fetcher.streams.Wait()
 	}
 	for _, client := range clients {
 		client.Release()

@@ -11,6 +11,7 @@ import (
 // watermill-kafka: the handler in a group, the consumers without one.
 type tracing struct {
 	topic   string
+	client  sarama.Client
 	tracer  kafka.SaramaTracer          // nil: no tracing
 	handler sarama.ConsumerGroupHandler // the tracer's wrapper around t; nil without a group
 
@@ -21,19 +22,17 @@ type tracing struct {
 
 type reader func(<-chan *sarama.ConsumerMessage)
 
-func newTracing(config Config) *tracing {
-	t := &tracing{topic: config.Topic, tracer: config.Tracer, readers: map[int32]reader{}}
+func newTracing(config Config, client sarama.Client) *tracing {
+	t := &tracing{topic: config.Topic, client: client, tracer: config.Tracer, readers: map[int32]reader{}}
 	if t.tracer != nil && config.Group != "" {
 		t.handler = t.tracer.WrapConsumerGroupHandler(t)
 	}
 	return t
 }
 
-func (t *tracing) wrapConsumer(consumer sarama.Consumer) sarama.Consumer {
-	if t.tracer == nil || t.handler != nil {
-		return consumer
-	}
-	return t.tracer.WrapConsumer(consumer)
+// needed reports whether anyone is to see the records as they are fetched.
+func (t *tracing) needed() bool {
+	return t.tracer != nil || len(t.client.Config().Consumer.Interceptors) > 0
 }
 
 func (t *tracing) beginSession(session sarama.ConsumerGroupSession) error {
@@ -59,6 +58,14 @@ func (t *tracing) read(pc sarama.PartitionConsumer, partition int32, offset int6
 	case t.tracer == nil:
 		read(pc.Messages())
 	case t.handler == nil:
+		consumer, err := sarama.NewConsumerFromClient(t.client)
+		if err != nil {
+			return err
+		}
+		defer func() { _ = consumer.Close() }() // leaves the client open
+		if pc, err = t.tracer.WrapConsumer(tracedConsumer{consumer, pc}).ConsumePartition(t.topic, partition, offset); err != nil {
+			return err
+		}
 		read(t.tracer.WrapPartitionConsumer(pc).Messages())
 	default:
 		t.mu.Lock()
@@ -86,6 +93,16 @@ func (t *tracing) ConsumeClaim(_ sarama.ConsumerGroupSession, claim sarama.Consu
 	t.mu.Unlock()
 	read(claim.Messages())
 	return nil
+}
+
+// tracedConsumer presents a partition consumer as the one that a sarama.Consumer opens.
+type tracedConsumer struct {
+	sarama.Consumer
+	pc sarama.PartitionConsumer
+}
+
+func (c tracedConsumer) ConsumePartition(string, int32, int64) (sarama.PartitionConsumer, error) {
+	return c.pc, nil
 }
 
 // tracedClaim presents a partition consumer as a sarama.ConsumerGroupClaim.

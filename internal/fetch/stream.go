@@ -1,0 +1,211 @@
+package fetch
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/internal/retry"
+)
+
+const (
+	// A leader that has moved is looked for quietTries times, after pauses that double from firstPause, before that counts as a fault.
+	quietTries, firstPause = 4, 50 * time.Millisecond
+	// recheck is how often a stream compares its broker with the client's metadata. A leader that is cut off does not know it.
+	recheck = 10 * time.Second
+
+	noReplica = -1
+)
+
+var errRerouted = errors.New("the partition is to be read from another broker")
+
+// Fetched is the next of a partition's records.
+type Fetched struct {
+	Runs      []Run
+	Next, End int64 // where fetching goes on, and the partition's end
+}
+
+// Reader is told of a Stream's progress, one call at a time. Its methods must not block.
+type Reader interface {
+	// Put answers one Request.
+	Put(Fetched)
+	// Failed is told of a fault, and of the pause before the next try.
+	Failed(err error, pause time.Duration)
+}
+
+// Stream is the reading of one partition from an offset on.
+type Stream struct {
+	fetcher   *Fetcher
+	partition int32
+	bound     int64
+	reader    Reader
+
+	wanted, finished atomic.Bool
+	route            atomic.Pointer[route] // nil between two
+
+	mu       sync.Mutex
+	offset   int64
+	size     int32 // of the next fetch
+	failures int   // since the last good answer
+	replica  int32 // where the leader has sent it
+	sentAt   time.Time
+}
+
+// Open returns a Stream of the records from offset up to bound. It fetches nothing until Request and Run are called.
+// A partition may have one Stream running at a time.
+func (f *Fetcher) Open(partition int32, offset, bound int64, reader Reader) *Stream {
+	return &Stream{fetcher: f, partition: partition, bound: bound, reader: reader, offset: offset, size: f.config.Consumer.Fetch.Default, replica: noReplica}
+}
+
+// Request asks for one more Put. It takes no lock, and Put may call it.
+func (s *Stream) Request() {
+	if s.finished.Load() || s.wanted.Swap(true) {
+		return
+	}
+	if r := s.route.Load(); r != nil {
+		retry.Signal(r.line.wake)
+	}
+}
+
+// Run fetches until ctx ends, or else returns sarama.ErrOffsetOutOfRange. It outlasts every other fault. No Put follows it.
+func (s *Stream) Run(ctx context.Context) error {
+	client, topic := s.fetcher.client, s.fetcher.topic
+	for stale := false; ; {
+		var err error
+		if stale {
+			err = client.RefreshMetadata(topic)
+		}
+		if err == nil {
+			err = s.follow(ctx)
+		}
+		switch stale = !errors.Is(err, errRerouted); {
+		case ctx.Err() != nil:
+			return nil
+		case errors.Is(err, sarama.ErrOffsetOutOfRange):
+			return err
+		case stale && !retry.Sleep(s.fail(err), ctx.Done()):
+			return nil
+		}
+	}
+}
+
+// follow reads from one broker, for as long as that works.
+func (s *Stream) follow(ctx context.Context) error {
+	broker, epoch, err := s.source()
+	if err != nil {
+		return err
+	}
+	r := &route{stream: s, epoch: epoch, ended: make(chan error, 1)}
+	s.fetcher.join(broker, r)
+	defer s.fetcher.leave(r)
+	defer func() {
+		s.mu.Lock() // waits for a Put
+		defer s.mu.Unlock()
+		s.route.Store(nil)
+	}()
+	for {
+		select {
+		case err := <-r.ended:
+			return err
+		case <-ctx.Done():
+			return nil
+		case <-time.After(recheck):
+			if now, _, err := s.source(); err == nil && now != broker {
+				return errRerouted
+			}
+		}
+	}
+}
+
+// source returns the broker to read from: the leader, unless that has lately named a replica.
+func (s *Stream) source() (_ *sarama.Broker, epoch int32, err error) {
+	client := s.fetcher.client
+	leader, epoch, err := client.LeaderAndEpoch(s.fetcher.topic, s.partition)
+	s.mu.Lock()
+	if time.Since(s.sentAt) > cmp.Or(s.fetcher.config.Metadata.RefreshFrequency, 10*time.Minute) {
+		s.replica = noReplica
+	}
+	replica := s.replica
+	s.mu.Unlock()
+	if err != nil || replica == noReplica {
+		return leader, epoch, err
+	}
+	follower, err := client.Broker(replica)
+	return follower, epoch, err
+}
+
+// fail returns the pause before the next try, which goes to the leader.
+func (s *Stream) fail(err error) time.Duration {
+	s.mu.Lock()
+	s.failures, s.replica = s.failures+1, noReplica
+	failures := s.failures
+	s.mu.Unlock()
+	if failures <= quietTries && moved(err) {
+		return firstPause << (failures - 1)
+	}
+	settings := s.fetcher.config.Consumer.Retry
+	pause := settings.Backoff
+	if settings.BackoffFunc != nil {
+		pause = settings.BackoffFunc(failures)
+	}
+	pause = max(pause, firstPause)
+	s.reader.Failed(err, pause)
+	return pause
+}
+
+// moved also covers a connection that another stream's fault has closed.
+func moved(err error) bool {
+	code, _ := errors.AsType[sarama.KError](err)
+	return errors.Is(err, sarama.ErrNotConnected) || slices.Contains([]sarama.KError{
+		sarama.ErrNotLeaderForPartition, sarama.ErrFencedLeaderEpoch, sarama.ErrUnknownLeaderEpoch, sarama.ErrLeaderNotAvailable,
+		sarama.ErrReplicaNotAvailable, sarama.ErrOffsetNotAvailable, sarama.ErrUnknownTopicOrPartition,
+	}, code)
+}
+
+func (s *Stream) place() (offset int64, size int32) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.offset, s.size
+}
+
+// receive takes the answer to a request on r, and reports whether the next request will differ.
+func (s *Stream) receive(r *route, block *sarama.FetchResponseBlock, packer *packer) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case s.route.Load() != r:
+		return true
+	case block.Err == sarama.ErrOffsetOutOfRange && s.replica != noReplica: // it may only lag
+		r.end(sarama.ErrReplicaNotAvailable)
+		return true
+	case block.Err != sarama.ErrNoError:
+		r.end(block.Err)
+		return true
+	case block.PreferredReadReplica != noReplica && block.PreferredReadReplica != r.line.broker.ID():
+		s.replica, s.sentAt = block.PreferredReadReplica, time.Now()
+		r.end(errRerouted)
+		return true
+	}
+
+	s.failures = 0
+	config := s.fetcher.config.Consumer
+	next, partial := Walk(block, config.IsolationLevel, s.offset, s.bound, packer.add)
+	switch runs := packer.take(); {
+	case next > s.offset || s.offset >= s.bound: // that one request has shown that the offset is in the log
+		s.offset, s.size = max(s.offset, next), config.Fetch.Default
+		s.finished.Store(s.offset >= s.bound)
+		s.wanted.Store(false)
+		s.reader.Put(Fetched{runs, s.offset, block.HighWaterMarkOffset})
+		return true
+	case partial && s.size < sarama.MaxResponseSize:
+		s.size = int32(min(2*int64(s.size), int64(sarama.MaxResponseSize)))
+		return true
+	}
+	return false
+}

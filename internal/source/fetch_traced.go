@@ -1,0 +1,123 @@
+package source
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/internal/fetch"
+	"github.com/millrace/millrace/internal/retry"
+)
+
+// streamTraced is the way of records that a tracer or an interceptor must see: one by one, through a channel.
+func (f *fetcher) streamTraced(in *inlet, offset int64) error {
+	c := in.claim
+	ctx, cancel := context.WithCancel(in.ctx)
+	defer cancel()
+	pc := &partitionConsumer{
+		inlet: in, cancel: cancel, fetched: make(chan fetch.Fetched, 1),
+		records: make(chan *sarama.ConsumerMessage), errors: make(chan *sarama.ConsumerError),
+	}
+	stream := f.streams.Open(c.partition, offset, c.bound, pc)
+	var streamErr error
+	pc.running.Go(func() {
+		defer close(pc.fetched)
+		streamErr = stream.Run(ctx)
+	})
+	pc.running.Go(func() { pc.send(ctx, stream) })
+
+	room := make(chan struct{}, 1)
+	c.connect(ctx, func() { retry.Signal(room) })
+	err := f.tracing.read(pc, c.partition, offset, func(records <-chan *sarama.ConsumerMessage) {
+		// Read to the close, or a tracer's goroutine would be left holding a record.
+		for record := range records {
+			select {
+			case <-room:
+			case <-ctx.Done():
+			}
+			in.source.health.recovered(c)
+			c.put(ctx, fetch.Fetched{Next: record.Offset + 1, End: pc.HighWaterMarkOffset()}, record)
+		}
+	})
+	_ = pc.Close()
+	switch {
+	case in.ctx.Err() != nil:
+		return nil
+	case err != nil:
+		return fmt.Errorf("tracer: %w", err)
+	}
+	return cmp.Or(streamErr, errors.New("the tracer has stopped passing records on"))
+}
+
+// partitionConsumer presents a stream as a sarama.PartitionConsumer.
+type partitionConsumer struct {
+	*inlet
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+	fetched chan fetch.Fetched // has room for the one that is asked for
+	records chan *sarama.ConsumerMessage
+	errors  chan *sarama.ConsumerError // only closed: the inlet logs faults
+	end     atomic.Int64
+}
+
+// Put implements fetch.Reader.
+func (pc *partitionConsumer) Put(fetched fetch.Fetched) { pc.fetched <- fetched }
+
+func (pc *partitionConsumer) send(ctx context.Context, stream *fetch.Stream) {
+	defer close(pc.errors)
+	defer close(pc.records)
+	config := pc.source.config
+	stream.Request()
+	for fetched := range pc.fetched {
+		pc.end.Store(fetched.End)
+		for i, run := range fetched.Runs {
+			fetched.Runs[i] = fetch.Run{}
+			records := run.Unpack(config.Topic, pc.claim.partition)
+			for j := range records {
+				config.intercept(&records[j])
+				select {
+				case pc.records <- &records[j]:
+				case <-ctx.Done():
+					return
+				}
+			}
+		}
+		stream.Request()
+	}
+}
+
+func (pc *partitionConsumer) Messages() <-chan *sarama.ConsumerMessage { return pc.records }
+func (pc *partitionConsumer) Errors() <-chan *sarama.ConsumerError     { return pc.errors }
+func (pc *partitionConsumer) HighWaterMarkOffset() int64               { return pc.end.Load() }
+func (pc *partitionConsumer) AsyncClose()                              { pc.cancel() }
+
+func (pc *partitionConsumer) Close() error {
+	pc.cancel()
+	pc.running.Wait()
+	return nil
+}
+
+// It fetches only as fast as it is read, so there is nothing to pause.
+
+func (*partitionConsumer) Pause()         {}
+func (*partitionConsumer) Resume()        {}
+func (*partitionConsumer) IsPaused() bool { return false }
+
+// intercept applies sarama's Consumer.Interceptors. It survives a panic, as sarama's consumer does.
+func (c Config) intercept(record *sarama.ConsumerMessage) {
+	for _, interceptor := range c.Sarama.Consumer.Interceptors {
+		func() {
+			defer func() {
+				if r := recover(); r != nil {
+					c.Logger.Error("A consumer interceptor panicked", fmt.Errorf("%v", r), nil)
+				}
+			}()
+			interceptor.OnConsume(record)
+		}()
+	}
+}
