@@ -17,8 +17,9 @@ import (
 // of a backlog would make a small batch.
 const backlogWait = 20 * time.Millisecond
 
-// longestRun is how many records a lane gives in one turn. They lie side by side in memory.
-const longestRun = 32
+// A lane gives up to longestRun records in one turn, which lie side by side in memory. The turns
+// are short enough for every lane to have a place in a batch, but for no more than widest: each costs time.
+const longestRun, widest = 32, 16
 
 // batcher collects the records of its claims into batches, and runs one batch at a time.
 type batcher struct {
@@ -197,7 +198,7 @@ func (b *batcher) fill(current *batch) (complete bool, wakeAt time.Time) {
 	all := b.open // a lane with nothing more to give becomes nil
 	defer clear(all)
 
-	now, run := time.Now(), max(1, min(longestRun, b.config.MaxBatchSize/max(1, len(all))))
+	now, run := time.Now(), max(1, min(longestRun, b.config.MaxBatchSize/max(1, min(widest, len(all)))))
 	for took := true; took; {
 		took = false
 		for range all {

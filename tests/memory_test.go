@@ -49,7 +49,7 @@ func testBacklogOfLargeRecords(t *testing.T, setups []setup) {
 		m := tp.subscribe(config)
 		held := m.next()
 
-		// Beside the bound, a partition has the record that waits for room, and one in sarama's channel, and a fetch.
+		// Beside the bound, a partition has a fetch, and a response may be on its way.
 		require.Less(t, settledHeap()-before, bound+partitions*4*megabyte, s.String())
 
 		var l ledger
@@ -125,7 +125,7 @@ func TestRecordAboveEveryByteBoundStillArrives(t *testing.T) {
 		config := tp.config(s)
 		config.MaxBufferedBytes = 1
 		config.OverwriteSaramaConfig.Consumer.Fetch.Default = 1000
-		config.OverwriteSaramaConfig.Consumer.Fetch.Max = 1000 // sarama would skip the record
+		config.OverwriteSaramaConfig.Consumer.Fetch.Max = 1000 // sarama's consumer would skip the record
 		var l ledger
 		tp.subscribe(config).handle(l.ack)
 		l.requireEachOnceInOrder(tp)

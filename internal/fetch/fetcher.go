@@ -16,7 +16,8 @@ import (
 
 const (
 	// mostBytes caps a response, which takes about three times its size while it is decoded.
-	mostBytes = 16 << 20
+	// The partitions that are behind share it, down to fewestBytes each.
+	mostBytes, fewestBytes = 32 << 20, 64 << 10
 	// shortestWait is the least time that a broker is asked to wait for records.
 	shortestWait = 5 * time.Millisecond
 )
@@ -133,18 +134,28 @@ func (f *Fetcher) collect(l *line, asked []*route) (_ []*route, wait time.Durati
 	return asked, min(f.config.Consumer.MaxWaitTime, max(shortestWait, time.Since(l.changedAt)/4)), true
 }
 
-func (f *Fetcher) fetch(l *line, asked []*route, wait time.Duration, packer *packer) {
+func (f *Fetcher) request(asked []*route, wait time.Duration) *sarama.FetchRequest {
 	request := NewRequest(f.config, 11)
 	request.MinBytes, request.MaxWaitTime, request.MaxBytes = f.config.Consumer.Fetch.Min, int32(wait.Milliseconds()), mostBytes
+	behind := 0
 	for _, r := range asked {
-		offset, size := r.stream.place()
+		if r.stream.behind.Load() {
+			behind++
+		}
+	}
+	share := min(f.config.Consumer.Fetch.Default, int32(max(mostBytes/max(behind, 1), fewestBytes)))
+	for _, r := range asked {
+		offset, size := r.stream.plan(share)
 		request.AddBlock(f.topic, r.stream.partition, offset, size, r.epoch)
 		request.MaxBytes = max(request.MaxBytes, size)
 	}
 	request.MaxBytes = min(request.MaxBytes, f.config.Consumer.Fetch.MaxBytes)
+	return request
+}
 
+func (f *Fetcher) fetch(l *line, asked []*route, wait time.Duration, packer *packer) {
 	began := time.Now()
-	response, err := l.broker.Fetch(request)
+	response, err := l.broker.Fetch(f.request(asked, wait))
 	if err == nil && response.ErrorCode != 0 {
 		err = sarama.KError(response.ErrorCode)
 	}

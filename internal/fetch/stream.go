@@ -47,11 +47,13 @@ type Stream struct {
 	reader    Reader
 
 	wanted, finished atomic.Bool
+	behind           atomic.Bool           // the partition goes on beyond offset, or may
 	route            atomic.Pointer[route] // nil between two
 
 	mu       sync.Mutex
 	offset   int64
-	size     int32 // of the next fetch
+	size     int32 // of the last request
+	least    int32 // what its batches have needed lately
 	failures int   // since the last good answer
 	replica  int32 // where the leader has sent it
 	sentAt   time.Time
@@ -60,7 +62,9 @@ type Stream struct {
 // Open returns a Stream of the records from offset up to bound. It fetches nothing until Request and Run are called.
 // A partition may have one Stream running at a time.
 func (f *Fetcher) Open(partition int32, offset, bound int64, reader Reader) *Stream {
-	return &Stream{fetcher: f, partition: partition, bound: bound, reader: reader, offset: offset, size: f.config.Consumer.Fetch.Default, replica: noReplica}
+	s := &Stream{fetcher: f, partition: partition, bound: bound, reader: reader, offset: offset, replica: noReplica}
+	s.behind.Store(true)
+	return s
 }
 
 // Request asks for one more Put. It takes no lock, and Put may call it.
@@ -168,9 +172,11 @@ func moved(err error) bool {
 	}, code)
 }
 
-func (s *Stream) place() (offset int64, size int32) {
+// plan returns what to request, given a share of the response.
+func (s *Stream) plan(share int32) (offset int64, size int32) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.size = max(share, s.least)
 	return s.offset, s.size
 }
 
@@ -194,18 +200,29 @@ func (s *Stream) receive(r *route, block *sarama.FetchResponseBlock, packer *pac
 	}
 
 	s.failures = 0
+	return s.advance(block, packer)
+}
+
+func (s *Stream) advance(block *sarama.FetchResponseBlock, packer *packer) (changed bool) {
 	config := s.fetcher.config.Consumer
 	next, partial := Walk(block, config.IsolationLevel, s.offset, s.bound, packer.add)
-	switch runs := packer.take(); {
+	runs, behind := packer.take(), max(s.offset, next) < VisibleEnd(block, config.IsolationLevel)
+	s.behind.Store(behind)
+
+	largest := config.Fetch.Default
+	switch {
 	case next > s.offset || s.offset >= s.bound: // that one request has shown that the offset is in the log
-		s.offset, s.size = max(s.offset, next), config.Fetch.Default
+		s.offset, s.least = max(s.offset, next), min(s.least-s.least/16, largest)
 		s.finished.Store(s.offset >= s.bound)
 		s.wanted.Store(false)
 		s.reader.Put(Fetched{runs, s.offset, block.HighWaterMarkOffset})
 		return true
-	case partial && s.size < sarama.MaxResponseSize:
-		s.size = int32(min(2*int64(s.size), int64(sarama.MaxResponseSize)))
-		return true
+	case partial:
+		largest = sarama.MaxResponseSize
+	case !behind:
+		return false
 	}
-	return false
+	// A batch that does not fit is cut off by an old broker, and left out by a newer one unless it is the response's first.
+	s.least = max(s.size, int32(min(2*int64(s.size), int64(largest))))
+	return s.least > s.size
 }

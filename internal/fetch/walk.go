@@ -69,6 +69,14 @@ func walkOldFormat(set *sarama.MessageSet, from, to int64, visit Visitor) (next 
 	return next
 }
 
+// VisibleEnd returns the offset up to which the block's partition can be read.
+func VisibleEnd(block *sarama.FetchResponseBlock, isolation sarama.IsolationLevel) int64 {
+	if isolation == sarama.ReadCommitted {
+		return block.LastStableOffset
+	}
+	return block.HighWaterMarkOffset
+}
+
 // Timestamp gives a Visitor's millis as sarama's consumer would: for a record with none, the zero time.
 func Timestamp(millis int64) time.Time {
 	if millis < 0 {

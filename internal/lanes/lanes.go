@@ -15,7 +15,10 @@ type Scheduler[T any] struct {
 	ready     queue[*Lane[T]]
 	resting   restHeap[T]
 	retryTurn bool
+	spare     []*Lane[T] // empty ones, to be used again
 }
+
+const mostSpare = 64
 
 // Lane is the items of one key.
 type Lane[T any] struct {
@@ -39,7 +42,11 @@ func NewScheduler[T any](ordered bool) *Scheduler[T] {
 func (s *Scheduler[T]) lane(key []byte) *Lane[T] {
 	l := s.byKey[string(key)]
 	if l == nil {
-		l = &Lane[T]{}
+		if last := len(s.spare) - 1; last >= 0 {
+			l, s.spare[last], s.spare = s.spare[last], nil, s.spare[:last]
+		} else {
+			l = &Lane[T]{}
+		}
 		l.items = l.one[:0]
 		if s.byKey != nil {
 			l.key = string(key)
@@ -111,17 +118,21 @@ func (s *Scheduler[T]) rested(now time.Time) *Lane[T] {
 	return nil
 }
 
-// Done ends the lane's running item.
+// Done ends the lane's running item. The lane may then become another key's.
 func (s *Scheduler[T]) Done(l *Lane[T]) {
 	if l.running = false; l.runsUrgent {
 		l.urgent.pop()
 	} else {
 		l.items.pop()
 	}
-	if len(l.items)+len(l.urgent) == 0 {
-		delete(s.byKey, l.key)
+	if len(l.items)+len(l.urgent) > 0 {
+		s.offer(l)
+		return
 	}
-	s.offer(l)
+	if delete(s.byKey, l.key); len(s.spare) < mostSpare {
+		*l = Lane[T]{}
+		s.spare = append(s.spare, l)
+	}
 }
 
 // Retry replaces the lane's running item, which must not be urgent, and lets it rest until a time that is not zero.

@@ -229,11 +229,7 @@ func (r *Reader) skipDeleted() error {
 // nothing before the log's end. But a slow read from tiered storage looks the
 // same, so this counts as proof only on a compacted topic, which is never tiered.
 func (r *Reader) skipHole(block *sarama.FetchResponseBlock) error {
-	visible := block.HighWaterMarkOffset
-	if r.Client.Config().Consumer.IsolationLevel == sarama.ReadCommitted {
-		visible = block.LastStableOffset
-	}
-	if visible < r.End { // a new leader that has not caught up
+	if fetch.VisibleEnd(block, r.Client.Config().Consumer.IsolationLevel) < r.End { // a new leader that has not caught up
 		return errNotYet
 	}
 	policy, err := conn.TopicSetting(r.Client, r.Topic, "cleanup.policy")

@@ -59,15 +59,19 @@ type pass struct {
 }
 
 type moment struct {
-	at     time.Time
-	cpu    time.Duration
-	memory runtime.MemStats
+	at            time.Time
+	cpu           time.Duration
+	allocs, bytes uint64
 }
 
-func now() (m moment) {
-	m.at, m.cpu = time.Now(), cpu.Time()
-	runtime.ReadMemStats(&m.memory)
-	return m
+// Inlined, its large frame would make the stack of every handler's goroutine grow.
+//
+//go:noinline
+func now() moment {
+	var memory runtime.MemStats
+	at, used := time.Now(), cpu.Time()
+	runtime.ReadMemStats(&memory)
+	return moment{at, used, memory.Mallocs, memory.Sys}
 }
 
 // begin starts the clock, the first time.
@@ -160,8 +164,8 @@ func (p *pass) since(first moment) (sample, error) {
 	s := sample{
 		Rate:      n / last.at.Sub(first.at).Seconds(),
 		CPU:       (last.cpu - first.cpu).Seconds() * 1e6 / n,
-		Allocs:    float64(last.memory.Mallocs-first.memory.Mallocs) / n,
-		Megabytes: float64(last.memory.Sys) / 1e6,
+		Allocs:    float64(last.allocs-first.allocs) / n,
+		Megabytes: float64(last.bytes) / 1e6,
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
