@@ -7,6 +7,8 @@ usage() {
 usage: cluster.sh start [1|3]      start an empty cluster and print its addresses
        cluster.sh stop             stop it and delete its data
        cluster.sh restart [NODE]   restart one node, or each in turn; data is kept
+       cluster.sh kill NODE        end one node with SIGKILL; data is kept
+       cluster.sh up NODE          start a node that was killed
        cluster.sh brokers          print the addresses, once no restart is under way
        cluster.sh secured          print node 1's SASL_SSL address and its certificate's file, with a comma
 
@@ -176,14 +178,30 @@ start() {
   brokers
 }
 
+require_node() {
+  [[ -f $dir/node$1/server.properties ]] || fail "there is no node '$1'"
+}
+
+kill_node() {
+  require_node "${1:-}"
+  running "$1" || fail "node $1 is not running"
+  halt "$1" KILL
+}
+
+up() {
+  require_node "${1:-}"
+  ! running "$1" || fail "node $1 is already running"
+  launch "$1"
+  await "$1" || fail "node $1 did not come back"
+}
+
 restart() {
   local node
   [[ -n $(nodes) ]] || fail "no cluster is running"
   for node in ${1:-$(nodes)}; do
-    [[ -f $dir/node$node/server.properties ]] || fail "there is no node '$node'"
+    require_node "$node"
     halt "$node" TERM
-    launch "$node"
-    await "$node" || fail "node $node did not come back"
+    up "$node"
   done
 }
 
@@ -198,6 +216,7 @@ secured() {
 }
 
 case ${1:-} in
-  start | stop | restart | brokers | secured) lock; "$@" ;;
+  start | stop | restart | up | brokers | secured) lock; "$@" ;;
+  kill) lock; kill_node "${2:-}" ;;
   *) usage ;;
 esac

@@ -1,0 +1,73 @@
+package check_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/millrace/millrace/tests/chaos/internal/check"
+	"github.com/millrace/millrace/tests/chaos/internal/history"
+	"github.com/millrace/millrace/tests/chaos/internal/workload"
+)
+
+func scenarios() []workload.Scenario {
+	halves := workload.Scenarios(1)
+	return slices.Concat(halves[:]...)
+}
+
+// verdict is a change to the good story, and the one rule that it breaks, if any.
+type verdict struct {
+	name   string
+	setups string // with spaces between them; empty for all
+	change func(*story)
+	rule   check.Rule
+	detail string
+}
+
+func judge(t *testing.T, verdicts []verdict) {
+	t.Helper()
+	for _, v := range verdicts {
+		ran := 0
+		for _, scenario := range scenarios() {
+			setup, eager := strings.CutSuffix(scenario.Name, "-eager")
+			if !eager || v.setups != "" && !slices.Contains(strings.Fields(v.setups), setup) {
+				continue
+			}
+			ran++
+			t.Run(v.name+"/"+setup, func(t *testing.T) {
+				s := goodStory(scenario)
+				v.change(s)
+				violations := check.History(&s.History).Violations
+				if v.rule == "" {
+					assert.Empty(t, violations)
+					return
+				}
+				require.NotEmpty(t, violations)
+				assert.Contains(t, violations[0].Detail, v.detail)
+				for _, violation := range violations {
+					assert.Equal(t, v.rule, violation.Rule, violation.Detail)
+				}
+			})
+		}
+		require.GreaterOrEqual(t, ran, max(len(strings.Fields(v.setups)), 1), "%s names an unknown setup", v.name)
+	}
+}
+
+func TestGoodHistoryPassesAndIsCounted(t *testing.T) {
+	for _, scenario := range scenarios() {
+		s := goodStory(scenario)
+		s.fault(history.Kill, 1, after, after)
+		s.deliver(2, records-1, after+4000, history.Done)
+
+		report := check.History(&s.History)
+		assert.Empty(t, report.Violations, scenario.Name)
+		assert.Equal(t, records, report.Messages)
+		assert.Equal(t, 2, report.Letters)
+		assert.Equal(t, map[history.Kind]int{history.Kill: 1}, report.Faults)
+		assert.Equal(t, 1, report.FaultRepeats)
+		assert.InDelta(t, 1-3/float64(len(s.Deliveries)), report.Strict, 1e-9)
+	}
+}

@@ -1,0 +1,137 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kerr" //nolint:depguard // a test's independent client
+	"github.com/twmb/franz-go/pkg/kmsg" //nolint:depguard // a test's independent client
+
+	"github.com/millrace/millrace/tests/chaos/internal/history"
+)
+
+// Create makes a topic that is on every node, and takes writes while two are in sync.
+func (c *Cluster) Create(ctx context.Context, topic string, partitions int32) error {
+	request := kmsg.NewPtrCreateTopicsRequest()
+	request.Topics = []kmsg.CreateTopicsRequestTopic{{
+		Topic: topic, NumPartitions: partitions, ReplicationFactor: Nodes,
+		Configs: []kmsg.CreateTopicsRequestTopicConfig{{Name: "min.insync.replicas", Value: new("2")}},
+	}}
+	response, err := request.RequestWith(ctx, c.client)
+	if err == nil {
+		err = kerr.ErrorForCode(response.Topics[0].ErrorCode)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot create %s: %w", topic, err)
+	}
+	return Retry(ctx, func() error {
+		_, err := c.ends(ctx, topic)
+		return err
+	})
+}
+
+// Grow raises a topic's number of partitions.
+func (c *Cluster) Grow(ctx context.Context, topic string, partitions int32) error {
+	return Retry(ctx, func() error {
+		request := kmsg.NewPtrCreatePartitionsRequest()
+		request.Topics = []kmsg.CreatePartitionsRequestTopic{{Topic: topic, Count: partitions}}
+		response, err := request.RequestWith(ctx, c.client)
+		if err == nil {
+			err = kerr.ErrorForCode(response.Topics[0].ErrorCode)
+		}
+		if errors.Is(err, kerr.InvalidPartitions) { // an earlier try went through
+			return nil
+		}
+		return err
+	})
+}
+
+// Ends returns each partition's end, and the commit of the group that has the topic's name.
+func (c *Cluster) Ends(ctx context.Context, topic string) ([]history.End, error) {
+	offsets, err := c.ends(ctx, topic)
+	if err != nil {
+		return nil, err
+	}
+	request := kmsg.NewPtrOffsetFetchRequest()
+	request.Group = topic
+	response, err := request.RequestWith(ctx, c.client)
+	if err == nil {
+		err = kerr.ErrorForCode(response.ErrorCode)
+	}
+	if err != nil {
+		return nil, err
+	}
+	ends := make([]history.End, len(offsets))
+	for partition, offset := range offsets {
+		ends[partition] = history.End{Partition: int32(partition), Offset: offset, Committed: -1}
+	}
+	for _, t := range response.Topics {
+		for _, p := range t.Partitions {
+			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
+				return nil, err
+			}
+			if int(p.Partition) >= len(ends) {
+				return nil, fmt.Errorf("the metadata of %s lacks partition %d", topic, p.Partition)
+			}
+			ends[p.Partition].Committed = p.Offset
+		}
+	}
+	return ends, nil
+}
+
+// ends returns the high watermarks, by partition.
+func (c *Cluster) ends(ctx context.Context, topic string) ([]int64, error) {
+	described, err := c.describe(ctx, []kmsg.MetadataRequestTopic{{Topic: &topic}})
+	if err != nil {
+		return nil, err
+	}
+	if err := kerr.ErrorForCode(described[0].ErrorCode); err != nil {
+		return nil, fmt.Errorf("%s: %w", topic, err)
+	}
+	wanted := kmsg.ListOffsetsRequestTopic{Topic: topic}
+	for _, p := range described[0].Partitions {
+		latest := kmsg.NewListOffsetsRequestTopicPartition()
+		latest.Partition, latest.Timestamp = p.Partition, -1
+		wanted.Partitions = append(wanted.Partitions, latest)
+	}
+	request := kmsg.NewPtrListOffsetsRequest()
+	request.Topics = append(request.Topics, wanted)
+	response, err := request.RequestWith(ctx, c.client)
+	if err != nil {
+		return nil, err
+	}
+	ends := make([]int64, len(wanted.Partitions))
+	for _, t := range response.Topics {
+		for _, p := range t.Partitions {
+			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
+				return nil, fmt.Errorf("%s/%d: %w", topic, p.Partition, err)
+			}
+			ends[p.Partition] = p.Offset
+		}
+	}
+	return ends, nil
+}
+
+func (c *Cluster) inSync(ctx context.Context) error {
+	topics, err := c.describe(ctx, nil)
+	for _, t := range topics {
+		for _, p := range t.Partitions {
+			if len(p.ISR) < len(p.Replicas) {
+				return fmt.Errorf("only nodes %v are in sync for %s/%d", p.ISR, *t.Topic, p.Partition)
+			}
+		}
+	}
+	return err
+}
+
+// describe takes nil for all topics.
+func (c *Cluster) describe(ctx context.Context, topics []kmsg.MetadataRequestTopic) ([]kmsg.MetadataResponseTopic, error) {
+	request := kmsg.NewPtrMetadataRequest()
+	request.Topics = topics
+	response, err := request.RequestWith(ctx, c.client)
+	if err != nil {
+		return nil, err
+	}
+	return response.Topics, nil
+}

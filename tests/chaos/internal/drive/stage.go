@@ -1,0 +1,163 @@
+package drive
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/dlq"
+	"github.com/millrace/millrace/tests/chaos/internal/cluster"
+	"github.com/millrace/millrace/tests/chaos/internal/history"
+	"github.com/millrace/millrace/tests/chaos/internal/member"
+	"github.com/millrace/millrace/tests/chaos/internal/workload"
+)
+
+// settleTimeout is how long a scenario gets to finish its work after the last message.
+const settleTimeout = 45 * time.Second
+
+// stage is all that one scenario runs on.
+type stage struct {
+	topic    string
+	cluster  *cluster.Cluster
+	events   *history.Writer
+	logger   watermill.LoggerAdapter
+	random   *rand.Rand
+	fleet    *fleet
+	producer *producer
+	operator *operator
+	closers  []func() error
+}
+
+// open creates the topic and the driver's clients. Call close even after an error.
+func (s *stage) open(ctx context.Context, w Wave, scenario workload.Scenario) error {
+	s.topic = fmt.Sprintf("chaos-%d-%s", time.Now().UnixMilli(), scenario.Name)
+	s.cluster, s.random = w.Cluster, rand.New(rand.NewPCG(scenario.Seed, 0))
+
+	dir := filepath.Join(w.Dir, scenario.Name)
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		return err
+	}
+	output, err := os.Create(filepath.Join(dir, "driver.log"))
+	if err != nil {
+		return err
+	}
+	s.closers = append(s.closers, output.Close)
+	s.logger = watermill.NewSlogLogger(slog.New(slog.NewTextHandler(output, nil)))
+	if s.events, err = history.Create(dir, "driver"); err != nil {
+		return err
+	}
+	s.closers = append(s.closers, s.events.Close)
+	if err := s.cluster.Create(ctx, s.topic, firstPartitions); err != nil {
+		return err
+	}
+
+	brokers, config := s.cluster.Brokers, millrace.DefaultSaramaSyncPublisherConfig()
+	config.Net.Proxy.Enable, config.Net.Proxy.Dialer = true, cluster.Loopback{}
+	config.Metadata.RefreshFrequency = workload.MetadataRefresh
+	publisher, err := millrace.NewPublisher(millrace.PublisherConfig{Brokers: brokers, OverwriteSaramaConfig: config}, s.logger)
+	if err != nil {
+		return err
+	}
+	s.closers = append(s.closers, publisher.Close)
+	queue, err := dlq.New(dlq.Config{Brokers: brokers, Topic: workload.QueueOf(s.topic), OverwriteSaramaConfig: config}, s.logger)
+	if err != nil {
+		return err
+	}
+	s.closers = append(s.closers, queue.Close)
+
+	s.producer = &producer{
+		publisher: publisher, events: s.events, scenario: scenario, topic: s.topic,
+		quota: w.Messages, rate: float64(w.Messages) / roundTime.Seconds() / float64(w.Rounds),
+	}
+	s.operator = &operator{queue: queue, events: s.events, scenario: scenario, logger: s.logger}
+	s.fleet = &fleet{
+		cluster: s.cluster, events: s.events, partitions: firstPartitions,
+		config: member.Config{Scenario: scenario, Topic: s.topic, Dir: dir, Brokers: brokers},
+	}
+	return s.events.Add(history.History{Scenario: scenario})
+}
+
+// work publishes and operates until the faults are over, lets the members finish, and records what Kafka holds.
+func (s *stage) work(ctx context.Context, faultsOver <-chan struct{}) error {
+	operating, dismiss := context.WithCancel(ctx)
+	dismissed := make(chan struct{})
+	go func() {
+		defer close(dismissed)
+		s.operator.run(operating)
+	}()
+	err := s.producer.run(ctx, faultsOver)
+	if err == nil {
+		s.settle(ctx)
+	}
+	dismiss()
+	<-dismissed
+	if err != nil {
+		return err
+	}
+
+	if err := s.fleet.stop(); err != nil {
+		return err
+	}
+	truth, err := s.cluster.Truth(ctx, s.topic)
+	if err != nil {
+		return err
+	}
+	return s.events.Add(truth)
+}
+
+// underWay returns nil once every partition has a commit, and a dead letter is written.
+func (s *stage) underWay(ctx context.Context) error {
+	ends, err := s.cluster.Ends(ctx, s.topic)
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(ends, func(end history.End) bool { return end.Committed <= 0 }) || !s.operator.busy.Load() {
+		return errors.New("the members have not begun to commit and to park")
+	}
+	return nil
+}
+
+// settle waits until all is committed and the queue is empty. If that does not come, the checker says what is left.
+func (s *stage) settle(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
+	defer cancel()
+	if err := cluster.Retry(ctx, func() error { return s.unfinished(ctx) }); err != nil {
+		s.logger.Error("The scenario did not settle", err, nil)
+	}
+}
+
+func (s *stage) unfinished(ctx context.Context) error {
+	ends, err := s.cluster.Ends(ctx, s.topic)
+	if err != nil {
+		return err
+	}
+	for _, end := range ends {
+		if max(end.Committed, 0) < end.Offset {
+			return fmt.Errorf("partition %d is committed up to %d of %d", end.Partition, end.Committed, end.Offset)
+		}
+	}
+	entries, err := s.operator.queue.Preview(ctx, dlq.Query{Limit: 1})
+	if len(entries) > 0 {
+		return fmt.Errorf("entry %s is %v", entries[0].ID, entries[0].State)
+	}
+	return err
+}
+
+func (s *stage) close() (err error) {
+	if s.fleet != nil {
+		s.fleet.abandon()
+	}
+	for _, closer := range slices.Backward(s.closers) {
+		err = errors.Join(err, closer())
+	}
+	return err
+}

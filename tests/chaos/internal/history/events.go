@@ -1,0 +1,126 @@
+// Package history is what a scenario records, and all that the checker knows of it.
+package history
+
+import (
+	"fmt"
+
+	"github.com/millrace/millrace/tests/chaos/internal/workload"
+)
+
+// History is the events of one scenario. Each line of a file is a History too, and they add up.
+type History struct {
+	Scenario workload.Scenario `json:",omitzero"`
+
+	// From the members; those of one process are in the order of their ends.
+	Deliveries []Delivery `json:",omitempty"`
+
+	// From the driver.
+	Publishes []Publish `json:",omitempty"`
+	Faults    []Fault   `json:",omitempty"`
+	Exits     []Exit    `json:",omitempty"`
+	Requests  []Order   `json:",omitempty"`
+	Ignores   []Order   `json:",omitempty"`
+
+	// From Kafka, after all processes have ended. Records are in each partition's order.
+	Records []Record `json:",omitempty"`
+	Letters []Letter `json:",omitempty"`
+	Ends    []End    `json:",omitempty"`
+}
+
+// Process numbers a scenario's members from 1. A restarted member is a new one.
+type Process int
+
+func (p Process) String() string { return fmt.Sprintf("member-%d", int(p)) }
+
+// Place is where a record is in the source topic.
+type Place struct {
+	Partition int32
+	Offset    int64
+}
+
+func (p Place) String() string { return fmt.Sprintf("%d/%d", p.Partition, p.Offset) }
+
+// Record is in the source topic.
+type Record struct {
+	Place
+	ID  workload.ID
+	Key string `json:",omitempty"`
+}
+
+// Outcome is how a delivery was answered.
+type Outcome string
+
+// The outcomes. Failed is an ack from the middleware: the message is parked, or its replay's failure noted.
+const (
+	Done   Outcome = "done"
+	Failed Outcome = "failed"
+	Nacked Outcome = "nacked"
+)
+
+// Delivery is one message's way through the middleware and the handler, with any retries. It is
+// recorded before the answer. The messages of one call of a batch handler share Begin and End.
+type Delivery struct {
+	Place
+	ID         workload.ID
+	Process    Process
+	Begin, End Time
+	Outcome    Outcome
+	ReplayOf   Stamp `json:",omitzero"` // zero for a live record
+}
+
+// Stamp says who fetched a record, and when. It is in a header, so a dead letter has it, and its replays.
+type Stamp struct {
+	Process Process
+	Fetched Time
+}
+
+// StampHeader holds a Stamp as JSON.
+const StampHeader = "chaos-stamp"
+
+// Resolution is the "how" of a dead letter's resolved fact. It is empty if there is none.
+type Resolution string
+
+// The resolutions that this test can lead to.
+const (
+	Replayed Resolution = "replayed"
+	Ignored  Resolution = "ignored"
+	Copy     Resolution = "copy"
+)
+
+// Letter is in the dead-letter topic.
+type Letter struct {
+	Of         Record
+	Entry      string
+	Stamp      Stamp
+	Parked     Time // just before it was written
+	Held       bool `json:",omitempty"`
+	Resolution Resolution
+}
+
+// End compares a partition with the group's last commit, which is -1 if there is none.
+type End struct {
+	Partition         int32
+	Offset, Committed int64
+}
+
+// Publish is one call, of Count messages from First on.
+type Publish struct {
+	First       workload.ID
+	Count       int
+	Unconfirmed []workload.ID `json:",omitempty"`
+	Returned    Time
+}
+
+// Order is recorded before the operator asks for a replay, or ignores an entry.
+type Order struct {
+	Place
+	At Time
+}
+
+// Exit is the end of a member that the driver did not kill.
+type Exit struct {
+	Process Process
+	Asked   Time // when it got SIGTERM; zero if it never did
+	At      Time
+	Error   string `json:",omitempty"`
+}

@@ -1,0 +1,125 @@
+// Package member is a consumer process. It uses only Millrace's public API.
+package member
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/dlq"
+	"github.com/millrace/millrace/tests/chaos/internal/cluster"
+	"github.com/millrace/millrace/tests/chaos/internal/history"
+	"github.com/millrace/millrace/tests/chaos/internal/workload"
+)
+
+// Config is what the driver tells a member.
+type Config struct {
+	Scenario workload.Scenario
+	Process  history.Process
+	Topic    string // also the group
+	Dir      string // for its history
+	Brokers  []string
+	Proxies  Proxies
+}
+
+// Proxies maps each broker's address to that of the member's proxy for it.
+type Proxies map[string]string
+
+// Dial is for sarama. It reaches nothing but the proxies.
+func (p Proxies) Dial(network, address string) (net.Conn, error) {
+	proxy, ok := p[address]
+	if !ok {
+		return nil, fmt.Errorf("%s is not a broker of this test", address)
+	}
+	return cluster.Loopback{}.Dial(network, proxy)
+}
+
+// Run consumes until ctx ends, and then stops gracefully.
+func Run(ctx context.Context, config Config) (err error) {
+	logger := watermill.NewSlogLogger(slog.New(slog.NewTextHandler(os.Stderr, nil)))
+	events, err := history.Create(config.Dir, config.Process.String())
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, events.Close()) }()
+
+	queue, err := dlq.New(config.queue(), logger)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, queue.Close()) }()
+	subscriber, err := millrace.NewSubscriber(config.subscriber(queue), logger)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, subscriber.Close()) }()
+	router, err := message.NewRouter(message.RouterConfig{}, logger)
+	if err != nil {
+		return err
+	}
+
+	r := &recorder{process: config.Process, events: events, queue: queue, worker: newWorker(config.Scenario)}
+	if config.Scenario.BatchHandler {
+		millrace.AddBatchHandler(router, "chaos", config.Topic, subscriber, r.handleBatch)
+	} else {
+		router.AddConsumerHandler("chaos", config.Topic, subscriber, r.handle)
+	}
+	return router.Run(ctx)
+}
+
+func (c Config) sarama() *sarama.Config {
+	config := millrace.DefaultSaramaSubscriberConfig()
+	config.Net.Proxy.Enable, config.Net.Proxy.Dialer = true, c.Proxies
+	config.Net.ReadTimeout, config.Net.WriteTimeout = workload.NetTimeout, workload.NetTimeout
+	config.Metadata.RefreshFrequency = workload.MetadataRefresh
+	config.Consumer.Interceptors = []sarama.ConsumerInterceptor{stamper{c.Process}}
+	config.Consumer.Retry.Backoff = 500 * time.Millisecond
+	config.Consumer.Offsets.AutoCommit.Interval = workload.CommitInterval
+	config.Consumer.Group.Session.Timeout = workload.SessionTimeout
+	config.Consumer.Group.Heartbeat.Interval = workload.Heartbeat
+	config.Consumer.Group.Rebalance.Timeout = workload.RebalanceTimeout
+	config.Consumer.Group.Rebalance.Retry.Backoff = 500 * time.Millisecond
+	return config
+}
+
+func (c Config) queue() dlq.Config {
+	return dlq.Config{
+		Brokers:               c.Brokers,
+		Topic:                 workload.QueueOf(c.Topic),
+		OverwriteSaramaConfig: c.sarama(),
+		RetryInterval:         2 * time.Millisecond,
+		HoldKeys:              c.Scenario.HoldKeys,
+	}
+}
+
+func (c Config) subscriber(queue *dlq.Queue) millrace.SubscriberConfig {
+	config := millrace.SubscriberConfig{
+		Brokers:               c.Brokers,
+		OverwriteSaramaConfig: c.sarama(),
+		ConsumerGroup:         c.Topic,
+		ConsumerModel:         c.Scenario.Model,
+		CooperativeRebalance:  c.Scenario.Cooperative,
+		StartAt:               millrace.StartOldest(),
+		NackResendSleep:       20 * time.Millisecond,
+		ReconnectRetrySleep:   200 * time.Millisecond,
+		DrainTimeout:          workload.DrainTimeout,
+		DeadLetters:           queue,
+	}
+	switch c.Scenario.Model {
+	case millrace.Batch:
+		config.BatchConsumerConfig = &millrace.BatchConsumerConfig{MaxBatchSize: workload.Width}
+	case millrace.KeyConcurrent, millrace.Unordered:
+		config.MaxInFlight = workload.Width
+	default:
+	}
+	return config
+}

@@ -1,0 +1,93 @@
+package member
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"log"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/dlq"
+	"github.com/millrace/millrace/tests/chaos/internal/history"
+	"github.com/millrace/millrace/tests/chaos/internal/workload"
+)
+
+// recorder runs the worker inside the queue's middleware, and records each
+// delivery from outside it, where the answer is known but not yet given.
+type recorder struct {
+	process history.Process
+	events  *history.Writer
+	queue   *dlq.Queue
+	worker  *worker
+}
+
+func (r *recorder) handle(msg *message.Message) error {
+	d := r.begin(msg, history.Now())
+	_, err := r.queue.Middleware(func(*message.Message) ([]*message.Message, error) {
+		return nil, r.worker.attempt(&d)
+	})(msg)
+	if err != nil {
+		d.Outcome = history.Nacked
+	}
+	r.end([]history.Delivery{d})
+	return err
+}
+
+func (r *recorder) handleBatch(ctx context.Context, msgs []*message.Message) error {
+	now := history.Now()
+	deliveries := make([]history.Delivery, len(msgs))
+	of := map[*message.Message]*history.Delivery{}
+	for i, msg := range msgs {
+		deliveries[i] = r.begin(msg, now)
+		of[msg] = &deliveries[i]
+	}
+	err := r.queue.BatchMiddleware(func(_ context.Context, part []*message.Message) error {
+		failed := millrace.BatchError{}
+		for i, msg := range part {
+			failed[i] = r.worker.attempt(of[msg])
+		}
+		return failed
+	})(ctx, msgs)
+
+	nacked, named := errors.AsType[millrace.BatchError](err)
+	for i := range deliveries {
+		if nacked[i] != nil || err != nil && !named {
+			deliveries[i].Outcome = history.Nacked
+		}
+	}
+	r.end(deliveries)
+	return err
+}
+
+// begin ends the process over a message that it cannot record, which the checker then reports.
+func (r *recorder) begin(msg *message.Message, now history.Time) history.Delivery {
+	record, ok := millrace.MessageRecordFromCtx(msg.Context())
+	if !ok {
+		log.Fatalf("message %s has no record", msg.UUID)
+	}
+	d := history.Delivery{
+		Place:   history.Place{Partition: record.Partition, Offset: record.Offset},
+		Process: r.process, Begin: now, Outcome: history.Failed,
+	}
+	var err error
+	d.ID, err = workload.ParseID(msg.Payload)
+	if err == nil && isReplay(record) {
+		err = json.Unmarshal([]byte(msg.Metadata.Get(history.StampHeader)), &d.ReplayOf)
+	}
+	if err != nil {
+		log.Fatalf("record %v: %v", d.Place, err)
+	}
+	return d
+}
+
+func (r *recorder) end(deliveries []history.Delivery) {
+	now := history.Now()
+	for i := range deliveries {
+		deliveries[i].End = now
+	}
+	if err := r.events.Add(history.History{Deliveries: deliveries}); err != nil {
+		log.Fatalf("cannot record a delivery: %v", err)
+	}
+}

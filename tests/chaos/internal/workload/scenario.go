@@ -1,0 +1,62 @@
+// Package workload says what is run: the scenarios, their settings, and what becomes of each message.
+package workload
+
+import (
+	"time"
+
+	"github.com/millrace/millrace"
+)
+
+// The members' settings. The timeouts are short, so that a run holds many faults.
+const (
+	SessionTimeout   = 4 * time.Second
+	Heartbeat        = 500 * time.Millisecond
+	RebalanceTimeout = 8 * time.Second
+	NetTimeout       = 10 * time.Second
+	DrainTimeout     = 4 * time.Second
+	CommitInterval   = 400 * time.Millisecond
+	MetadataRefresh  = 2 * time.Second
+
+	// Width is MaxInFlight and MaxBatchSize, for the models that have them.
+	Width = 32
+)
+
+// Scenario is one consumer group, with a topic and a dead-letter queue of its own.
+type Scenario struct {
+	Name         string
+	Model        millrace.ConsumerModel
+	BatchHandler bool // under Batch; otherwise the Router gets single messages
+	HoldKeys     bool
+	Cooperative  bool
+	Seed         uint64
+}
+
+// Scenarios returns every setup twice, in two halves. Each half has every
+// setup, some eager and some cooperative; the seed decides which.
+func Scenarios(seed uint64) [2][]Scenario {
+	setups := []Scenario{
+		{Name: "default", Model: millrace.Default},
+		{Name: "partition", Model: millrace.PartitionConcurrent},
+		{Name: "batch", Model: millrace.Batch},
+		{Name: "batch-handler", Model: millrace.Batch, BatchHandler: true},
+		{Name: "key", Model: millrace.KeyConcurrent},
+		{Name: "unordered", Model: millrace.Unordered},
+		{Name: "partition-held", Model: millrace.PartitionConcurrent, HoldKeys: true},
+		{Name: "key-held", Model: millrace.KeyConcurrent, HoldKeys: true},
+	}
+	var halves [2][]Scenario
+	for i, eager := range setups {
+		cooperative := eager
+		eager.Name, eager.Seed = eager.Name+"-eager", mix(seed, uint64(2*i))
+		cooperative.Name, cooperative.Seed = cooperative.Name+"-cooperative", mix(seed, uint64(2*i+1))
+		cooperative.Cooperative = true
+
+		half := (seed + uint64(i)) % 2
+		halves[half] = append(halves[half], eager)
+		halves[1-half] = append(halves[1-half], cooperative)
+	}
+	return halves
+}
+
+// QueueOf names the dead-letter topic of a source topic.
+func QueueOf(topic string) string { return topic + ".dlq" }
