@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo" //nolint:depguard // a test's independent client
+	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 // Nodes is the size of the cluster, and the replication of every topic.

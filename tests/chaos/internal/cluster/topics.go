@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/twmb/franz-go/pkg/kerr" //nolint:depguard // a test's independent client
-	"github.com/twmb/franz-go/pkg/kmsg" //nolint:depguard // a test's independent client
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/tests/chaos/internal/history"
 )

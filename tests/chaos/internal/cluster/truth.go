@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr" //nolint:depguard // a test's independent client
-	"github.com/twmb/franz-go/pkg/kgo"  //nolint:depguard // a test's independent client
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace/millrace/tests/chaos/internal/history"
 	"github.com/millrace/millrace/tests/chaos/internal/workload"
