@@ -48,7 +48,7 @@ func parseOptions(args []string) (o options, err error) {
 func (o options) waves() (waves []drive.Wave) {
 	halves := workload.Scenarios(o.seed)
 	all := slices.Concat(halves[:]...)
-	wave := drive.Wave{Seed: o.seed, Rounds: 3, Messages: (leastMessages + len(all) - 1) / len(all)}
+	wave := drive.Wave{Seed: o.seed, Rounds: 4, Messages: (leastMessages + len(all) - 1) / len(all)}
 	if o.short {
 		wave.Rounds, wave.Messages = 1, 10_000
 	}

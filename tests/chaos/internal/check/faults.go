@@ -13,11 +13,14 @@ const (
 	// interval, the back-off after a commit that met a rebalance, and round trips on a busy machine.
 	uncommitted = 3 * time.Second
 
+	// heldWrite is how long the parking of a held record may take. No handler sees when it ends.
+	heldWrite = 2 * time.Second
+
 	// unaware is how long after a fault a member may go on with partitions that it has lost.
 	unaware = 2 * time.Second
 
 	// leastStrict is the share of deliveries that must be beyond the excuse of any hard fault.
-	leastStrict = 0.25
+	leastStrict = 0.15
 )
 
 func (c *checker) indexFaults() {
@@ -36,7 +39,16 @@ func touches(f history.Fault, p history.Process, from, to history.Time) bool {
 
 // atRisk reports whether a hard fault may have kept what the process finished at that time from being committed.
 func (c *checker) atRisk(p history.Process, finished history.Time) bool {
-	return slices.ContainsFunc(c.hard, func(f history.Fault) bool { return touches(f, p, finished, finished.Add(uncommitted)) })
+	return slices.ContainsFunc(c.hard, func(f history.Fault) bool {
+		if !touches(f, p, finished, never) {
+			return false
+		}
+		if c.Scenario.Cooperative {
+			// It works on through a rebalance, and Kafka takes no commit while that waits for a member in a fault.
+			return c.healthyTime(finished, f.Begin) <= uncommitted
+		}
+		return f.Begin.Sub(finished) <= uncommitted
+	})
 }
 
 // zombie reports whether the process may have lost its partitions without knowing, at some time

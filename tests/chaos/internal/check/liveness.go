@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// longestWait allows for finding a new partition, rebalances in a row, the longest back-off and a backlog.
+	// longestWait allows for finding a new partition, rebalances in a row, and the longest back-off.
 	longestWait = 15 * time.Second
 
 	// The time from SIGTERM to the exit. docs/guarantees.md allows 15 s more while brokers do not answer.
@@ -17,19 +17,23 @@ const (
 	longestExitInFault = workload.DrainTimeout + 15*time.Second
 )
 
-// checkStalls bounds the time from a message's publishing until it is settled. It reports each partition's worst.
+// checkStalls bounds how long a record waits once it is published and all before it in its partition are
+// settled, and released if held. So a backlog is no stall while it moves. It reports each partition's worst.
 func (c *checker) checkStalls() {
-	published, releases := c.publications(), c.releases()
-	worst, waits := map[int32]*message{}, map[int32]time.Duration{}
+	published := c.publications()
+	worst, waits, cleared := map[int32]*message{}, map[int32]time.Duration{}, map[int32]history.Time{}
 	for _, m := range c.messages {
-		if p := published[m.ID]; p.confirmed && m.settled != never {
-			since, ahead := p.returned, releases[c.laneOf(m)]
-			if i, _ := slices.BinarySearch(ahead, m.settled); i > 0 {
-				since = max(since, ahead[i-1])
-			}
-			if wait := c.healthyTime(since, m.settled); wait > waits[m.Partition] {
+		if m.settled == never {
+			continue
+		}
+		if p := published[m.ID]; p.confirmed {
+			if wait := c.healthyTime(max(p.returned, cleared[m.Partition]), m.settled); wait > waits[m.Partition] {
 				worst[m.Partition], waits[m.Partition] = m, wait
 			}
+		}
+		cleared[m.Partition] = max(cleared[m.Partition], m.settled)
+		if m.succeeded != never && slices.ContainsFunc(m.letters, func(l *history.Letter) bool { return l.Held }) {
+			cleared[m.Partition] = max(cleared[m.Partition], m.succeeded)
 		}
 	}
 	for _, end := range c.Ends {
@@ -38,20 +42,6 @@ func (c *checker) checkStalls() {
 			c.violate(Stall, "%v waited until %v, for %v beside the hard faults", m.Place, m.settled, wait.Round(time.Millisecond))
 		}
 	}
-}
-
-// releases returns when each lane's held records were done, in order. A lane that waits for those is making progress.
-func (c *checker) releases() map[lane][]history.Time {
-	byLane := map[lane][]history.Time{}
-	for _, m := range c.messages {
-		if m.succeeded != never && slices.ContainsFunc(m.letters, func(l *history.Letter) bool { return l.Held }) {
-			byLane[c.laneOf(m)] = append(byLane[c.laneOf(m)], m.succeeded)
-		}
-	}
-	for _, times := range byLane {
-		slices.Sort(times)
-	}
-	return byLane
 }
 
 // healthyTime is the part of a span with no hard fault. A kill lasts until the group can know of it.

@@ -97,6 +97,12 @@ func TestWorkMustGoOnAndStopsMustEnd(t *testing.T) {
 			s.stall()
 			s.fault(history.Broker, 0, turn(40), turn(42))
 		}, check.Stall, "waited"},
+		{"a backlog that moves", "", func(s *story) {
+			for i := range s.Publishes {
+				s.Publishes[i].Returned = ms(0)
+			}
+		}, "", ""},
+		{"one record left behind", "key unordered", func(s *story) { s.move(otherKey, after) }, check.Stall, "0/7 waited"},
 		{"a wait for releases", "partition-held key-held", func(s *story) {
 			s.stall()
 			s.hold(39, turn(39), turn(59))

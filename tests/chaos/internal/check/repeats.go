@@ -11,15 +11,15 @@ import (
 
 // act is a process taking up a record, or a dead letter.
 type act struct {
-	*history.Delivery      // for a parking, only the place, the process and the times
-	parking           bool // a dead letter was written
+	*history.Delivery                 // for a parking, only the place, the process and the times
+	letter            *history.Letter // set for a parking
 }
 
 // final reports whether nothing should follow.
-func (a act) final() bool { return a.parking || a.Outcome == history.Done }
+func (a act) final() bool { return a.letter != nil || a.Outcome == history.Done }
 
 func (a act) String() string {
-	if a.parking {
+	if a.letter != nil {
 		return fmt.Sprintf("the parking of %v in %v (%v)", a.Place, a.Process, a.Begin)
 	}
 	return describe(a.Delivery)
@@ -33,7 +33,7 @@ func (c *checker) checkRepeats() {
 			acts = append(acts, act{Delivery: d})
 		}
 		for _, letter := range m.letters {
-			acts = append(acts, act{parkingOf(m, letter), true})
+			acts = append(acts, act{parkingOf(m, letter), letter})
 		}
 		slices.SortStableFunc(acts, func(a, b act) int { return cmp.Compare(a.Begin, b.Begin) })
 		c.explainRepeats(acts)
@@ -69,7 +69,9 @@ func (c *checker) explainRepeats(acts []act) {
 		case last.Delivery == nil:
 		case c.behindNack(last, again):
 			c.report.BatchRepeats++
-		case c.atRisk(last.Process, last.End), c.zombie(again.Process, again.Begin, again.Begin) && again.Process != last.Process:
+		case c.atRisk(last.Process, last.End),
+			last.letter != nil && last.letter.Held && c.atRisk(last.Process, last.End.Add(heldWrite)),
+			c.zombie(again.Process, again.Begin, again.Begin) && again.Process != last.Process:
 			c.report.FaultRepeats++
 		default:
 			c.violate(Repeat, "%v repeated %v", again, last)

@@ -3,6 +3,8 @@ package check_test
 import (
 	"testing"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/millrace/millrace/tests/chaos/internal/check"
 	"github.com/millrace/millrace/tests/chaos/internal/history"
 )
@@ -41,6 +43,18 @@ func TestOnlyAHardFaultCloseByExplainsARepeat(t *testing.T) {
 			s.replay(2, curable, after, history.Done)
 		}, "", ""},
 	})
+}
+
+func TestAnotherMembersFaultDelaysOnlyACooperativeCommit(t *testing.T) {
+	for _, scenario := range scenarios() {
+		s := goodStory(scenario)
+		s.fault(history.Freeze, 3, after, after+6000)
+		s.deliver(2, last, after+20_000, history.Done)
+		assert.Len(t, check.History(&s.History).Violations, 1, "%s, with no fault of its own", scenario.Name)
+
+		s.fault(history.Kill, 1, after+7000, after+7000)
+		assert.Equal(t, scenario.Cooperative, len(check.History(&s.History).Violations) == 0, scenario.Name)
+	}
 }
 
 func TestANackRepeatsOnlyWhatIsBehindItInItsBatch(t *testing.T) {

@@ -15,7 +15,7 @@ const (
 	// nodeDown is how long a killed node waits to be started. It serves again some seconds later.
 	nodeDown = 3 * time.Second
 	// roundTime is about what a round takes. It only sets the pace of publishing.
-	roundTime = 60 * time.Second
+	roundTime = 55 * time.Second
 )
 
 // phase is a stretch that all scenarios go through together, so that no killed node disturbs a calm one.

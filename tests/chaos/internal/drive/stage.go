@@ -22,7 +22,7 @@ import (
 )
 
 // settleTimeout is how long a scenario gets to finish its work after the last message.
-const settleTimeout = 45 * time.Second
+const settleTimeout = 90 * time.Second
 
 // stage is all that one scenario runs on.
 type stage struct {

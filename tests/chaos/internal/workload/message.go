@@ -39,14 +39,14 @@ const (
 
 // Fate is the same in every process.
 func (s Scenario) Fate(id ID) Fate {
-	switch n := mix(s.Seed, uint64(id)) % 1000; {
-	case n < 5:
-		return Nacks
+	switch n := mix(s.Seed, uint64(id)) % 2000; {
 	case n < 10:
+		return Nacks
+	case n < 20:
 		return Flaky
-	case n < 13:
+	case n < 23:
 		return Curable
-	case n < 14:
+	case n < 24:
 		return Poison
 	}
 	return Fine

@@ -1,0 +1,43 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/millrace/millrace/tests/chaos/internal/history"
+	"github.com/millrace/millrace/tests/chaos/internal/workload"
+)
+
+func TestAViolationOnDiskFailsTheCommand(t *testing.T) {
+	dir := t.TempDir()
+	var out strings.Builder
+	_, err := judge(&out, dir)
+	require.ErrorContains(t, err, "no directory with a history")
+
+	require.NoError(t, os.Mkdir(filepath.Join(dir, "one"), 0o755))
+	events, err := history.Create(filepath.Join(dir, "one"), "driver")
+	require.NoError(t, err)
+	delivery := history.Delivery{Process: 1, Begin: 1, End: 2, Outcome: history.Done}
+	require.NoError(t, events.Add(history.History{
+		Scenario:   workload.Scenario{Name: "one"},
+		Publishes:  []history.Publish{{Count: 1}},
+		Deliveries: []history.Delivery{delivery},
+		Records:    []history.Record{{}},
+		Ends:       []history.End{{Offset: 1, Committed: 1}},
+	}))
+	total, err := judge(&out, dir)
+	require.NoError(t, err)
+	assert.Equal(t, totals{messages: 1}, total)
+
+	delivery.Begin, delivery.End = 3, 4
+	require.NoError(t, events.Add(history.History{Deliveries: []history.Delivery{delivery}}))
+	require.NoError(t, events.Close())
+	_, err = judge(&out, dir)
+	assert.ErrorContains(t, err, "break the rules")
+	assert.Contains(t, out.String(), `one: 1 against the rule "repeat"`)
+}
