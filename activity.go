@@ -98,8 +98,7 @@ func (a *activity) whenIdle(interval time.Duration, stop <-chan struct{}, call f
 // callIdle runs OnIdle for a claim, with a context that lives as a message's does.
 func (d *delivery) callIdle(c *claim, onIdle func(context.Context, string, int32), topic string) {
 	ctx := &msgctx.Context{Values: d.values, Owner: &c.owner}
-	defer ctx.Cancel()
-	defer context.AfterFunc(c.Lifetime(), ctx.Cancel)()
+	defer ctx.Within(c.Lifetime())()
 	var err error
 	defer func() {
 		if err != nil {

@@ -37,8 +37,7 @@ func (d *decoder) decode(lifetime context.Context, owner *msgctx.Owner, record *
 	ctx := d.newContext(owner, record, r)
 	msg, err := msgctx.Unmarshal(d.unmarshaler, record)
 	if err != nil {
-		defer ctx.Cancel()
-		defer context.AfterFunc(lifetime, ctx.Cancel)()
+		defer ctx.Within(lifetime)()
 		return attempt{}, d.reject(ctx, err)
 	}
 	ctx.Attach(msg)
@@ -56,8 +55,7 @@ func (d *decoder) newContext(owner *msgctx.Owner, record *sarama.ConsumerMessage
 // hold parks a record behind an earlier one of its key.
 func (d *decoder) hold(lifetime context.Context, owner *msgctx.Owner, record *sarama.ConsumerMessage) error {
 	ctx := d.newContext(owner, record, nil)
-	defer ctx.Cancel()
-	defer context.AfterFunc(lifetime, ctx.Cancel)()
+	defer ctx.Within(lifetime)()
 	return d.deadLetters.Hold(ctx)
 }
 

@@ -52,6 +52,7 @@ func (c *PublisherConfig) setDefaults() {
 		c.OverwriteSaramaConfig.MetricRegistry = produce.NoMetrics()
 	} else {
 		c.OverwriteSaramaConfig = new(*c.OverwriteSaramaConfig)
+		c.OverwriteSaramaConfig.MetricRegistry = produce.CheapMetrics(c.OverwriteSaramaConfig.MetricRegistry)
 	}
 	// Publish waits for every result.
 	c.OverwriteSaramaConfig.Producer.Return.Successes = true

@@ -52,8 +52,7 @@ func (p *processor) runHandler(record *sarama.ConsumerMessage) error {
 		Owner: &msgctx.Owner{Draining: p.ctx.Done()}, Replay: &replay.Replay{Record: record},
 	}
 	ctx.Attach(msg)
-	defer ctx.Cancel()
-	defer context.AfterFunc(p.ctx, ctx.Cancel)()
+	defer ctx.Within(p.ctx)()
 
 	_, err = run(func(msg *message.Message) ([]*message.Message, error) { return nil, p.options.Handler(msg) }, msg)
 	if err = cmp.Or(err, ctx.Replay.Failure()); err == nil && retry.Stopped(msg.Nacked()) {

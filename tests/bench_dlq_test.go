@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"strconv"
@@ -17,28 +18,16 @@ import (
 	"github.com/millrace/millrace/dlq"
 )
 
-// BenchmarkMiddleware is BenchmarkConsume through a Router, with the middleware and
+// BenchmarkMiddleware reads a backlog through a Router, with the middleware and
 // DeadLetters beside the same without. The two take turns at going first.
 func BenchmarkMiddleware(b *testing.B) {
 	tp := backlog(b, benchRecords)
 	q := tp.queue()
 	q.park("so that the topics exist")
 	rate := func(deadLetters millrace.DeadLetters, middleware ...message.HandlerMiddleware) float64 {
-		rate, _ := pass(b, tp.name, func(b *testing.B, sub message.Subscriber, topic string, handled func()) func() error {
-			return runRouter(b, func(router *message.Router) {
-				router.AddMiddleware(middleware...)
-				router.AddConsumerHandler("empty", topic, sub, func(*message.Message) error {
-					handled()
-					return nil
-				})
-			}).Close
-		}, func() (message.Subscriber, error) {
-			return millrace.NewSubscriber(millrace.SubscriberConfig{
-				Brokers: tp.brokers, ConsumerGroup: uniqueName(), ConsumerModel: millrace.PartitionConcurrent,
-				StartAt: millrace.StartOldest(), DeadLetters: deadLetters,
-			}, nil)
-		})
-		return rate
+		config := tp.defaults(millrace.PartitionConcurrent)
+		config.DeadLetters = deadLetters
+		return pass(b, config, tp.name, throughRouter(b, middleware...))
 	}
 	medians(b, func() map[string]float64 {
 		without, with := rate(nil), rate(q.Queue, q.Middleware)+rate(q.Queue, q.Middleware)
@@ -111,7 +100,8 @@ func BenchmarkReplay(b *testing.B) {
 // BenchmarkHeldKeys reads healthy keys under KeyConcurrent and HoldKeys, beside a queue in which
 // 10,000 other keys of the same partitions are held, and beside one in which none is.
 func BenchmarkHeldKeys(b *testing.B) {
-	tp := keyedBacklog(b, 8)
+	tp := newTopic(b, 8)
+	tp.publishKeyed(benchRecords/8, func(n int) string { return strconv.Itoa(n % (100_000 / 8)) })
 	empty, full := tp.missingTopic(), tp.missingTopic()
 	letters := full.queue()
 	letters.source = tp
@@ -120,13 +110,11 @@ func BenchmarkHeldKeys(b *testing.B) {
 	run := func(home *topic, group string) (rate float64, firstAfter time.Duration) {
 		q := home.queue(holdKeys)
 		began := time.Now()
-		rate, _ = pass(b, tp.name, func(b *testing.B, sub message.Subscriber, topic string, handled func()) func() error {
+		config := tp.defaults(millrace.KeyConcurrent)
+		config.ConsumerGroup, config.DeadLetters = group, q.Queue
+		rate = pass(b, config, tp.name, func(sub *millrace.Subscriber, topic string, handled func()) func() error {
 			first := sync.OnceFunc(func() { firstAfter = time.Since(began) })
-			return readRouter(b, sub, topic, func() { first(); handled() })
-		}, func() (message.Subscriber, error) {
-			return millrace.NewSubscriber(millrace.SubscriberConfig{
-				Brokers: tp.brokers, ConsumerGroup: group, ConsumerModel: millrace.KeyConcurrent, StartAt: millrace.StartOldest(), DeadLetters: q.Queue,
-			}, nil)
+			return throughRouter(b)(sub, topic, func() { first(); handled() })
 		})
 		require.NoError(b, q.Close())
 		until(b, "the group is gone", func() bool { return tp.admin.DeleteConsumerGroup(group) == nil })
@@ -147,5 +135,43 @@ func BenchmarkHeldKeys(b *testing.B) {
 		heldAgain, _ := run(full, tp.group)
 		noneAgain, _ := run(empty, tp.group)
 		return map[string]float64{"x-none": (held + heldAgain) / (none + noneAgain), "msg/s": held, "first-message-ms": float64(firstAfter.Milliseconds())}
+	})
+}
+
+// BenchmarkRelease times the release of 2,000 held messages of one key. Each waits for the last one's
+// outcome to be stored, so the peer is a Publisher that writes one message a call.
+func BenchmarkRelease(b *testing.B) {
+	const n = 2000
+	c := newCluster(b)
+	medians(b, func() map[string]float64 {
+		tp := c.missingTopic()
+		tp.create(1)
+		tp.publishKeyed(1+n, func(int) string { return "one" })
+		q, handled := tp.queue(holdKeys), make(chan struct{}, n)
+		router := q.serve(tp.config(plain), func(msg *message.Message) error {
+			if idOf(msg).n == 0 {
+				return dlq.Permanent(errors.New("the head"))
+			}
+			handled <- struct{}{}
+			return nil
+		})
+		tp.awaitCommits(1 + n)
+		_, err := q.Ignore(b.Context(), dlq.Query{Limit: 1})
+		require.NoError(b, err)
+		rate := perSecond(n, func() {
+			for range n {
+				await(b, "a message is released", handled)
+			}
+		})
+		require.NoError(b, router.Close())
+		require.NoError(b, q.Close())
+
+		pub := tp.publisher()
+		writes := perSecond(n, func() {
+			for _, msg := range numbered(n, 100, 0) {
+				require.NoError(b, pub.Publish(tp.name, msg))
+			}
+		})
+		return map[string]float64{"msg/s": rate, "x-single-writes": rate / writes}
 	})
 }

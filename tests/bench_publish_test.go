@@ -1,7 +1,10 @@
 package tests
 
 import (
+	"math/rand/v2"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill"
@@ -12,57 +15,54 @@ import (
 	"github.com/millrace/millrace"
 )
 
-// BenchmarkPublish writes 100-byte messages to 8 partitions from one goroutine,
-// beside watermill-kafka. Each iteration alternates between the two several times.
-func BenchmarkPublish(b *testing.B) {
+// BenchmarkPublishOne publishes one message a call, beside watermill-kafka at the same acks. The two differ
+// by less than the machine drifts in a second, so they take turns of 30 calls, and the median turns are compared.
+func BenchmarkPublishOne(b *testing.B) {
 	tp := newTopic(b, 8)
-	msgs := numbered(1000, 100, 0)
-	for _, msg := range msgs {
-		msg.UUID = watermill.NewUUID()
-	}
-
-	withAcks := func(acks sarama.RequiredAcks) *sarama.Config {
-		config := millrace.DefaultSaramaSyncPublisherConfig()
-		config.Producer.RequiredAcks = acks
-		return config
-	}
+	msg := message.NewMessage(watermill.NewUUID(), make([]byte, 100))
 	for _, c := range []struct {
-		name           string
-		perCall, calls int
-		peerCalls      int
-		config         *sarama.Config // nil: the default, which is acks=all
-		peerAcks       sarama.RequiredAcks
+		name                string
+		acks                sarama.RequiredAcks
+		given, isIdempotent bool // the peer's config is given to both; it is idempotent, as Millrace would make it
 	}{
-		{"1000-a-call", 1000, 25, 1, nil, sarama.WaitForLocal}, // each library's default
-		{"1-a-call/acks=all", 1, 500, 500, nil, sarama.WaitForAll},
-		{"1-a-call/acks=all/own-config", 1, 500, 500, withAcks(sarama.WaitForAll), sarama.WaitForAll},
-		{"1-a-call/acks=1/own-config", 1, 500, 500, withAcks(sarama.WaitForLocal), sarama.WaitForLocal},
+		{"acks=all/default-config", sarama.WaitForAll, false, false},
+		{"acks=all/same-config", sarama.WaitForAll, true, false},
+		{"acks=all/same-idempotent-config", sarama.WaitForAll, true, true},
+		{"acks=1/same-config", sarama.WaitForLocal, true, false},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			ours, _ := tp.publisherWith(func(config *millrace.PublisherConfig) { config.OverwriteSaramaConfig = c.config })
-			config := kafka.DefaultSaramaSyncPublisherConfig()
-			config.Producer.RequiredAcks = c.peerAcks
-			theirs, err := kafka.NewPublisher(kafka.PublisherConfig{Brokers: tp.brokers, Marshaler: kafka.DefaultMarshaler{}, OverwriteSaramaConfig: config}, nil)
+			config := func() *sarama.Config {
+				config := kafka.DefaultSaramaSyncPublisherConfig()
+				if config.Producer.RequiredAcks = c.acks; c.isIdempotent {
+					config.Producer.Idempotent, config.Net.MaxOpenRequests = true, 1
+				}
+				return config
+			}
+			ours, _ := tp.publisherWith(func(own *millrace.PublisherConfig) {
+				if own.OverwriteSaramaConfig = nil; c.given {
+					own.OverwriteSaramaConfig = config()
+				}
+			})
+			theirs, err := kafka.NewPublisher(kafka.PublisherConfig{Brokers: tp.brokers, Marshaler: kafka.DefaultMarshaler{}, OverwriteSaramaConfig: config()}, nil)
 			require.NoError(b, err)
 			defer func() { require.NoError(b, theirs.Close()) }()
 
-			publish := func(pub message.Publisher, calls int) float64 {
-				return perSecond(calls*c.perCall, func() {
-					for range calls {
-						if err := pub.Publish(tp.name, msgs[:c.perCall]...); err != nil {
-							b.Fatal(err)
-						}
-					}
-				})
-			}
 			medians(b, func() map[string]float64 {
-				const turns = 8
-				var rate, peerRate float64
+				const turns, calls = 80, 30
+				var times [2][]time.Duration
 				for range turns {
-					peerRate += publish(theirs, c.peerCalls) / turns
-					rate += publish(ours, c.calls) / turns
+					for _, i := range rand.Perm(2) {
+						pub, began := [2]message.Publisher{ours, theirs}[i], time.Now()
+						for range calls {
+							if err := pub.Publish(tp.name, msg); err != nil {
+								b.Fatal(err)
+							}
+						}
+						times[i] = append(times[i], time.Since(began))
+					}
 				}
-				return map[string]float64{"x-peer": rate / peerRate, "msg/s": rate, "peer-msg/s": peerRate}
+				rate := func(i int) float64 { return calls / slices.Sorted(slices.Values(times[i]))[turns/2].Seconds() }
+				return map[string]float64{"x-peer": rate(0) / rate(1), "msg/s": rate(0)}
 			})
 		})
 	}

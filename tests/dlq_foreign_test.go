@@ -98,3 +98,11 @@ func TestHeadersOfOtherSystems(t *testing.T) {
 	require.EqualValues(t, 7, entries[0].Record.Timestamp.UnixMilli())
 	require.Equal(t, len(cases), q.process(everything, dlq.ProcessOptions{Handler: declining().handle}).Resolved)
 }
+
+func (tp *topic) peer() (message.Subscriber, error) {
+	config := kafka.DefaultSaramaSubscriberConfig()
+	config.Consumer.Offsets.Initial = sarama.OffsetOldest
+	return kafka.NewSubscriber(kafka.SubscriberConfig{
+		Brokers: tp.brokers, ConsumerGroup: uniqueName(), OverwriteSaramaConfig: config, Unmarshaler: kafka.DefaultMarshaler{},
+	}, nil)
+}

@@ -326,3 +326,16 @@ func TestPublishAllTakesNoMoreAfterAFailureOrACancel(t *testing.T) {
 	require.ErrorContains(t, pub.PublishAll(t.Context(), tp.name, slices.Values(msgs), millrace.PublishAllOptions{FlushEvery: -1}), "FlushEvery")
 	require.ErrorContains(t, pub.PublishAll(t.Context(), tp.name, nil, options), "nil")
 }
+
+func TestOwnMetricRegistryShowsEveryRequest(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	own := millrace.DefaultSaramaSyncPublisherConfig()
+	pub, _ := tp.publisherWith(func(config *millrace.PublisherConfig) { config.OverwriteSaramaConfig = own })
+	for i, msg := range numbered(70, 1, 0) {
+		require.NoError(t, pub.Publish(tp.name, msg))
+		if i == 0 || i == 69 {
+			require.EqualValues(t, i+1, own.MetricRegistry.GetAll()["records-per-request"]["count"])
+		}
+	}
+}

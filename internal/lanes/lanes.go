@@ -3,9 +3,10 @@
 package lanes
 
 import (
-	"container/heap"
 	"iter"
 	"time"
+
+	"github.com/millrace/millrace/internal/heap"
 )
 
 // Scheduler holds one partition's items in lanes. A lane runs one item at a time, in
@@ -13,7 +14,7 @@ import (
 type Scheduler[T any] struct {
 	byKey     map[string]*Lane[T] // the lanes that have items; nil if each item has its own
 	ready     queue[*Lane[T]]
-	resting   restHeap[T]
+	resting   heap.Of[*Lane[T]]
 	retryTurn bool
 	spare     []*Lane[T] // empty ones, to be used again
 }
@@ -30,6 +31,9 @@ type Lane[T any] struct {
 	ready               bool // it is in Scheduler.ready
 	restUntil           time.Time
 }
+
+// Before reports whether its rest ends before the other's.
+func (l *Lane[T]) Before(other *Lane[T]) bool { return l.restUntil.Before(other.restUntil) }
 
 // NewScheduler returns one that keeps each key in order if ordered is set, and otherwise ignores keys.
 func NewScheduler[T any](ordered bool) *Scheduler[T] {
@@ -110,7 +114,7 @@ func (s *Scheduler[T]) Next(now time.Time, more func() bool) (l *Lane[T], item T
 // rested returns a lane whose rest is over, and which is neither running nor ready.
 func (s *Scheduler[T]) rested(now time.Time) *Lane[T] {
 	for len(s.resting) > 0 && !s.resting[0].restUntil.After(now) {
-		l := heap.Pop(&s.resting).(*Lane[T])
+		l := s.resting.Pop()
 		if l.restUntil = (time.Time{}); !l.running && !l.ready {
 			return l
 		}
@@ -138,7 +142,7 @@ func (s *Scheduler[T]) Done(l *Lane[T]) {
 // Retry replaces the lane's running item, which must not be urgent, and lets it rest until a time that is not zero.
 func (s *Scheduler[T]) Retry(l *Lane[T], item T, at time.Time) {
 	l.running, l.items[0], l.restUntil = false, item, at
-	heap.Push(&s.resting, l)
+	s.resting.Push(l)
 	s.offer(l)
 }
 
@@ -182,19 +186,4 @@ func (q *queue[T]) pop() T {
 		*q = (*q)[1:]
 	}
 	return first
-}
-
-// restHeap implements heap.Interface.
-type restHeap[T any] []*Lane[T]
-
-func (h restHeap[T]) Len() int           { return len(h) }
-func (h restHeap[T]) Less(i, j int) bool { return h[i].restUntil.Before(h[j].restUntil) }
-func (h restHeap[T]) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
-func (h *restHeap[T]) Push(l any)        { *h = append(*h, l.(*Lane[T])) }
-
-func (h *restHeap[T]) Pop() any {
-	last := len(*h) - 1
-	l := (*h)[last]
-	(*h)[last], *h = nil, (*h)[:last]
-	return l
 }

@@ -189,6 +189,15 @@ func (c *Context) Cancel() {
 	}
 }
 
+// Within has the context end with lifetime, or else when end is called.
+func (c *Context) Within(lifetime context.Context) (end func()) {
+	stop := context.AfterFunc(lifetime, c.Cancel)
+	return func() {
+		stop()
+		c.Cancel()
+	}
+}
+
 // Attach makes c the context of msg. The values of the context that msg had stay visible.
 func (c *Context) Attach(msg *message.Message) {
 	if own := msg.Context(); own != context.Background() {

@@ -1,7 +1,6 @@
 package source
 
 import (
-	"container/heap"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +12,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/millrace/millrace/internal/conn"
+	"github.com/millrace/millrace/internal/heap"
 	"github.com/millrace/millrace/internal/logread"
 )
 
@@ -30,8 +30,8 @@ type Snapshot struct {
 	coordinator *coordinator // of the opening; nil without a group
 
 	cursors []*cursor
-	empty   []*cursor // those that need their next records
-	heads   heads     // the others, but for those at their end
+	empty   []*cursor        // those that need their next records
+	heads   heap.Of[*cursor] // the others, but for those at their end
 }
 
 // cursor is the reading of one partition.
@@ -132,7 +132,7 @@ func (s *Snapshot) refill(c *cursor) error {
 		}
 		if len(c.records) > 0 {
 			c.settle()
-			heap.Push(&s.heads, c)
+			s.heads.Push(c)
 			return nil
 		}
 		if open {
@@ -151,11 +151,11 @@ func (s *Snapshot) Advance() {
 	c.records = c.records[1:]
 	c.settle()
 	if len(c.records) > 0 {
-		heap.Fix(&s.heads, 0)
+		s.heads.Fix(0)
 		return
 	}
 	c.records = nil // frees the fetch
-	heap.Pop(&s.heads)
+	s.heads.Pop()
 	s.empty = append(s.empty, c)
 }
 
@@ -184,18 +184,7 @@ func (s *Snapshot) Release() {
 	s.client.Release()
 }
 
-// heads is a heap of cursors, by their next record's timestamp.
-type heads []*cursor
-
-func (h heads) Len() int      { return len(h) }
-func (h heads) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
-func (h *heads) Push(c any)   { *h = append(*h, c.(*cursor)) }
-
-func (h heads) Less(i, j int) bool {
-	return h[i].head < h[j].head || h[i].head == h[j].head && h[i].partition < h[j].partition
-}
-
-func (h *heads) Pop() any {
-	*h = (*h)[:len(*h)-1]
-	return nil
+// Before orders cursors by their next record's timestamp.
+func (c *cursor) Before(other *cursor) bool {
+	return c.head < other.head || c.head == other.head && c.partition < other.partition
 }

@@ -38,7 +38,7 @@ func (d driver) measure(ctx context.Context, w workload) (_ results, err error) 
 	}
 
 	r := results{workload: w, samples: make([][]sample, len(w.contenders))}
-	for round := -1; round < d.rounds*max(w.repeats, 1); round++ {
+	for round := -1; round < d.rounds; round++ {
 		for turn := range w.contenders {
 			i := turn
 			if round%2 != 0 {

@@ -46,26 +46,15 @@ func publishing(open newSender) func(context.Context, *pass) error {
 	}
 }
 
-func peerPublisher(acks sarama.RequiredAcks) newSender {
-	return func(_ context.Context, p *pass, msgs []*message.Message) (func() error, error) {
-		config := kafka.DefaultSaramaSyncPublisherConfig()
-		config.Producer.RequiredAcks = acks
-		pub, err := kafka.NewPublisher(kafka.PublisherConfig{Brokers: p.order.Brokers, Marshaler: kafka.DefaultMarshaler{}, OverwriteSaramaConfig: config}, nil)
-		return func() error { return pub.Publish(p.order.Topic, msgs...) }, err
-	}
+// peerPublisher has watermill-kafka's default, acks=1.
+func peerPublisher(_ context.Context, p *pass, msgs []*message.Message) (func() error, error) {
+	pub, err := kafka.NewPublisher(kafka.PublisherConfig{Brokers: p.order.Brokers, Marshaler: kafka.DefaultMarshaler{}}, nil)
+	return func() error { return pub.Publish(p.order.Topic, msgs...) }, err
 }
 
-// publisher has no OverwriteSaramaConfig if acks is nil.
-func publisher(acks *sarama.RequiredAcks) newSender {
-	return func(_ context.Context, p *pass, msgs []*message.Message) (func() error, error) {
-		config := millrace.PublisherConfig{Brokers: p.order.Brokers}
-		if acks != nil {
-			config.OverwriteSaramaConfig = millrace.DefaultSaramaSyncPublisherConfig()
-			config.OverwriteSaramaConfig.Producer.RequiredAcks = *acks
-		}
-		pub, err := millrace.NewPublisher(config, nil)
-		return func() error { return pub.Publish(p.order.Topic, msgs...) }, err
-	}
+func publisher(_ context.Context, p *pass, msgs []*message.Message) (func() error, error) {
+	pub, err := millrace.NewPublisher(millrace.PublisherConfig{Brokers: p.order.Brokers}, nil)
+	return func() error { return pub.Publish(p.order.Topic, msgs...) }, err
 }
 
 // saramaProducer and franzProducer write the same records as Publish, as safely: acks=all and idempotent.

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/IBM/sarama"
-
 	"github.com/millrace/millrace"
 )
 
@@ -23,7 +21,6 @@ type workload struct {
 
 	handler handler
 	limit   time.Duration // a pass ends after this, or at the last record
-	repeats int           // passes a round; 0: one
 }
 
 // contender runs until ctx ends, and tells the pass of each message.
@@ -46,6 +43,10 @@ func workloads() []workload {
 			{"PartitionConcurrent, channel", fromChannel(model(millrace.PartitionConcurrent, 0))},
 		}
 	)
+	publishers := []contender{
+		{peer.name, publishing(peerPublisher)}, {"Publish", publishing(publisher)},
+		{rawSaramaName, publishing(saramaProducer)}, {"raw franz-go", publishing(franzProducer)},
+	}
 	keyed := func(inFlight int) contender {
 		return contender{"KeyConcurrent " + grouped(float64(inFlight)), throughRouter(model(millrace.KeyConcurrent, inFlight))}
 	}
@@ -99,34 +100,10 @@ func workloads() []workload {
 	}, {
 		name: "publish", title: "publishing 1,000 messages a call",
 		partitions: 8, records: 1_000_000, size: 100, perCall: 1000, limit: second,
-		contenders: []contender{
-			{"watermill-kafka", publishing(peerPublisher(sarama.WaitForLocal))},
-			{"Publish", publishing(publisher(nil))},
-			{rawSaramaName, publishing(saramaProducer)}, {"raw franz-go", publishing(franzProducer)},
-		},
+		contenders: slices.Clone(publishers),
 	}, {
 		name: "publish-large", title: "publishing 100 messages of 100 kB a call",
 		partitions: 8, records: 2000, size: 100_000, perCall: 100, limit: second,
-		contenders: []contender{
-			{"watermill-kafka", publishing(peerPublisher(sarama.WaitForLocal))},
-			{"Publish", publishing(publisher(nil))},
-			{rawSaramaName, publishing(saramaProducer)}, {"raw franz-go", publishing(franzProducer)},
-		},
-	}, {
-		name: "publish-one", title: "publishing one message a call, acks=all",
-		partitions: 8, records: 100_000, size: 100, perCall: 1, limit: 200 * ms, repeats: 5,
-		contenders: []contender{
-			{"watermill-kafka", publishing(peerPublisher(sarama.WaitForAll))},
-			{"Publish", publishing(publisher(nil))},
-			{"Publish, own sarama config", publishing(publisher(new(sarama.WaitForAll)))},
-			{rawSaramaName, publishing(saramaProducer)}, {"raw franz-go", publishing(franzProducer)},
-		},
-	}, {
-		name: "publish-one-acks-1", title: "publishing one message a call, acks=1",
-		partitions: 8, records: 100_000, size: 100, perCall: 1, limit: 200 * ms, repeats: 5,
-		contenders: []contender{
-			{"watermill-kafka", publishing(peerPublisher(sarama.WaitForLocal))},
-			{"Publish, own sarama config", publishing(publisher(new(sarama.WaitForLocal)))},
-		},
+		contenders: slices.Clone(publishers),
 	}}
 }

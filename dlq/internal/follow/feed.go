@@ -50,7 +50,10 @@ type feed struct {
 	owed           atomic.Bool           // whether any are returned
 	syncErr        atomic.Pointer[error] // of the last try to catch up
 	idle, caughtUp atomic.Bool
-	nextDue        time.Time // run's own; zero if nothing is scheduled
+
+	// run's own.
+	nextDue time.Time     // zero if nothing is scheduled
+	loader  *store.Loader // kept while replays follow each other, as a key's releases do
 
 	// Guarded by mu.
 	ready, returned []*ticket
@@ -102,6 +105,7 @@ func (d *feed) run() {
 			backoff.Wait(d.ctx.Done())
 		case !served:
 			if d.offer(nil); settled {
+				d.loader = nil
 				d.rest()
 			}
 			d.awaitDue()
@@ -120,12 +124,14 @@ func (d *feed) catchUp() error {
 // serveDue hands over what is due now, and reports whether there was any.
 func (d *feed) serveDue() (served bool, err error) {
 	topic, ids := d.due()
-	loader := d.reader.Loader(topic)
+	if d.loader == nil || d.loader.Topic() != topic {
+		d.loader = d.reader.Loader(topic)
+	}
 	for len(ids) > 0 && d.ctx.Err() == nil {
 		var chunk []*ticket
 		if err := d.within(func() (err error) {
 			d.awaitUntil(func() bool { return d.unconfirmed < chunkReplays })
-			chunk, ids, err = d.load(loader, topic, ids)
+			chunk, ids, err = d.load(topic, ids)
 			return err
 		}); err != nil {
 			return served, err
@@ -150,16 +156,16 @@ func (d *feed) due() (topic format.TopicID, ids []format.ID) {
 	return topic, slices.DeleteFunc(ids, func(id format.ID) bool { return d.taken[entry{topic, id}] })
 }
 
-func (d *feed) load(loader *store.Loader, topic format.TopicID, ids []format.ID) (chunk []*ticket, rest []format.ID, err error) {
+func (d *feed) load(topic format.TopicID, ids []format.ID) (chunk []*ticket, rest []format.ID, err error) {
 	for bytes := 0; len(ids) > 0 && len(chunk) < chunkReplays && bytes < chunkBytes && d.ctx.Err() == nil; ids = ids[1:] {
 		status := d.reader.Status(ids[0])
 		if status.Resolved || status.Held {
 			continue
 		}
-		letter, err := loader.Letter(ids[0])
+		letter, err := d.loader.Letter(ids[0])
 		var edit *format.Edit
 		if letter != nil && err == nil && status.EditAt != ledger.NoEdit {
-			edit, err = loader.Edit(status.EditAt)
+			edit, err = d.loader.Edit(status.EditAt)
 		}
 		switch {
 		case err != nil:

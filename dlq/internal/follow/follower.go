@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/millrace/millrace/dlq/internal/ledger"
@@ -37,6 +38,7 @@ type Follower struct {
 	located  bool      // both topics have been seen
 	syncedTo store.Mark
 	syncErr  error
+	freshAt  atomic.Pointer[time.Time] // syncedAt of the last that succeeded
 
 	mu      sync.Mutex
 	feeds   map[*feed]struct{}
@@ -86,7 +88,9 @@ func (f *Follower) sync(ctx context.Context) (mark store.Mark, err error) {
 			f.syncedAt = time.Now()
 			// Unread, a large queue costs a starting consumer little.
 			f.syncErr = f.read(func(l *ledger.Ledger) bool { return l.Asked() || f.options.HoldKeys || f.options.Scheduled })
-			f.syncedTo = f.reader.Mark()
+			if f.syncedTo = f.reader.Mark(); f.syncErr == nil {
+				f.freshAt.Store(new(f.syncedAt))
+			}
 		}
 		mark = f.syncedTo
 		return f.syncErr
@@ -121,9 +125,15 @@ func (f *Follower) read(wantLetters func(*ledger.Ledger) bool) error {
 // locate makes sure, where entries run without a request, that a topic which seems to be missing is. A broker
 // may only be behind, and then resolved entries would run, or held keys pass.
 func (f *Follower) locate() error {
-	if _, err := f.reader.Locate(); err != nil || f.located || !f.reader.Lopsided() || !f.options.HoldKeys && !f.options.Scheduled {
-		f.located = f.located || err == nil && f.reader.HasState() && !f.reader.Lopsided()
+	if _, err := f.reader.Locate(); err != nil {
 		return err
+	}
+	if !f.reader.Lopsided() {
+		f.located = f.located || f.reader.HasState()
+		return nil
+	}
+	if f.located || !f.options.HoldKeys && !f.options.Scheduled {
+		return nil
 	}
 	ctx := f.life.Context()
 	if _, err := f.writer.Open(ctx, f.config.Topic); err != nil {
@@ -205,6 +215,10 @@ func (f *Follower) awaitFeeds() bool {
 func (f *Follower) notify() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.notifyLocked()
+}
+
+func (f *Follower) notifyLocked() {
 	for d := range f.feeds {
 		retry.Signal(d.changed)
 	}

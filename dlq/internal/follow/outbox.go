@@ -16,6 +16,9 @@ import (
 	"github.com/millrace/millrace/internal/retry"
 )
 
+// freshFor is how long a reading of the queue serves for releases.
+const freshFor = 500 * time.Millisecond
+
 var errUnconfirmed = errors.New("the state topic has not confirmed their outcomes")
 
 // outbox holds the outcomes of replays until they are stored. It is guarded by Follower.mu.
@@ -34,6 +37,7 @@ type entry struct {
 type outcome struct {
 	entry
 	request int
+	release bool // the first run of one that was held
 	feed    *feed
 	err     error
 }
@@ -44,13 +48,11 @@ func newOutbox() outbox { return outbox{taken: map[entry]bool{}, posted: make(ch
 func (f *Follower) post(t *ticket, err error) {
 	if err == replay.ErrAbandoned { //nolint:errorlint // a handler's error never counts
 		delete(f.taken, t.entry)
-		for d := range f.feeds {
-			retry.Signal(d.changed)
-		}
+		f.notifyLocked()
 		return
 	}
 	t.feed.unconfirmed++
-	f.outcomes = append(f.outcomes, outcome{t.entry, t.request(), t.feed, err})
+	f.outcomes = append(f.outcomes, outcome{t.entry, t.request(), t.First, t.feed, err})
 	retry.Signal(f.posted)
 }
 
@@ -68,7 +70,10 @@ func (f *Follower) storeOutcomes() {
 		f.outcomes = nil
 		f.mu.Unlock()
 
-		if slices.ContainsFunc(outcomes, func(o outcome) bool { return o.err == nil }) {
+		// A key's releases run one by one, and watch reads after each. So they do not wait for a reading of their own.
+		freshAt := f.freshAt.Load()
+		fresh := freshAt != nil && time.Since(*freshAt) < freshFor
+		if slices.ContainsFunc(outcomes, func(o outcome) bool { return o.err == nil && (!o.release || !fresh) }) {
 			f.findCopies()
 		}
 		change := f.changeFor(outcomes)

@@ -1,19 +1,19 @@
 package ledger
 
 import (
-	"container/heap"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/millrace/millrace/dlq/internal/format"
+	"github.com/millrace/millrace/internal/heap"
 	"github.com/millrace/millrace/internal/replay"
 )
 
 // agenda is what one consumer is to replay.
 type agenda struct {
 	now   set
-	later alarms // may hold some that no longer apply
+	later heap.Of[alarm] // may hold some that no longer apply
 }
 
 // index brings the agenda up to date for one letter.
@@ -35,9 +35,9 @@ func (l *Ledger) index(id format.ID) {
 	case !status.DueAt.IsZero():
 		if len(a.later) > 2*len(l.letters) { // nobody takes this consumer's
 			a.later = slices.DeleteFunc(a.later, l.stale)
-			heap.Init(&a.later)
+			a.later.Init()
 		}
-		heap.Push(&a.later, alarm{status.DueAt.UnixMilli(), id})
+		a.later.Push(alarm{status.DueAt.UnixMilli(), id})
 	}
 }
 
@@ -68,7 +68,7 @@ func (l *Ledger) Due(source replay.Source, now time.Time) (ids []format.ID, next
 		return nil, next
 	}
 	for len(a.later) > 0 && a.later[0].millis <= now.UnixMilli() {
-		if ripe := heap.Pop(&a.later).(alarm); !l.stale(ripe) {
+		if ripe := a.later.Pop(); !l.stale(ripe) {
 			a.now[ripe.id] = struct{}{}
 		}
 	}
@@ -91,16 +91,4 @@ type alarm struct {
 	id     format.ID
 }
 
-// alarms implements heap.Interface.
-type alarms []alarm
-
-func (h alarms) Len() int           { return len(h) }
-func (h alarms) Less(i, j int) bool { return h[i].millis < h[j].millis }
-func (h alarms) Swap(i, j int)      { h[i], h[j] = h[j], h[i] }
-func (h *alarms) Push(a any)        { *h = append(*h, a.(alarm)) }
-
-func (h *alarms) Pop() any {
-	last := (*h)[len(*h)-1]
-	*h = (*h)[:len(*h)-1]
-	return last
-}
+func (a alarm) Before(other alarm) bool { return a.millis < other.millis }

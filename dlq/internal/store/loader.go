@@ -30,6 +30,9 @@ func (r *Reader) Loader(topic format.TopicID) *Loader {
 	return &Loader{r, topic, map[place][]sarama.ConsumerMessage{}}
 }
 
+// Topic returns the id of the topic that it is for.
+func (l *Loader) Topic() format.TopicID { return l.topic }
+
 // Letter returns a letter with bytes of its own, or nil if it is gone.
 func (l *Loader) Letter(id format.ID) (*format.Letter, error) {
 	record, err := l.record(place{l.reader.client.config.Topic, id.Partition}, id.Offset)
