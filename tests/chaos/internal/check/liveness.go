@@ -21,13 +21,17 @@ const (
 // settled, and released if held. So a backlog is no stall while it moves. It reports each partition's worst.
 func (c *checker) checkStalls() {
 	published := c.publications()
+	var warm history.Time // the first fault, which waits for a new cluster to get going
+	if len(c.Faults) > 0 {
+		warm = c.Faults[0].Begin
+	}
 	worst, waits, cleared := map[int32]*message{}, map[int32]time.Duration{}, map[int32]history.Time{}
 	for _, m := range c.messages {
 		if m.settled == never {
 			continue
 		}
 		if p := published[m.ID]; p.confirmed {
-			if wait := c.healthyTime(max(p.returned, cleared[m.Partition]), m.settled); wait > waits[m.Partition] {
+			if wait := c.healthyTime(max(p.returned, cleared[m.Partition], warm), m.settled); wait > waits[m.Partition] {
 				worst[m.Partition], waits[m.Partition] = m, wait
 			}
 		}

@@ -97,6 +97,10 @@ func TestWorkMustGoOnAndStopsMustEnd(t *testing.T) {
 			s.stall()
 			s.fault(history.Broker, 0, turn(40), turn(42))
 		}, check.Stall, "waited"},
+		{"a slow start", "", func(s *story) {
+			s.stall()
+			s.fault(history.Join, 2, turn(61), turn(61))
+		}, "", ""},
 		{"a backlog that moves", "", func(s *story) {
 			for i := range s.Publishes {
 				s.Publishes[i].Returned = ms(0)
