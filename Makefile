@@ -9,10 +9,10 @@ ON_KAFKA = set -e; MILLRACE_TEST_BROKERS=$$($(KAFKA) start $(NODES)); export MIL
 	trap '$(KAFKA) stop' EXIT; trap 'exit 1' INT TERM; \
 	MILLRACE_TEST_SECURED=$$($(KAFKA) secured); export MILLRACE_TEST_SECURED;
 
-.PHONY: ci fmt vet lint tidy test outside race kafka reconnect bench
+.PHONY: ci fmt vet lint tidy test outside race kafka reconnect chaos chaos-short bench
 .NOTPARALLEL:
 
-ci: fmt vet lint tidy test outside race kafka reconnect
+ci: fmt vet lint tidy test outside race kafka reconnect chaos-short
 
 fmt:
 	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
@@ -50,5 +50,14 @@ kafka:
 reconnect:
 	$(ON_KAFKA) go test -count=1 -tags reconnect -run TestWatermillReconnect ./tests/
 
+SEED ?= 1
+chaos chaos-short: NODES = 3
+chaos:
+	$(ON_KAFKA) go run ./tests/chaos -seed $(SEED)
+
+chaos-short:
+	$(ON_KAFKA) go run ./tests/chaos -seed $(SEED) -short
+
+# BENCH takes flags for tests/bench.
 bench:
-	$(ON_KAFKA) go test -run '^$$' -bench . -benchtime 5x -timeout 1h ./tests/
+	$(ON_KAFKA) go run ./tests/bench $(BENCH); go test -run '^$$' -bench . -benchtime 5x -timeout 1h ./tests/

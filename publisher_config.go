@@ -50,6 +50,7 @@ func (c *PublisherConfig) setDefaults() {
 	if c.OverwriteSaramaConfig == nil {
 		c.OverwriteSaramaConfig = DefaultSaramaSyncPublisherConfig()
 		c.OverwriteSaramaConfig.MetricRegistry = produce.NoMetrics()
+		c.OverwriteSaramaConfig.Version = sarama.V2_7_0_0 // later requests add nothing that it uses, and take longer to encode
 	} else {
 		c.OverwriteSaramaConfig = new(*c.OverwriteSaramaConfig)
 		c.OverwriteSaramaConfig.MetricRegistry = produce.CheapMetrics(c.OverwriteSaramaConfig.MetricRegistry)

@@ -70,7 +70,7 @@ type SubscriberConfig struct {
 	MaxInFlight int
 
 	// MaxBufferedBytes bounds the unacked records that one subscription holds,
-	// in equal shares per partition. sarama holds about one fetch per partition
+	// in equal shares per partition. There is about one fetch per partition
 	// on top. A record larger than its share travels alone. Zero means 64 MiB.
 	MaxBufferedBytes int
 

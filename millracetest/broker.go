@@ -14,10 +14,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 )
 
-// Timeout is how long a Broker waits for something that must happen.
-const Timeout = 45 * time.Second
+const patience = 45 * time.Second
 
 // Broker is a cluster under test. Its methods end the test if they fail, so call them from the test's goroutine.
+// They wait up to 45 s for what must happen.
 type Broker struct {
 	t      testing.TB
 	addrs  []string
@@ -46,7 +46,7 @@ func Start(t testing.TB, topics ...string) *Broker {
 func Connect(t testing.TB, addrs ...string) *Broker {
 	t.Helper()
 	config := sarama.NewConfig()
-	config.Admin.Timeout = Timeout
+	config.Admin.Timeout = patience
 	config.Metadata.Full, config.Metadata.AllowAutoTopicCreation = false, false
 	b, err := &Broker{t: t, addrs: slices.Clone(addrs)}, error(nil)
 	b.client, err = sarama.NewClient(addrs, config)
@@ -96,10 +96,10 @@ func (b *Broker) must(what string, err error) {
 // until repeats attempt until it returns nil.
 func (b *Broker) until(what string, attempt func() error) {
 	b.t.Helper()
-	deadline := time.Now().Add(Timeout)
+	deadline := time.Now().Add(patience)
 	for err := attempt(); err != nil; err = attempt() {
 		if time.Now().After(deadline) {
-			b.must(what+" within "+Timeout.String(), err)
+			b.must(what+" within "+patience.String(), err)
 		}
 		time.Sleep(10 * time.Millisecond)
 	}

@@ -18,7 +18,7 @@ import (
 
 const (
 	// patience is how long a test waits for something that must happen.
-	patience = millracetest.Timeout
+	patience = 45 * time.Second
 	// quiet is how long a test watches for something that must not.
 	quiet = 500 * time.Millisecond
 )
