@@ -52,6 +52,8 @@ reconnect:
 
 SEED ?= 1
 chaos chaos-short: NODES = 3
+# Three nodes that keep restarting would spend two cores on the optimising compiler.
+chaos chaos-short: export JDK_JAVA_OPTIONS = -XX:TieredStopAtLevel=1
 chaos:
 	$(ON_KAFKA) go run ./tests/chaos -seed $(SEED)
 

@@ -117,16 +117,23 @@ func (d *delivery) inOrder(c *claim, deliver func(*claim, attempt) outcome) {
 
 // deliver sends one message, unless the claim is draining or the replay is called off, and waits
 // for the answer. claim.end must follow.
-func (d *delivery) deliver(c *claim, a attempt) outcome {
-	if retry.Stopped(c.Draining()) || c.calledOff(a.ctx.Replay) {
+func (d *delivery) deliver(c *claim, a attempt) outcome { return d.deliverBy(c, a, d.sendFor) }
+
+func (d *delivery) deliverBy(c *claim, a attempt, sendFor func(*claim, *message.Message) bool) outcome {
+	if retry.Stopped(c.Draining()) || c.calledOff(a.ctx.Replay) || !sendFor(c, a.msg) {
 		return abandoned
 	}
-	if !d.send(a.msg, c.Draining()) {
-		return abandoned
-	}
-	c.tally.inFlight.Add(1)
 	defer c.tally.inFlight.Add(-1)
 	return a.await(c.Expired())
+}
+
+// sendFor sends the message and counts it as in flight, unless the claim drains first.
+func (d *delivery) sendFor(c *claim, msg *message.Message) bool {
+	sent := d.send(msg, c.Draining())
+	if sent {
+		c.tally.inFlight.Add(1)
+	}
+	return sent
 }
 
 // send returns false if stop is closed before a receiver takes the message.

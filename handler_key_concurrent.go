@@ -24,6 +24,7 @@ const (
 // record is taken from its claim only for a free slot, so only those that must wait are queued here.
 type concurrentHandler struct {
 	delivery *delivery
+	courier  courier
 	keyOrder bool
 
 	mu    sync.Mutex // guards the slots and every part
@@ -67,7 +68,7 @@ type flight struct {
 }
 
 func newConcurrentHandler(d *delivery, maxInFlight int, keyOrder bool) *concurrentHandler {
-	return &concurrentHandler{delivery: d, keyOrder: keyOrder, slots: lanes.NewSlots[*part](maxInFlight)}
+	return &concurrentHandler{delivery: d, courier: courier{delivery: d}, keyOrder: keyOrder, slots: lanes.NewSlots[*part](maxInFlight)}
 }
 
 func (h *concurrentHandler) handle(c *claim) {
@@ -180,14 +181,14 @@ func (h *concurrentHandler) work(f flight) {
 func (h *concurrentHandler) attempt(f *flight) (outcome, time.Duration) {
 	d, c := h.delivery, f.part.claim
 	if f.replay != nil {
-		return d.deliverReplay(c, f.replay, d.deliver), 0
+		return d.deliverReplay(c, f.replay, h.courier.deliver), 0
 	}
 	a, rest := d.prepare(c, f.Record, &f.pauses)
 	if rest > 0 {
 		return nacked, rest
 	}
 	if !a.skipped() {
-		if result := d.deliver(c, a); result != acked {
+		if result := h.courier.deliver(c, a); result != acked {
 			c.end(a, result)
 			return result, d.nackSleep
 		}

@@ -81,7 +81,9 @@ func (c Config) sarama() *sarama.Config {
 	config.Net.Proxy.Enable, config.Net.Proxy.Dialer = true, c.Proxies
 	config.Net.ReadTimeout, config.Net.WriteTimeout = workload.NetTimeout, workload.NetTimeout
 	config.Metadata.RefreshFrequency = workload.MetadataRefresh
-	config.Consumer.Interceptors = []sarama.ConsumerInterceptor{stamper{c.Process}}
+	if c.Scenario.HoldKeys {
+		config.Consumer.Interceptors = []sarama.ConsumerInterceptor{stamper{c.Process}}
+	}
 	config.Consumer.Retry.Backoff = 500 * time.Millisecond
 	config.Consumer.Offsets.AutoCommit.Interval = workload.CommitInterval
 	config.Consumer.Group.Session.Timeout = workload.SessionTimeout

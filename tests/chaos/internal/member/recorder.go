@@ -67,6 +67,7 @@ func (r *recorder) begin(msg *message.Message, now history.Time) history.Deliver
 	if !ok {
 		log.Fatalf("message %s has no record", msg.UUID)
 	}
+	stamper{r.process}.ensure(record)
 	d := history.Delivery{
 		Place:   history.Place{Partition: record.Partition, Offset: record.Offset},
 		Process: r.process, Begin: now, Outcome: history.Failed,

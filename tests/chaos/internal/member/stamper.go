@@ -3,6 +3,7 @@ package member
 import (
 	"encoding/json"
 	"log"
+	"slices"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -10,8 +11,8 @@ import (
 	"github.com/millrace/millrace/tests/chaos/internal/history"
 )
 
-// stamper marks each record as it is fetched, because the API tells neither who
-// parked a held message nor whether a message is a replay.
+// stamper marks each record, because the API tells neither who parked a message nor whether it is a replay.
+// An interceptor takes records off the usual way, so it is one only where held records never reach the handler.
 type stamper struct{ process history.Process }
 
 // OnConsume adds a header, which a dead letter keeps, and a BlockTimestamp, which it does not.
@@ -22,6 +23,13 @@ func (s stamper) OnConsume(record *sarama.ConsumerMessage) {
 	}
 	record.Headers = append(record.Headers, &sarama.RecordHeader{Key: []byte(history.StampHeader), Value: stamp})
 	record.BlockTimestamp = time.Now()
+}
+
+// ensure stamps a record that has no stamp yet.
+func (s stamper) ensure(record *sarama.ConsumerMessage) {
+	if !slices.ContainsFunc(record.Headers, func(h *sarama.RecordHeader) bool { return string(h.Key) == history.StampHeader }) {
+		s.OnConsume(record)
+	}
 }
 
 func isReplay(record *sarama.ConsumerMessage) bool { return record.BlockTimestamp.IsZero() }
