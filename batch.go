@@ -103,13 +103,31 @@ func (m member) settle(result outcome) {
 	}
 	switch {
 	case m.lane.result == acked:
-		m.lane.claim.Finish()
+		m.lane.claim.Finish(1)
 		if m.skipped() {
 			delete(m.lane.skipped, m.record)
 		}
 	case !m.skipped() && m.ctx.Parked.Load():
 		m.lane.skipped[m.record] = true
 	}
+}
+
+// settleAcked does for a batch that was sent and has succeeded what settle would, but once per lane.
+// It returns false, and does nothing, if there are replays or skipped records.
+func (b *batch) settleAcked() bool {
+	if slices.ContainsFunc(b.members, func(m member) bool { return !m.sent || m.replay != nil }) {
+		return false
+	}
+	for _, l := range b.lanes {
+		if l.taken > 0 {
+			l.claim.Finish(l.taken)
+			l.claim.tally.inFlight.Add(-int64(l.taken))
+		}
+	}
+	for i := range b.members {
+		b.members[i].lane.claim.end(b.members[i].attempt, acked)
+	}
+	return true
 }
 
 // withdraw settles a replay that was called off while its batch gathered, and reports whether it did.

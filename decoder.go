@@ -34,27 +34,24 @@ func newDecoder(ctx context.Context, config SubscriberConfig) decoder {
 // decode returns a fresh message, or none if the record is skipped or parked.
 // The context of that work ends with lifetime. r is nil for a live record.
 func (d *decoder) decode(lifetime context.Context, owner *msgctx.Owner, record *sarama.ConsumerMessage, r *replay.Replay) (attempt, error) {
-	ctx := d.newContext(owner, record, r)
-	msg, err := msgctx.Unmarshal(d.unmarshaler, record)
-	if err != nil {
+	ctx, err := msgctx.Unmarshal(d.valuesOf(record, r), d.unmarshaler, record)
+	if ctx.Owner, ctx.Replay = owner, r; err != nil {
 		defer ctx.Within(lifetime)()
 		return attempt{}, d.reject(ctx, err)
 	}
-	ctx.Attach(msg)
-	return attempt{msg, ctx}, nil
+	return attempt{ctx.Message, ctx}, nil
 }
 
-func (d *decoder) newContext(owner *msgctx.Owner, record *sarama.ConsumerMessage, r *replay.Replay) *msgctx.Context {
-	ctx := &msgctx.Context{Values: d.values, Record: record, Owner: owner, Replay: r}
-	if d.tracing != untraced {
-		ctx.Values = traceOf(d.values, record, r)
+func (d *decoder) valuesOf(record *sarama.ConsumerMessage, r *replay.Replay) context.Context {
+	if d.tracing == untraced {
+		return d.values
 	}
-	return ctx
+	return traceOf(d.values, record, r)
 }
 
 // hold parks a record behind an earlier one of its key.
 func (d *decoder) hold(lifetime context.Context, owner *msgctx.Owner, record *sarama.ConsumerMessage) error {
-	ctx := d.newContext(owner, record, nil)
+	ctx := &msgctx.Context{Values: d.valuesOf(record, nil), Record: record, Owner: owner}
 	defer ctx.Within(lifetime)()
 	return d.deadLetters.Hold(ctx)
 }

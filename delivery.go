@@ -101,7 +101,7 @@ func (d *delivery) inOrder(c *claim, deliver func(*claim, attempt) outcome) {
 			result = deliver(c, a)
 		}
 		if result == acked {
-			c.Finish()
+			c.Finish(1)
 		}
 		c.end(a, result)
 		switch result {

@@ -28,6 +28,9 @@ func (h *batchedHandler) deliverWhole(b *batch) {
 		defer ctx.Cancel()
 		results = h.send(ctx, b, msgs)
 	}
+	if results != nil && cmp.Or(results...) == nil && b.settleAcked() {
+		return
+	}
 
 	for _, m := range b.members {
 		result := acked

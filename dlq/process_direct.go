@@ -42,16 +42,13 @@ func (p *processor) handle(j job) error {
 }
 
 func (p *processor) runHandler(record *sarama.ConsumerMessage) error {
-	msg, err := msgctx.Unmarshal(p.queue.config.Marshaler, record)
+	ctx, err := msgctx.Unmarshal(context.WithoutCancel(p.ctx), p.queue.config.Marshaler, record)
 	if err != nil {
 		return fmt.Errorf("cannot unmarshal: %w", err)
 	}
 	// As a replay, so that Middleware around the handler parks no copy.
-	ctx := &msgctx.Context{
-		Values: context.WithoutCancel(p.ctx), Record: record,
-		Owner: &msgctx.Owner{Draining: p.ctx.Done()}, Replay: &replay.Replay{Record: record},
-	}
-	ctx.Attach(msg)
+	ctx.Owner, ctx.Replay = &msgctx.Owner{Draining: p.ctx.Done()}, &replay.Replay{Record: record}
+	msg := ctx.Message
 	defer ctx.Within(p.ctx)()
 
 	_, err = run(func(msg *message.Message) ([]*message.Message, error) { return nil, p.options.Handler(msg) }, msg)

@@ -73,6 +73,39 @@ func TestRecreatedTopicIsReadFromItsBeginning(t *testing.T) {
 	})
 }
 
+// Fetching has gone beyond the new log's end, though the last record that was delivered has not.
+func TestRecreatedTopicIsNoticedBehindAnAbortedTransaction(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	tp.publish(5)
+	var aborted []*sarama.ProducerMessage
+	for range 50 {
+		aborted = append(aborted, tp.nextRecord(0, nil))
+	}
+	require.NoError(t, tp.transaction(aborted...).AbortTxn())
+	until(t, "the abort is stable", func() bool {
+		ends, err := tp.admin.ListOffsets(map[string]map[int32]int64{tp.name: {0: sarama.OffsetNewest}}, &sarama.ListOffsetsOptions{IsolationLevel: sarama.ReadCommitted})
+		return err == nil && ends[tp.name][0].Offset == 56
+	})
+	config := tp.config(setup{model: plain.model, membership: groupless})
+	config.OverwriteSaramaConfig.Consumer.IsolationLevel = sarama.ReadCommitted
+	wire := tap(&config)
+	m := tp.subscribe(config)
+	for range 5 {
+		m.next().Ack()
+	}
+
+	wire.setDown(true)
+	require.NoError(t, tp.admin.DeleteTopic(tp.name))
+	tp.create(1)
+	tp.published[0] = 0
+	tp.publish(20)
+	wire.setDown(false)
+	var l ledger
+	m.handle(l.ack)
+	l.requireEachOnceInOrder(tp)
+}
+
 func TestOffsetOfAnEarlierTopicIsNotCommittedOntoItsSuccessor(t *testing.T) {
 	t.Parallel()
 	tp := newTopic(t, 1)

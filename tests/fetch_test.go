@@ -267,3 +267,82 @@ func TestInterceptorSeesEachRecordOnce(t *testing.T) {
 		msg.Ack()
 	}
 }
+
+// batchOf encodes a record batch. Compaction leaves some with no record.
+func batchOf(offset int64, values ...[]byte) []byte {
+	batch := kmsg.RecordBatch{FirstOffset: offset, Magic: 2, ProducerID: -1, NumRecords: int32(len(values)), LastOffsetDelta: int32(max(len(values)-1, 0))}
+	for i, value := range values {
+		record := kmsg.Record{OffsetDelta: int32(i), Value: value}
+		record.Length = int32(len(record.AppendTo(nil)) - 1)
+		batch.Records = record.AppendTo(batch.Records)
+	}
+	encoded := batch.AppendTo(nil)
+	binary.BigEndian.PutUint32(encoded[8:], uint32(len(encoded)-12))
+	binary.BigEndian.PutUint32(encoded[17:], crc32.Checksum(encoded[21:], crc32.MakeTable(crc32.Castagnoli)))
+	return encoded
+}
+
+// Kafka returns the first batch whole, and cuts off what follows at the limit.
+func TestLargeBatchBehindAnEmptyOneArrives(t *testing.T) {
+	t.Parallel()
+	const limit = 100_000
+	tp := newFakeTopic(t, 1)
+	tp.publish(2)
+	log := [][]byte{batchOf(0), batchOf(1, make([]byte, 2*limit)), {}}
+	tp.answerFetches(func(asked kmsg.FetchRequestTopicPartition, answer *kmsg.FetchResponseTopicPartition) bool {
+		rest := slices.Concat(log[asked.FetchOffset:]...)
+		answer.HighWatermark, answer.RecordBatches = 2, rest[:min(len(rest), max(limit, len(log[asked.FetchOffset])))]
+		return true
+	})
+	config := tp.config(plain)
+	config.OverwriteSaramaConfig.Consumer.Fetch.MaxBytes = limit
+	msg := tp.subscribe(config).next()
+	require.Len(t, msg.Payload, 2*limit)
+	msg.Ack()
+}
+
+func TestBatchThatNeverComesWholeIsReported(t *testing.T) {
+	t.Parallel()
+	tp := newFakeTopic(t, 1)
+	tp.publish(1)
+	tp.answerFetches(func(_ kmsg.FetchRequestTopicPartition, answer *kmsg.FetchResponseTopicPartition) bool {
+		answer.HighWatermark, answer.RecordBatches = 1, batchOf(0, make([]byte, 1000))[:500]
+		return true
+	})
+	require.Contains(t, tp.subscribe(tp.config(plain)).logs.await("Fetch failed"), "only part of the next batch")
+}
+
+func TestLeaderIsReadIfTheReplicaThatItNamesIsGone(t *testing.T) {
+	t.Parallel()
+	tp := newFakeTopic(t, 1)
+	tp.publish(1)
+	tp.fake.ControlKey(int16(kmsg.Fetch), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		tp.fake.KeepControl()
+		response := request.ResponseKind().(*kmsg.FetchResponse)
+		response.Topics = []kmsg.FetchResponseTopic{{Topic: tp.name, Partitions: []kmsg.FetchResponseTopicPartition{
+			{PreferredReadReplica: 77, HighWatermark: 1, RecordBatches: []byte{}},
+		}}}
+		return response, nil, request.(*kmsg.FetchRequest).Rack != ""
+	})
+	config := tp.config(plain)
+	config.OverwriteSaramaConfig.RackID = "near"
+	tp.subscribe(config).next().Ack()
+}
+
+func TestQuietTopicCostsAFewFetchesPerRecordAlsoWithAnInterceptor(t *testing.T) {
+	t.Parallel()
+	const records = 10
+	tp := newTopic(t, 1)
+	config := tp.config(plain)
+	config.OverwriteSaramaConfig.Consumer.MaxWaitTime = 10 * time.Second
+	config.OverwriteSaramaConfig.Consumer.Interceptors = []sarama.ConsumerInterceptor{&counting{}}
+	wire := tap(&config)
+	m := tp.subscribe(config)
+	for range records {
+		tp.publish(1)
+		m.next().Ack()
+		time.Sleep(150 * time.Millisecond)
+	}
+	const atTheStart = 35 // while the wait grows from 5 ms
+	require.Less(t, wire.count(kmsg.Fetch), atTheStart+3*records)
+}

@@ -39,8 +39,8 @@ type line struct {
 	wake   chan struct{} // signalled when a route asks for more, comes or goes
 
 	// Guarded by Fetcher.mu.
-	routes    map[int32]*route // by partition, as a response is
-	changedAt time.Time        // when a route last came, or stopped asking
+	routes   map[int32]*route // by partition, as a response is
+	joinedAt time.Time        // when a route last came
 }
 
 // route is a stream's place on a line, until the first fault.
@@ -49,6 +49,8 @@ type route struct {
 	line   *line
 	epoch  int32      // the leader's
 	ended  chan error // has room for the one fault
+
+	answeredAt time.Time // the line's goroutine's own
 }
 
 // New returns a Fetcher whose requests end when client's connections are closed.
@@ -89,7 +91,7 @@ func (f *Fetcher) join(broker *sarama.Broker, r *route) {
 		f.lines[broker] = l
 		f.running.Go(func() { f.serve(l) })
 	}
-	r.line, l.routes[r.stream.partition], l.changedAt = l, r, time.Now()
+	r.line, l.routes[r.stream.partition], l.joinedAt = l, r, time.Now()
 	r.stream.route.Store(r)
 	retry.Signal(l.wake)
 }
@@ -118,7 +120,7 @@ func (f *Fetcher) serve(l *line) {
 
 // collect returns the routes that ask for more, and how long the broker may wait for records. It closes a line that has no route.
 //
-// A route that asks meanwhile must wait as long. Soon after a change that is likely, so the wait begins short.
+// A route that comes or asks meanwhile must wait as long. That is likely soon after one has come or stopped asking, so then the wait is short.
 func (f *Fetcher) collect(l *line, asked []*route) (_ []*route, wait time.Duration, open bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -126,12 +128,15 @@ func (f *Fetcher) collect(l *line, asked []*route) (_ []*route, wait time.Durati
 		delete(f.lines, l.broker)
 		return nil, 0, false
 	}
+	changedAt := l.joinedAt
 	for _, r := range l.routes {
 		if r.stream.wanted.Load() && r.stream.route.Load() == r {
 			asked = append(asked, r)
+		} else if r.answeredAt.After(changedAt) {
+			changedAt = r.answeredAt
 		}
 	}
-	return asked, min(f.config.Consumer.MaxWaitTime, max(shortestWait, time.Since(l.changedAt)/4)), true
+	return asked, min(f.config.Consumer.MaxWaitTime, max(shortestWait, time.Since(changedAt)/4)), true
 }
 
 func (f *Fetcher) request(asked []*route, wait time.Duration) *sarama.FetchRequest {
@@ -145,7 +150,10 @@ func (f *Fetcher) request(asked []*route, wait time.Duration) *sarama.FetchReque
 	}
 	share := min(f.config.Consumer.Fetch.Default, int32(max(mostBytes/max(behind, 1), fewestBytes)))
 	for _, r := range asked {
-		offset, size := r.stream.plan(share)
+		offset, size, leaderOnly := r.stream.plan(share)
+		if leaderOnly {
+			request.RackID = "" // or the leader would name the same replica again
+		}
 		request.AddBlock(f.topic, r.stream.partition, offset, size, r.epoch)
 		request.MaxBytes = max(request.MaxBytes, size)
 	}
@@ -167,18 +175,13 @@ func (f *Fetcher) fetch(l *line, asked []*route, wait time.Duration, packer *pac
 		return
 	}
 
-	moved, paused := false, false
+	moved, now := false, time.Now()
 	for _, r := range asked {
 		if block := response.GetBlock(f.topic, r.stream.partition); block != nil { // a throttled answer has none
 			delete(response.Blocks[f.topic], r.stream.partition) // so that it is collected while the next is packed
 			moved = r.stream.receive(r, block, packer) || moved
-			paused = paused || !r.stream.wanted.Load()
+			r.answeredAt = now
 		}
-	}
-	if paused {
-		f.mu.Lock()
-		l.changedAt = time.Now()
-		f.mu.Unlock()
 	}
 	if !moved { // no busy loop, should the broker answer at once with nothing
 		time.Sleep(min(wait/2, 4*shortestWait) - time.Since(began))

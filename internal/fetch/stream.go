@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -20,10 +21,24 @@ const (
 	// recheck is how often a stream compares its broker with the client's metadata. A leader that is cut off does not know it.
 	recheck = 10 * time.Second
 
+	// shunFor is how long a stream reads from the leader after a replica has failed it.
+	shunFor = time.Minute
+
 	noReplica = -1
 )
 
-var errRerouted = errors.New("the partition is to be read from another broker")
+var (
+	errRerouted = errors.New("the partition is to be read from another broker")
+	errCutOff   = errors.New("the broker returns only part of the next batch; is it above Consumer.Fetch.MaxBytes?")
+)
+
+// OutOfRange is the error of a Stream whose offset the broker says it does not have.
+type OutOfRange int64
+
+func (o OutOfRange) Error() string {
+	return fmt.Sprintf("offset %d: %v", int64(o), sarama.ErrOffsetOutOfRange)
+}
+func (OutOfRange) Unwrap() error { return sarama.ErrOffsetOutOfRange }
 
 // Fetched is the next of a partition's records.
 type Fetched struct {
@@ -50,13 +65,13 @@ type Stream struct {
 	behind           atomic.Bool           // the partition goes on beyond offset, or may
 	route            atomic.Pointer[route] // nil between two
 
-	mu       sync.Mutex
-	offset   int64
-	size     int32 // of the last request
-	least    int32 // what its batches have needed lately
-	failures int   // since the last good answer
-	replica  int32 // where the leader has sent it
-	sentAt   time.Time
+	mu               sync.Mutex
+	offset           int64
+	size             int32     // of the last request
+	least            int32     // what its batches have needed lately
+	failures         int       // since the last good answer
+	replica          int32     // where the leader has sent it
+	sentAt, failedAt time.Time // to that replica, and by one
 }
 
 // Open returns a Stream of the records from offset up to bound. It fetches nothing until Request and Run are called.
@@ -77,7 +92,7 @@ func (s *Stream) Request() {
 	}
 }
 
-// Run fetches until ctx ends, or else returns sarama.ErrOffsetOutOfRange. It outlasts every other fault. No Put follows it.
+// Run fetches until ctx ends, or else returns OutOfRange. It outlasts every other fault. No Put follows it.
 func (s *Stream) Run(ctx context.Context) error {
 	client, topic := s.fetcher.client, s.fetcher.topic
 	for stale := false; ; {
@@ -147,6 +162,9 @@ func (s *Stream) source() (_ *sarama.Broker, epoch int32, err error) {
 // fail returns the pause before the next try, which goes to the leader.
 func (s *Stream) fail(err error) time.Duration {
 	s.mu.Lock()
+	if s.replica != noReplica {
+		s.failedAt = time.Now()
+	}
 	s.failures, s.replica = s.failures+1, noReplica
 	failures := s.failures
 	s.mu.Unlock()
@@ -173,11 +191,11 @@ func moved(err error) bool {
 }
 
 // plan returns what to request, given a share of the response.
-func (s *Stream) plan(share int32) (offset int64, size int32) {
+func (s *Stream) plan(share int32) (offset int64, size int32, leaderOnly bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.size = max(share, s.least)
-	return s.offset, s.size
+	return s.offset, s.size, time.Since(s.failedAt) < shunFor
 }
 
 // receive takes the answer to a request on r, and reports whether the next request will differ.
@@ -190,6 +208,9 @@ func (s *Stream) receive(r *route, block *sarama.FetchResponseBlock, packer *pac
 	case block.Err == sarama.ErrOffsetOutOfRange && s.replica != noReplica: // it may only lag
 		r.end(sarama.ErrReplicaNotAvailable)
 		return true
+	case block.Err == sarama.ErrOffsetOutOfRange:
+		r.end(OutOfRange(s.offset))
+		return true
 	case block.Err != sarama.ErrNoError:
 		r.end(block.Err)
 		return true
@@ -200,10 +221,10 @@ func (s *Stream) receive(r *route, block *sarama.FetchResponseBlock, packer *pac
 	}
 
 	s.failures = 0
-	return s.advance(block, packer)
+	return s.advance(r, block, packer)
 }
 
-func (s *Stream) advance(block *sarama.FetchResponseBlock, packer *packer) (changed bool) {
+func (s *Stream) advance(r *route, block *sarama.FetchResponseBlock, packer *packer) (changed bool) {
 	config := s.fetcher.config.Consumer
 	next, partial := Walk(block, config.IsolationLevel, s.offset, s.bound, packer.add)
 	runs, behind := packer.take(), max(s.offset, next) < VisibleEnd(block, config.IsolationLevel)
@@ -216,6 +237,9 @@ func (s *Stream) advance(block *sarama.FetchResponseBlock, packer *packer) (chan
 		s.finished.Store(s.offset >= s.bound)
 		s.wanted.Store(false)
 		s.reader.Put(Fetched{runs, s.offset, block.HighWaterMarkOffset})
+		return true
+	case partial && s.size >= sarama.MaxResponseSize:
+		r.end(errCutOff)
 		return true
 	case partial:
 		largest = sarama.MaxResponseSize

@@ -14,7 +14,7 @@ import (
 type Visitor func(offset, millis int64, record *sarama.Record)
 
 // Walk visits the block's visible records from one offset up to another. It returns the
-// offset after the block's last whole batch, or 0; and whether the block ends in part of one.
+// offset to go on from, if that is above from; and whether the block ends in part of one.
 func Walk(block *sarama.FetchResponseBlock, isolation sarama.IsolationLevel, from, to int64, visit Visitor) (next int64, partial bool) {
 	var aborts aborts
 	if isolation == sarama.ReadCommitted {
@@ -28,7 +28,7 @@ func Walk(block *sarama.FetchResponseBlock, isolation sarama.IsolationLevel, fro
 			continue
 		}
 		if batch.PartialTrailingRecord {
-			return next, true
+			return batch.FirstOffset, true // past any empty batches, so that it is the next response's first, and comes whole
 		}
 		next = batch.LastOffset() + 1
 		if aborts.hides(batch) || batch.Control {

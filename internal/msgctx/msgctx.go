@@ -197,25 +197,3 @@ func (c *Context) Within(lifetime context.Context) (end func()) {
 		c.Cancel()
 	}
 }
-
-// Attach makes c the context of msg. The values of the context that msg had stay visible.
-func (c *Context) Attach(msg *message.Message) {
-	if own := msg.Context(); own != context.Background() {
-		c.Values = layered{c.Values, context.WithoutCancel(own)}
-	}
-	c.Message = msg
-	msg.SetContext(c)
-}
-
-// layered has the values of first, then those of its Context, which must never be cancelled.
-type layered struct {
-	context.Context
-	first context.Context
-}
-
-func (c layered) Value(key any) any {
-	if value := c.first.Value(key); value != nil {
-		return value
-	}
-	return c.Context.Value(key)
-}

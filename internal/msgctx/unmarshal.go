@@ -1,20 +1,36 @@
 package msgctx
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
 	"github.com/ThreeDotsLabs/watermill/message"
 )
 
-// Unmarshal returns a message that can be acked, or else an error.
-func Unmarshal(unmarshaler kafka.Unmarshaler, record *sarama.ConsumerMessage) (msg *message.Message, err error) {
-	defer RecoverAs(&err)
-	if _, plain := unmarshaler.(kafka.DefaultMarshaler); plain && len(record.Headers) <= smallMap {
-		return unmarshalPlain(record), nil
+// Unmarshal returns the record's Context, which has a Message that can be acked unless there is an error.
+func Unmarshal(values context.Context, unmarshaler kafka.Unmarshaler, record *sarama.ConsumerMessage) (*Context, error) {
+	if _, plain := unmarshaler.(kafka.DefaultMarshaler); plain && len(record.Headers) <= smallMap && !slices.Contains(record.Headers, nil) {
+		return unmarshalPlain(values, record), nil
 	}
+	c := &Context{Values: values, Record: record}
+	msg, err := unmarshalWith(unmarshaler, record)
+	if err != nil {
+		return c, err
+	}
+	if own := msg.Context(); own != context.Background() { // its values stay visible
+		c.Values = layered{values, context.WithoutCancel(own)}
+	}
+	c.Message = msg
+	msg.SetContext(c)
+	return c, nil
+}
+
+func unmarshalWith(unmarshaler kafka.Unmarshaler, record *sarama.ConsumerMessage) (msg *message.Message, err error) {
+	defer RecoverAs(&err)
 	msg, err = unmarshaler.Unmarshal(record)
 	switch {
 	case err != nil:
@@ -30,9 +46,15 @@ func Unmarshal(unmarshaler kafka.Unmarshaler, record *sarama.ConsumerMessage) (m
 // smallMap is how many entries a map takes before it must grow.
 const smallMap = 8
 
-// unmarshalPlain gives what DefaultMarshaler does, but fills the map that a message comes with instead of making another.
-func unmarshalPlain(record *sarama.ConsumerMessage) *message.Message {
-	msg := message.NewMessage("", record.Value)
+// unmarshalPlain gives what DefaultMarshaler does, with fewer allocations: it fills the map that a message comes with.
+func unmarshalPlain(values context.Context, record *sarama.ConsumerMessage) *Context {
+	both := &struct {
+		Context
+		message message.Message
+	}{message: *message.NewMessage("", record.Value)}
+	msg := &both.message
+	both.Values, both.Record, both.Message = values, record, msg
+	msg.SetContext(&both.Context)
 	for _, h := range record.Headers {
 		if string(h.Key) != kafka.UUIDHeaderKey {
 			msg.Metadata[string(h.Key)] = string(h.Value)
@@ -40,7 +62,20 @@ func unmarshalPlain(record *sarama.ConsumerMessage) *message.Message {
 		}
 		msg.UUID = string(h.Value)
 	}
-	return msg
+	return &both.Context
+}
+
+// layered has the values of first, then those of its Context, which must never be cancelled.
+type layered struct {
+	context.Context
+	first context.Context
+}
+
+func (c layered) Value(key any) any {
+	if value := c.first.Value(key); value != nil {
+		return value
+	}
+	return c.Context.Value(key)
 }
 
 // RecoverAs must be deferred. It turns a panic into an error, so that one bad record cannot crash every restart.

@@ -124,11 +124,13 @@ func (c *Claim) Notify(wake chan struct{}) {
 	c.wake = wake
 }
 
-// Finish marks the oldest unfinished record as done, so that the commit may pass it.
-func (c *Claim) Finish() {
+// Finish marks the n oldest unfinished records as done, so that the commit may pass them.
+func (c *Claim) Finish(n int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.window.Finish()
+	for range n {
+		c.window.Finish()
+	}
 	c.oldestSince = sinceStart()
 	c.refill()
 	c.noteEnd()

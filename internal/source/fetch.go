@@ -80,10 +80,11 @@ func (f *fetcher) stream(c *Claim) (err error) {
 	if err == nil {
 		return nil
 	}
-	if offset = c.admitAll(); errors.Is(err, sarama.ErrOffsetOutOfRange) {
-		return f.resetToOldest(c, offset)
+	next := c.admitAll()
+	if refused, ok := errors.AsType[fetch.OutOfRange](err); ok {
+		return f.resetToOldest(c, int64(refused), next)
 	}
-	return fmt.Errorf("offset %d: %w", offset, err)
+	return fmt.Errorf("offset %d: %w", next, err)
 }
 
 // inlet is a claim as one stream's fetch.Reader.
@@ -104,8 +105,9 @@ func (in *inlet) Failed(err error, pause time.Duration) {
 }
 
 // resetToOldest moves a claim whose offset the log no longer holds. Oldest is
-// the one choice that skips nothing which is still there.
-func (f *fetcher) resetToOldest(c *Claim, offset int64) error {
+// the one choice that skips nothing which is still there. next is the claim's, which
+// may be before a gap that the stream has crossed, or beyond what an earlier owner has finished.
+func (f *fetcher) resetToOldest(c *Claim, offset, next int64) error {
 	config := f.source.config
 	newest, err := f.source.control.GetOffset(config.Topic, c.partition, sarama.OffsetNewest)
 	if err != nil {
@@ -116,7 +118,9 @@ func (f *fetcher) resetToOldest(c *Claim, offset int64) error {
 	case err != nil:
 		return fmt.Errorf("find the oldest offset: %w", err)
 	case oldest <= offset && offset <= newest: // the fetch went to a broker that was behind
-		return fmt.Errorf("offset %d: %w", offset, sarama.ErrOffsetOutOfRange)
+		return fetch.OutOfRange(offset)
+	case offset < oldest && oldest <= next:
+		return nil
 	}
 	if err := config.mayReset(offset); err != nil {
 		return err

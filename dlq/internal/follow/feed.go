@@ -124,9 +124,7 @@ func (d *feed) catchUp() error {
 // serveDue hands over what is due now, and reports whether there was any.
 func (d *feed) serveDue() (served bool, err error) {
 	topic, ids := d.due()
-	if d.loader == nil || d.loader.Topic() != topic {
-		d.loader = d.reader.Loader(topic)
-	}
+	d.loader = d.reader.Loader(topic).After(d.loader)
 	for len(ids) > 0 && d.ctx.Err() == nil {
 		var chunk []*ticket
 		if err := d.within(func() (err error) {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/millrace/millrace/dlq/internal/ledger"
@@ -38,11 +37,12 @@ type Follower struct {
 	located  bool      // both topics have been seen
 	syncedTo store.Mark
 	syncErr  error
-	freshAt  atomic.Pointer[time.Time] // syncedAt of the last that succeeded
 
-	mu      sync.Mutex
-	feeds   map[*feed]struct{}
-	arrived chan struct{} // signalled when a feed is added
+	mu sync.Mutex
+	// When the last sync that succeeded began, and when this process last told the ledger of a letter.
+	freshAt, parkedAt time.Time
+	feeds             map[*feed]struct{}
+	arrived           chan struct{} // signalled when a feed is added
 	outbox
 }
 
@@ -89,7 +89,9 @@ func (f *Follower) sync(ctx context.Context) (mark store.Mark, err error) {
 			// Unread, a large queue costs a starting consumer little.
 			f.syncErr = f.read(func(l *ledger.Ledger) bool { return l.Asked() || f.options.HoldKeys || f.options.Scheduled })
 			if f.syncedTo = f.reader.Mark(); f.syncErr == nil {
-				f.freshAt.Store(new(f.syncedAt))
+				f.mu.Lock()
+				f.freshAt = f.syncedAt
+				f.mu.Unlock()
 			}
 		}
 		mark = f.syncedTo

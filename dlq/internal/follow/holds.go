@@ -2,6 +2,7 @@ package follow
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/IBM/sarama"
 
@@ -32,6 +33,9 @@ func (o Owner) HandlerAhead(record *sarama.ConsumerMessage) string {
 // Parked tells of a letter at once: the key's next record must not wait for the ledger to read it.
 func (o Owner) Parked(id format.ID, letter *format.Letter) {
 	if d := o.feed; d != nil && d.caughtUp.Load() && (letter.Holds || len(letter.Schedule) > 0) {
+		d.mu.Lock()
+		d.parkedAt = time.Now()
+		d.mu.Unlock()
 		d.reader.With(func(l *ledger.Ledger) { l.Add(id, letter) })
 		retry.Signal(d.changed)
 	}

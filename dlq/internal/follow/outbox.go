@@ -68,11 +68,10 @@ func (f *Follower) storeOutcomes() {
 		f.mu.Lock()
 		outcomes := f.outcomes
 		f.outcomes = nil
+		fresh := time.Since(f.freshAt) < freshFor && f.freshAt.After(f.parkedAt) // a write that was repeated leaves a copy
 		f.mu.Unlock()
 
 		// A key's releases run one by one, and watch reads after each. So they do not wait for a reading of their own.
-		freshAt := f.freshAt.Load()
-		fresh := freshAt != nil && time.Since(*freshAt) < freshFor
 		if slices.ContainsFunc(outcomes, func(o outcome) bool { return o.err == nil && (!o.release || !fresh) }) {
 			f.findCopies()
 		}

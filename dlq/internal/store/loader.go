@@ -30,8 +30,14 @@ func (r *Reader) Loader(topic format.TopicID) *Loader {
 	return &Loader{r, topic, map[place][]sarama.ConsumerMessage{}}
 }
 
-// Topic returns the id of the topic that it is for.
-func (l *Loader) Topic() format.TopicID { return l.topic }
+// After takes over the letters that an earlier Loader, which may be nil, has fetched. Edits could be of a state topic that is gone.
+func (l *Loader) After(earlier *Loader) *Loader {
+	if earlier != nil && earlier.topic == l.topic {
+		l.fetched = earlier.fetched
+		delete(l.fetched, place{topic: l.reader.client.config.stateTopic()})
+	}
+	return l
+}
 
 // Letter returns a letter with bytes of its own, or nil if it is gone.
 func (l *Loader) Letter(id format.ID) (*format.Letter, error) {
