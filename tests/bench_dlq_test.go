@@ -48,7 +48,8 @@ func BenchmarkQueue(b *testing.B) {
 				var held int
 				_, err := q.Process(b.Context(), everything, dlq.ProcessOptions{DryRun: true, OnProgress: func(dlq.Result) { held = liveHeap() - before }})
 				require.NoError(b, err)
-				raw := 1000 * float64(n) / readRaw(b, q.letters, n)
+				rawRate, _ := readRaw(b, q.letters, n)
+				raw := 1000 * float64(n) / rawRate
 				summary := millis(func() {
 					_, err := q.Summary(b.Context(), dlq.Query{})
 					require.NoError(b, err)

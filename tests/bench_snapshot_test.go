@@ -14,16 +14,26 @@ import (
 )
 
 // BenchmarkSnapshot reads a whole topic beside raw sarama, which has a goroutine
-// per partition and unmarshals nothing. The snapshot is timed from open to close,
-// and sarama only from its first record, since it idles for 100 ms before that.
+// per partition and unmarshals nothing. Both are timed from their first record, and
+// also from their opening: by the first record they have decoded much of the smaller topic.
 func BenchmarkSnapshot(b *testing.B) {
 	for _, n := range []int{100_000, 1_000_000} {
 		b.Run(strconv.Itoa(n), func(b *testing.B) {
 			tp := backlog(b, n)
 			medians(b, func() map[string]float64 {
-				peerRate := readRaw(b, tp, n)
+				peerRate, peerWhole := readRaw(b, tp, n)
 				runtime.GC()
-				rate := perSecond(n, func() { readSnapshotOf(b, tp, n, func(int) {}) })
+				var first, last time.Time
+				opened := time.Now()
+				readSnapshotOf(b, tp, n, func(i int) {
+					switch i {
+					case 0:
+						first = time.Now()
+					case n - 1:
+						last = time.Now()
+					}
+				})
+				rate, whole := float64(n)/last.Sub(first).Seconds(), float64(n)/last.Sub(opened).Seconds()
 
 				// A pass of its own, since weighing the heap stops it.
 				before, peak := liveHeap(), 0
@@ -32,7 +42,7 @@ func BenchmarkSnapshot(b *testing.B) {
 						peak = max(peak, liveHeap()-before)
 					}
 				})
-				return map[string]float64{"x-peer": rate / peerRate, "msg/s": rate, "peer-msg/s": peerRate, "peak-live-MB": float64(peak) / megabyte}
+				return map[string]float64{"x-peer": rate / peerRate, "x-peer-from-opening": whole / peerWhole, "msg/s": rate, "peak-live-MB": float64(peak) / megabyte}
 			})
 		})
 	}
@@ -61,8 +71,10 @@ func readSnapshotOf(b *testing.B, tp *topic, n int, each func(i int)) {
 	require.NoError(b, snapshot.Close())
 }
 
-func readRaw(b *testing.B, tp *topic, n int) (rate float64) {
+// readRaw returns the records a second from the first, and from the opening.
+func readRaw(b *testing.B, tp *topic, n int) (rate, fromOpening float64) {
 	runtime.GC()
+	opened := time.Now()
 	consumer, err := sarama.NewConsumer(tp.brokers, nil)
 	require.NoError(b, err)
 	defer func() { require.NoError(b, consumer.Close()) }()
@@ -82,5 +94,5 @@ func readRaw(b *testing.B, tp *topic, n int) (rate float64) {
 		})
 	}
 	readers.Wait()
-	return float64(n) / time.Since(first()).Seconds()
+	return float64(n) / time.Since(first()).Seconds(), float64(n) / time.Since(opened).Seconds()
 }

@@ -104,7 +104,7 @@ func (s *Stream) Run(ctx context.Context) error {
 			err = s.follow(ctx)
 		}
 		switch stale = !errors.Is(err, errRerouted); {
-		case ctx.Err() != nil:
+		case retry.Stopped(ctx.Done()):
 			return nil
 		case errors.Is(err, sarama.ErrOffsetOutOfRange):
 			return err

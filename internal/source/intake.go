@@ -2,7 +2,6 @@ package source
 
 import (
 	"context"
-	"sync"
 
 	"github.com/IBM/sarama"
 
@@ -86,7 +85,8 @@ func (c *Claim) refill() {
 
 // admit brings the window up to n records, as far as there are any and they fit.
 func (c *Claim) admit(n int) {
-	for c.window.Len() < n && c.admitOne(false) {
+	for more := true; more && c.window.Len() < n; {
+		more = c.admitOne(false)
 	}
 }
 
@@ -94,7 +94,8 @@ func (c *Claim) admit(n int) {
 func (c *Claim) admitAll() (next int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for c.admitOne(true) {
+	for c.backlog.records > 0 {
+		c.admitOne(true)
 	}
 	return c.window.Next()
 }
@@ -156,36 +157,5 @@ func (c *Claim) setShare(share int) {
 func (c *Claim) shed() {
 	if c.window.Shed(c.share - c.outBytes) {
 		c.cut()
-	}
-}
-
-// budget splits a subscription's buffer evenly among its claims.
-type budget struct {
-	total int
-
-	mu     sync.Mutex
-	claims map[*Claim]struct{}
-}
-
-func (b *budget) add(c *Claim) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.claims == nil {
-		b.claims = map[*Claim]struct{}{}
-	}
-	b.claims[c] = struct{}{}
-	b.split()
-}
-
-func (b *budget) remove(c *Claim) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	delete(b.claims, c)
-	b.split()
-}
-
-func (b *budget) split() {
-	for c := range b.claims {
-		c.setShare(b.total / len(b.claims))
 	}
 }

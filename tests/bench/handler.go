@@ -34,19 +34,23 @@ func luckOf(payload []byte) uint64 {
 	return x * 0xbf58476d1ce4e5b9 >> 32
 }
 
-func (h handler) wait(payload []byte) {
-	switch {
-	case h.uniform:
-		time.Sleep(time.Duration(luckOf(payload) % uint64(h.sleep)))
-	case h.sleep > 0:
-		time.Sleep(h.sleep)
+func (p *pass) wait(payload []byte) {
+	sleep := p.handler.sleep
+	if sleep == 0 {
+		return
 	}
+	if p.handler.uniform {
+		sleep = time.Duration(luckOf(payload) % uint64(sleep))
+	}
+	began := time.Now()
+	time.Sleep(sleep)
+	p.slept.Add(int64(time.Since(began)))
 }
 
 // handle runs the handler on one message, and counts it if it succeeds.
 func (p *pass) handle(payload []byte) error {
 	p.begin()
-	p.handler.wait(payload)
+	p.wait(payload)
 	first, err := p.try(payload)
 	if first {
 		p.count(1)

@@ -33,9 +33,10 @@ type order struct {
 	Profile             string // a file, or empty
 }
 
-// sample is what a pass has measured, from its first message to its last. All but Rate count the whole process.
+// sample is what a pass has measured, from its first message to its last. CPU and memory are those of the whole process.
 type sample struct {
 	Rate      float64 // messages a second
+	Running   float64 // handlers asleep at once, on average
 	P50, P99  float64 // in ms; 0 for a backlog
 	CPU       float64 // µs per message
 	Allocs    float64 // per message
@@ -51,6 +52,7 @@ type pass struct {
 	began  atomic.Bool
 	start  chan moment
 	seen   atomic.Int64
+	slept  atomic.Int64 // in ns
 	done   chan struct{}
 	finish func() // closes done
 
@@ -163,6 +165,7 @@ func (p *pass) since(first moment) (sample, error) {
 	}
 	s := sample{
 		Rate:      n / last.at.Sub(first.at).Seconds(),
+		Running:   float64(p.slept.Load()) / float64(last.at.Sub(first.at)),
 		CPU:       (last.cpu - first.cpu).Seconds() * 1e6 / n,
 		Allocs:    float64(last.allocs-first.allocs) / n,
 		Megabytes: float64(last.bytes) / 1e6,

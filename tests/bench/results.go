@@ -67,6 +67,9 @@ func (r results) columns() (columns []column) {
 			columns = append(columns, column{"To " + rawSaramaName, func(i int) string { return r.ratioCell(i, raw) }})
 		}
 	}
+	if r.handler.sleep > 0 {
+		columns = append(columns, median("Running", func(s sample) float64 { return s.Running }))
+	}
 	if r.pace > 0 || r.perCall > 0 {
 		columns = append(columns,
 			median("p50, ms", func(s sample) float64 { return s.P50 }),

@@ -107,7 +107,7 @@ func (p *pass) handleBatch(_ context.Context, msgs []*message.Message) error {
 		p.count(len(msgs))
 		return nil
 	}
-	p.handler.wait(msgs[0].Payload)
+	p.wait(msgs[0].Payload)
 	failed, done := millrace.BatchError{}, 0
 	for i, msg := range msgs {
 		if first, err := p.try(msg.Payload); err != nil {

@@ -78,6 +78,10 @@ func workloads() []workload {
 		partitions: 8, records: 400_000, size: 100, keys: 100_000, limit: 2 * second, handler: handler{sleep: 10 * ms},
 		contenders: with(serial, partition, batched, keyed(256), keyed(1000), keyed(2000), keyed(10_000), unordered(1000), batches),
 	}, {
+		name: "10ms-1", title: "a handler of 10 ms, 1 partition",
+		partitions: 1, records: 400_000, size: 100, keys: 100_000, limit: 2 * second, handler: handler{sleep: 10 * ms},
+		contenders: []contender{peer, keyed(256), keyed(1000), keyed(10_000)},
+	}, {
 		name: "skewed", title: "a handler of 10 ms, skewed keys",
 		partitions: 8, records: 10_000, size: 100, keys: 100_000, skewed: true, limit: 3 * second, handler: handler{sleep: 10 * ms},
 		contenders: []contender{peer, keyed(1000), unordered(1000)},
