@@ -10,7 +10,7 @@ const UUIDHeaderKey = kafka.UUIDHeaderKey
 type (
 	// Marshaler turns a message into a record.
 	Marshaler = kafka.Marshaler
-	// Unmarshaler turns a record into a message. It is called concurrently, and once per delivery.
+	// Unmarshaler turns a record into a message. It is called concurrently, and again for each redelivery.
 	Unmarshaler = kafka.Unmarshaler
 	// MarshalerUnmarshaler does both.
 	MarshalerUnmarshaler = kafka.MarshalerUnmarshaler

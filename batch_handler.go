@@ -16,7 +16,7 @@ import (
 )
 
 // BatchHandlerFunc handles a batch, in which each partition's messages are in order.
-// Nil acks them all; a BatchError nacks those it names; any other error, or a
+// Nil acks them all; a BatchError nacks those that have an error in it; any other error, or a
 // panic, nacks all. After a nack, the messages behind it in its partition come again too.
 //
 // msgs is empty only with IdleInterval. ctx lives as a message's context does;
@@ -25,7 +25,7 @@ type BatchHandlerFunc func(ctx context.Context, msgs []*message.Message) error
 
 // BatchError says that only some messages of a batch failed, by their index. It may be
 // wrapped, but joined with another error it nacks all. One that is empty, or has only nil errors, acks all; a bad index nacks all.
-// If the handler has reordered the slice, both messages that had an index count as failed.
+// Do not reorder msgs: an index would fail both the message that was there and the one that is.
 type BatchError map[int]error
 
 // Error lists the first few failures.

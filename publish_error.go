@@ -24,6 +24,7 @@ type Delivery struct {
 // an earlier one stopped the call, have sarama.ErrMessageNotSubmitted.
 type PublishError struct{ Failed []Delivery }
 
+// Error names the first failure, and counts the others.
 func (e *PublishError) Error() string {
 	if len(e.Failed) == 0 {
 		return "cannot publish"

@@ -43,6 +43,7 @@ type Snapshot struct {
 // Snapshot opens a read of the topic from the group's commit, or else from
 // StartAt, to its present end. It does not join the group, and fails if the
 // group has members, since its commit would be refused. The topic must exist.
+// It repeats what KeyConcurrent or Unordered acked beyond the committed offset.
 //
 // Reading fails once ctx ends or the Subscriber is closed. The caller must Close the Snapshot.
 func (s *Subscriber) Snapshot(ctx context.Context, topic string, o SnapshotOptions) (*Snapshot, error) {

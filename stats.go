@@ -36,8 +36,8 @@ type PartitionStats struct {
 // TopicTotals counts what has happened in a Subscriber's subscriptions to one topic. No count ever falls.
 type TopicTotals struct {
 	Group, Topic               string
-	Acked, Nacked              uint64
-	Rebalances, CommitFailures uint64 // the first join is a rebalance too
+	Acked, Nacked              uint64 // deliveries, also of replays
+	Rebalances, CommitFailures uint64 // the first join is a rebalance too; a failed commit is tried again
 }
 
 // tally counts deliveries.

@@ -83,6 +83,7 @@ type SubscriberConfig struct {
 	// CooperativeRebalance keeps the partitions that do not move running through
 	// a rebalance. Every member of the group must already offer a cooperative
 	// assignor, as Millrace does by default and watermill-kafka does not.
+	// Without a ConsumerGroup it has no effect.
 	CooperativeRebalance bool
 
 	// StartAt is where a partition begins if the group has no commit for it, or
@@ -96,14 +97,15 @@ type SubscriberConfig struct {
 	StopAtEnd bool
 
 	// ManualCheckpoint commits only through Checkpoint: not an ack, a stop or even the start.
-	// A restart or a rebalance delivers again all that is behind the last checkpoint.
+	// A restart or a rebalance delivers again all that is after the last checkpoint.
+	// Without a ConsumerGroup there is nowhere to commit, and Checkpoint fails.
 	ManualCheckpoint bool
 
 	// IdleInterval is how long a handler has nothing in flight before an idle call, and
-	// between such calls. A batch handler gets an empty batch. Zero means no idle calls.
+	// between such calls. A batch handler gets an empty batch; other handlers need OnIdle. Zero means no idle calls.
 	IdleInterval time.Duration
 
-	// OnIdle is the idle call for handlers of single messages, per partition. It never
+	// OnIdle is the idle call for handlers of single messages, per partition, and needs IdleInterval. It never
 	// runs beside that partition's messages, which wait for it; under Default, beside
 	// none. ctx works for Checkpoint, and ends with the drain. Close waits for it.
 	OnIdle func(ctx context.Context, topic string, partition int32)

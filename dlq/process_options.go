@@ -15,7 +15,7 @@ import (
 // ProcessOptions says how Process runs entries. Its callbacks run one at a time, on the caller's goroutine.
 type ProcessOptions struct {
 	// Edit returns the record to use, of which the key, value and headers count; it may change
-	// and return the entry's. Nil keeps the record, ErrIgnore resolves the entry,
+	// and return the entry's. A nil record keeps the parked one, ErrIgnore resolves the entry,
 	// and another error stops Process. The edit is for this run only. It is also called in a dry run.
 	Edit func(Entry) (*sarama.ConsumerMessage, error)
 

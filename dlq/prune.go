@@ -44,12 +44,12 @@ func (q *Queue) Prune(ctx context.Context) (result Result, err error) {
 
 // PrunePlan is what Prune would do.
 type PrunePlan struct {
-	Records      int  // to delete
-	Unrecognised int  // of Records, those with no dead-letter headers. If all are, the topic may be no dead-letter queue
-	KeptBy       []ID // each partition's first unresolved record
+	Records int  // to delete
+	Foreign int  // of Records, those with no dead-letter headers. If all are, the topic may be no dead-letter queue
+	KeptBy  []ID // each partition's first unresolved record
 }
 
-// PlanPrune changes nothing.
+// PlanPrune returns what Prune would delete, and changes nothing.
 func (q *Queue) PlanPrune(ctx context.Context) (plan PrunePlan, err error) {
 	err = q.operate(ctx, "read", func(v *view) error {
 		if err = v.open(); err == nil {
@@ -74,7 +74,7 @@ func (v *view) resolvedPrefixes() (before map[int32]int64, plan PrunePlan, err e
 			}
 			before[partition] = found.ID.Offset + 1
 			if plan.Records++; !format.Recognised(found.Stored) {
-				plan.Unrecognised++
+				plan.Foreign++
 			}
 		}
 	}

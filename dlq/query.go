@@ -29,7 +29,7 @@ type Query struct {
 	// Since and Until bound Entry.FailedAt: at or after the one, and before the other.
 	Since, Until time.Time
 
-	// After continues behind an entry, also one that has been resolved since.
+	// After continues after an entry, also one that has been resolved since.
 	// Unlike Skip, it misses nothing when entries are resolved between pages.
 	After ID
 

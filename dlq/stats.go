@@ -7,12 +7,12 @@ import (
 
 // Totals counts what one Queue has done since New. No count ever falls.
 type Totals struct {
-	Topic        string
+	Topic        string // the queue's own
 	Parked       uint64 // confirmed by the broker, held messages among them
 	ParkFailures uint64 // nacked instead: the queue was full, or could not be written
 }
 
-// Totals asks no broker.
+// Totals returns this Queue's counts. It asks no broker.
 func (q *Queue) Totals() Totals {
 	return Totals{Topic: q.config.Topic, Parked: q.parked.Load(), ParkFailures: q.parkFailures.Load()}
 }

@@ -35,7 +35,7 @@ func NewQueueCollector(queues ...*dlq.Queue) *QueueCollector {
 	return c
 }
 
-// Add is safe at any time.
+// Add reports on these too. It is safe at any time.
 func (c *QueueCollector) Add(queues ...*dlq.Queue) { c.queues.add(queues) }
 
 // Describe implements prometheus.Collector.

@@ -41,7 +41,7 @@ func NewSubscriberCollector(subscribers ...*millrace.Subscriber) *SubscriberColl
 	return c
 }
 
-// Add is safe at any time, as in cqrs's SubscriberConstructor.
+// Add reports on these too. It is safe at any time, as in cqrs's SubscriberConstructor.
 func (c *SubscriberCollector) Add(subscribers ...*millrace.Subscriber) {
 	c.subscribers.add(subscribers)
 }

@@ -60,7 +60,8 @@ func Connect(t testing.TB, addrs ...string) *Broker {
 // Addrs is for the Brokers field of a config.
 func (b *Broker) Addrs() []string { return slices.Clone(b.addrs) }
 
-// Fake returns the embedded cluster, to make faults with, or nil after Connect. kfake's API may change.
+// Fake returns the embedded cluster, to make faults with, or nil after Connect.
+// Its methods are kfake's, and may change with kfake's version.
 func (b *Broker) Fake() *kfake.Cluster { return b.fake }
 
 // CreateTopic returns once every partition has a leader. settings may be nil.

@@ -53,7 +53,7 @@ from a partition's start, so those behind an unresolved entry stay.`,
 			return err
 		}
 		n := plan.Records
-		if n > 0 && plan.Unrecognised == n && !*force {
+		if n > 0 && plan.Foreign == n && !*force {
 			return fmt.Errorf("none of the %d resolved records has dead-letter headers, so %s may be a live topic; if it is not, add --force", n, s.topic)
 		}
 		if len(plan.KeptBy) > 0 && !s.json {

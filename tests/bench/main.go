@@ -21,7 +21,7 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, os.Args[1:], os.Stdout)
 	stop()
-	if err != nil && !errors.Is(err, flag.ErrHelp) {
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
@@ -40,19 +40,36 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 	flags.IntVar(&d.rounds, "rounds", 5, "passes of each contender")
 	flags.IntVar(&d.shrink, "shrink", 1, "divides each workload's size")
 	flags.StringVar(&d.profiles, "profiles", "", "a directory for a CPU profile of each pair")
-	if err := flags.Parse(args); err != nil {
+	flags.SetOutput(io.Discard) // main prints the error
+	if err := flags.Parse(args); errors.Is(err, flag.ErrHelp) {
+		flags.SetOutput(out)
+		flags.PrintDefaults()
+		_, err = fmt.Fprintln(out, "The workloads:", workloadNames())
+		return err
+	} else if err != nil {
 		return err
 	}
 	wanted, err := regexp.Compile(*only)
 	switch {
 	case err != nil:
 		return fmt.Errorf("-only: %w", err)
-	case d.rounds < 1 || d.shrink < 1 || flags.NArg() > 0:
-		return errors.New("-rounds and -shrink must be at least 1, and there are no arguments")
+	case d.rounds < 1 || d.shrink < 1:
+		return errors.New("-rounds and -shrink must be at least 1")
+	case flags.NArg() > 0:
+		return fmt.Errorf("%q is not a flag; choose workloads with -only", flags.Arg(0))
+	}
+	if *doc != "" {
+		_, err = os.Stat(*doc)
+	}
+	if err == nil && d.profiles != "" {
+		err = os.MkdirAll(d.profiles, 0o755)
+	}
+	if err != nil {
+		return err
 	}
 	chosen := choose(wanted)
 	if len(chosen) == 0 {
-		return fmt.Errorf("-only %q matches nothing; a pair is named like \"empty/raw sarama\"", *only)
+		return fmt.Errorf("-only %q matches nothing; a pair is named like \"empty/raw sarama\", and the workloads are %s", *only, workloadNames())
 	}
 
 	d.brokers = strings.FieldsFunc(*brokers, func(r rune) bool { return r == ',' || r == ' ' })
@@ -80,6 +97,14 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 		return nil
 	}
 	return rewrite(*doc, all)
+}
+
+func workloadNames() string {
+	var names []string
+	for _, w := range workloads() {
+		names = append(names, w.name)
+	}
+	return strings.Join(names, ", ")
 }
 
 func choose(wanted *regexp.Regexp) (chosen []workload) {

@@ -21,6 +21,8 @@ const (
 	leastFaults   = 200
 )
 
+const usage = "usage: chaos [flags], or chaos check DIR"
+
 type options struct {
 	seed        uint64
 	short       bool
@@ -30,6 +32,10 @@ type options struct {
 
 func parseOptions(args []string) (o options, err error) {
 	flags := flag.NewFlagSet("chaos", flag.ExitOnError)
+	flags.Usage = func() {
+		_, _ = fmt.Fprintln(flags.Output(), usage)
+		flags.PrintDefaults()
+	}
 	flags.Uint64Var(&o.seed, "seed", 1, "decides the faults, and which messages fail")
 	flags.BoolVar(&o.short, "short", false, "one round of faults, on half of the scenarios")
 	flags.Func("only", "run the scenarios that match this `regexp`", func(pattern string) (err error) {
@@ -39,7 +45,7 @@ func parseOptions(args []string) (o options, err error) {
 	flags.StringVar(&o.dir, "dir", "", "a new directory for the histories (default: a temporary one, kept only after a failure)")
 	flags.StringVar(&o.script, "cluster", "tests/kafka/cluster.sh", "the script that started the cluster")
 	if err = flags.Parse(args); err == nil && flags.NArg() > 0 {
-		err = errors.New("usage: chaos [flags], or chaos check DIR")
+		err = errors.New(usage)
 	}
 	return o, err
 }
@@ -67,7 +73,7 @@ func (o options) waves() (waves []drive.Wave) {
 func run(ctx context.Context, o options) error {
 	waves := o.waves()
 	if len(waves) == 0 {
-		return fmt.Errorf("no scenario matches %q", o.only)
+		return fmt.Errorf("no scenario matches %q; they are named like key-held-eager and batch-handler-cooperative", o.only)
 	}
 	kafka, err := cluster.Open(ctx, o.script)
 	if err != nil {

@@ -70,7 +70,7 @@ func (c *Cluster) command(ctx context.Context, args ...string) (string, error) {
 	cmd.Stderr = &complaint
 	out, err := cmd.Output()
 	if err != nil {
-		return "", fmt.Errorf("%v: %w: %s", cmd, err, bytes.TrimSpace(complaint.Bytes()))
+		return "", fmt.Errorf("%v: %w %s", cmd, err, bytes.TrimSpace(complaint.Bytes()))
 	}
 	return string(bytes.TrimSpace(out)), nil
 }
