@@ -100,7 +100,10 @@ func TestRecreatedTopicIsNoticedBehindAnAbortedTransaction(t *testing.T) {
 	tp.create(1)
 	tp.published[0] = 0
 	tp.publish(20)
+	wire.setBroken(kmsg.ListOffsets, true) // and the first try to find out fails
 	wire.setDown(false)
+	m.logs.await("Cannot fetch")
+	wire.setBroken(kmsg.ListOffsets, false)
 	var l ledger
 	m.handle(l.ack)
 	l.requireEachOnceInOrder(tp)

@@ -22,7 +22,7 @@ const (
 	recheck = 10 * time.Second
 
 	// shunFor is how long a stream reads from the leader after a replica has failed it.
-	shunFor = time.Minute
+	shunFor = 10 * time.Minute
 
 	noReplica = -1
 )

@@ -15,6 +15,8 @@ import (
 	"github.com/millrace/millrace/internal/retry"
 )
 
+var errBrokerBehind = errors.New("the log has it, so that broker was behind")
+
 // fetcher fills claims, in the same way with and without a group.
 type fetcher struct {
 	source  *Source
@@ -50,19 +52,34 @@ func (f *fetcher) feed(c *Claim) {
 		if previous != nil {
 			<-previous
 		}
-		backoff := f.source.backoff()
-		for !retry.Stopped(c.Draining()) {
-			err := f.stream(c)
-			if err == nil {
-				backoff.Reset()
-			} else if !retry.Stopped(c.Draining()) {
-				c.logger.Error("Cannot fetch; will try again", err, nil)
-				pause := backoff.Next()
-				f.source.fail(c, err, pause)
-				retry.Sleep(pause, c.Draining())
+		f.fill(c)
+	})
+}
+
+func (f *fetcher) fill(c *Claim) {
+	var refused *fetch.OutOfRange // kept until that is settled: a new stream could begin at an offset that a new log has
+	for backoff := f.source.backoff(); !retry.Stopped(c.Draining()); {
+		var err error
+		if refused == nil {
+			err = f.stream(c)
+			if offset, ok := errors.AsType[fetch.OutOfRange](err); ok {
+				refused = &offset
 			}
 		}
-	})
+		if refused != nil {
+			if err = f.resetToOldest(c, int64(*refused)); err == nil || errors.Is(err, errBrokerBehind) {
+				refused = nil
+			}
+		}
+		if err == nil {
+			backoff.Reset()
+		} else if !retry.Stopped(c.Draining()) {
+			c.logger.Error("Cannot fetch; will try again", err, nil)
+			pause := backoff.Next()
+			f.source.fail(c, err, pause)
+			retry.Sleep(pause, c.Draining())
+		}
+	}
 }
 
 // stream fetches from where the claim has come to, until the claim cuts that or it cannot go on.
@@ -80,11 +97,8 @@ func (f *fetcher) stream(c *Claim) (err error) {
 	if err == nil {
 		return nil
 	}
-	next := c.admitAll()
-	if refused, ok := errors.AsType[fetch.OutOfRange](err); ok {
-		return f.resetToOldest(c, int64(refused), next)
-	}
-	return fmt.Errorf("offset %d: %w", next, err)
+	c.admitAll()
+	return err
 }
 
 // inlet is a claim as one stream's fetch.Reader.
@@ -105,20 +119,20 @@ func (in *inlet) Failed(err error, pause time.Duration) {
 }
 
 // resetToOldest moves a claim whose offset the log no longer holds. Oldest is
-// the one choice that skips nothing which is still there. next is the claim's, which
-// may be before a gap that the stream has crossed, or beyond what an earlier owner has finished.
-func (f *fetcher) resetToOldest(c *Claim, offset, next int64) error {
+// the one choice that skips nothing which is still there. The claim itself may be
+// before a gap that the stream has crossed, or beyond what an earlier owner has finished.
+func (f *fetcher) resetToOldest(c *Claim, offset int64) error {
 	config := f.source.config
 	newest, err := f.source.control.GetOffset(config.Topic, c.partition, sarama.OffsetNewest)
 	if err != nil {
 		return fmt.Errorf("find the newest offset: %w", err)
 	}
 	oldest, err := f.source.control.GetOffset(config.Topic, c.partition, sarama.OffsetOldest)
-	switch {
+	switch next, _ := c.awaited(); {
 	case err != nil:
 		return fmt.Errorf("find the oldest offset: %w", err)
-	case oldest <= offset && offset <= newest: // the fetch went to a broker that was behind
-		return fetch.OutOfRange(offset)
+	case oldest <= offset && offset <= newest:
+		return fmt.Errorf("%w; %w", fetch.OutOfRange(offset), errBrokerBehind)
 	case offset < oldest && oldest <= next:
 		return nil
 	}

@@ -90,14 +90,13 @@ func (c *Claim) admit(n int) {
 	}
 }
 
-// admitAll empties the backlog of a stream that cannot go on, and returns the offset after it. The log may no longer hold those records.
-func (c *Claim) admitAll() (next int64) {
+// admitAll empties the backlog of a stream that cannot go on. The log may no longer hold those records.
+func (c *Claim) admitAll() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for c.backlog.records > 0 {
 		c.admitOne(true)
 	}
-	return c.window.Next()
 }
 
 func (c *Claim) admitOne(force bool) bool {
