@@ -33,6 +33,8 @@ type Claim struct {
 	committer     *committer // nil without a group
 	manual, syncs bool
 
+	commit commitState
+
 	mu     sync.Mutex
 	window offsets.Window[*sarama.ConsumerMessage]
 	intake

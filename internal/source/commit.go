@@ -34,11 +34,12 @@ type committer struct {
 
 	mu        sync.Mutex
 	session   sarama.ConsumerGroupSession // of every claim: sarama ends one session before the next
-	claims    map[*Claim]*commitState
+	claims    map[*Claim]struct{}
 	roundDone chan struct{} // closed and replaced after each round
 	lastErr   error         // of the last round
 }
 
+// commitState is a claim's, guarded by the committer's mutex. It outlasts the release, so that a checkpoint which was stored says so.
 type commitState struct {
 	stored    progress // confirmed by the broker; its offset may be noCommit
 	committed bool     // the group has a commit, so a probe may repeat it
@@ -54,7 +55,7 @@ func newCommitter(s *Source) *committer {
 		counters:     s.config.Counters,
 		drainTimeout: s.config.DrainTimeout,
 		kick:         make(chan struct{}, 1),
-		claims:       map[*Claim]*commitState{},
+		claims:       map[*Claim]struct{}{},
 		roundDone:    make(chan struct{}),
 	}
 }
@@ -66,14 +67,14 @@ func (m *committer) add(c *Claim, session sarama.ConsumerGroupSession, from orig
 	if from.committed {
 		c.committed.Store(from.Offset)
 	}
-	state := &commitState{stored: progress{offset: from.Offset}, committed: from.committed}
+	state := commitState{stored: progress{offset: from.Offset}, committed: from.committed}
 	if !c.manual && (!from.committed || m.coordinator.metadata(offsets.Commit{}) != "") {
 		state.stored.offset = noCommit
 		defer retry.Signal(m.kick)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.session, m.claims[c] = session, state
+	m.session, m.claims[c], c.commit = session, struct{}{}, state
 }
 
 // probe makes every round commit c. sarama tells nothing more once a session
@@ -81,7 +82,7 @@ func (m *committer) add(c *Claim, session sarama.ConsumerGroupSession, from orig
 func (m *committer) probe(c *Claim) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.claims[c].probe = true
+	c.commit.probe = true
 	retry.Signal(m.kick)
 }
 
@@ -110,9 +111,10 @@ func (m *committer) finish(c *Claim) {
 func (m *committer) await(c *Claim, stop <-chan struct{}, impatient bool) error {
 	for wanted, waited := c.progress(), false; ; waited = true {
 		m.mu.Lock()
-		state, roundDone, lastErr := m.claims[c], m.roundDone, m.lastErr
-		stored := state != nil && state.stored.revision >= wanted.revision && (state.stored.offset >= wanted.offset || state.stored == c.progress())
-		lost := state == nil || c.lost.Load()
+		state, roundDone, lastErr := c.commit, m.roundDone, m.lastErr
+		_, owned := m.claims[c]
+		stored := state.stored.revision >= wanted.revision && (state.stored.offset >= wanted.offset || state.stored == c.progress())
+		lost := !owned || c.lost.Load()
 		m.mu.Unlock()
 
 		switch {
@@ -169,8 +171,8 @@ func (m *committer) run(stop <-chan struct{}) {
 func (m *committer) round() (err error) {
 	commits, reached, claims := map[int32]offsets.Commit{}, map[int32]progress{}, map[int32]*Claim{}
 	m.mu.Lock()
-	for c, state := range m.claims {
-		if !c.lost.Load() && (state.probe && state.committed || c.progress() != state.stored) {
+	for c := range m.claims {
+		if state := c.commit; !c.lost.Load() && (state.probe && state.committed || c.progress() != state.stored) {
 			commits[c.partition], reached[c.partition] = c.toCommit()
 			claims[c.partition] = c
 		}
@@ -191,10 +193,9 @@ func (m *committer) round() (err error) {
 	defer m.mu.Unlock()
 	for _, partition := range stored {
 		m.start.unpin(partition)
-		claims[partition].committed.Store(commits[partition].Offset)
-		if state := m.claims[claims[partition]]; state != nil {
-			state.stored, state.committed = reached[partition], true
-		}
+		c := claims[partition]
+		c.committed.Store(commits[partition].Offset)
+		c.commit.stored, c.commit.committed = reached[partition], true
 	}
 	if err != nil && m.session == session && who == identityIn(session) && isOut(session, err) {
 		m.logger.Error("This member is no longer in the group; messages in flight are cancelled", err, nil)
