@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [reconnect]
+  build-tags: [reconnect, ownkafka]
 linters:
   default: standard
   enable:

@@ -9,16 +9,16 @@ ON_KAFKA = set -e; MILLRACE_TEST_BROKERS=$$($(KAFKA) start $(NODES)); export MIL
 	trap '$(KAFKA) stop' EXIT; trap 'exit 1' INT TERM; \
 	MILLRACE_TEST_SECURED=$$($(KAFKA) secured); export MILLRACE_TEST_SECURED;
 
-.PHONY: ci fmt vet lint tidy test outside race kafka reconnect chaos chaos-short bench
+.PHONY: ci fmt vet lint tidy test outside race kafka own-kafka reconnect chaos chaos-short bench
 .NOTPARALLEL:
 
-ci: fmt vet lint tidy test outside race kafka reconnect chaos-short
+ci: fmt vet lint tidy test outside race kafka own-kafka reconnect chaos-short
 
 fmt:
 	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 
 vet:
-	go vet -tags reconnect ./...
+	go vet -tags reconnect,ownkafka ./...
 	go -C $(SQLITE) vet ./...
 
 lint: $(LINT)
@@ -46,6 +46,10 @@ race:
 
 kafka:
 	$(ON_KAFKA) go test -race -count=1 ./tests/; go -C $(SQLITE) test -count=1 ./...
+
+# These tests start a node each, to damage its log or to give it other settings.
+own-kafka:
+	go test -race -count=1 -tags ownkafka -run OnOwnKafka ./tests/
 
 reconnect:
 	$(ON_KAFKA) go test -count=1 -tags reconnect -run TestWatermillReconnect ./tests/

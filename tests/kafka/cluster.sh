@@ -12,8 +12,10 @@ usage: cluster.sh start [1|3]      start an empty cluster and print its addresse
        cluster.sh brokers          print the addresses, once no restart is under way
        cluster.sh secured          print node 1's SASL_SSL address and its certificate's file, with a comma
 
-MILLRACE_KAFKA_PORT  first of the nine ports it may use (default 19092)
-MILLRACE_KAFKA_DIR   where data and logs go (default: target/cluster beside this script)
+MILLRACE_KAFKA_PORT       first of the nine ports it may use (default 19092)
+MILLRACE_KAFKA_DIR        where data and logs go (default: target/cluster beside this script)
+MILLRACE_KAFKA_SETTINGS   more lines for each node's server.properties, at start
+MILLRACE_KAFKA_CLASSPATH  more classes for the nodes, such as a policy
 END
   exit 2
 }
@@ -23,7 +25,7 @@ libs=$here/target/libs
 dir=${MILLRACE_KAFKA_DIR:-$here/target/cluster}
 port=${MILLRACE_KAFKA_PORT:-19092}
 [[ $dir == /* ]] || dir=$PWD/$dir
-java=(java -cp "$libs/*" -XX:+UseSerialGC -Dorg.slf4j.simpleLogger.showDateTime=true
+java=(java -cp "$libs/*${MILLRACE_KAFKA_CLASSPATH:+:$MILLRACE_KAFKA_CLASSPATH}" -XX:+UseSerialGC -Dorg.slf4j.simpleLogger.showDateTime=true
   -Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS)
 
 fail() {
@@ -104,6 +106,7 @@ listener.name.secured.scram-sha-256.sasl.jaas.config=org.apache.kafka.common.sec
 listener.name.secured.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;
 ssl.keystore.location=$dir/keys.p12
 ssl.keystore.password=loopback
+${MILLRACE_KAFKA_SETTINGS:-}
 END
 }
 
