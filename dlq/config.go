@@ -25,7 +25,7 @@ type Config struct {
 	// OverwriteSaramaConfig gives TLS, SASL, timeouts, compression and the like;
 	// a subscriber's or a publisher's will do. New copies it, and overrules
 	// what could lose a record: the Queue always waits for all in-sync replicas,
-	// and uses no interceptors.
+	// and uses no interceptors. Its Metadata.Timeout bounds each wait for the brokers; zero means a minute.
 	OverwriteSaramaConfig *sarama.Config
 
 	// Marshaler makes a record of a message that came without one, from a subscriber that is

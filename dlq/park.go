@@ -9,16 +9,15 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 
 	"github.com/millrace/millrace/dlq/internal/format"
+	"github.com/millrace/millrace/internal/conn"
 )
 
 // writeTimeout bounds a write that does not go by its caller's context.
 const writeTimeout = 20 * time.Second
 
-var errWriteTimeout = fmt.Errorf("the brokers did not answer within %v", writeTimeout)
-
 // ownContext is for a write that must not fail because a handler's context has ended.
 func (q *Queue) ownContext() (context.Context, context.CancelFunc) {
-	return context.WithTimeoutCause(q.life.Context(), writeTimeout, errWriteTimeout)
+	return conn.Within(q.life.Context(), min(writeTimeout, q.store.Patience()))
 }
 
 // park returns nil once the broker has confirmed the dead letter; cause, if the

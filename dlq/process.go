@@ -13,6 +13,7 @@ import (
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/dlq/internal/ledger"
 	"github.com/millrace/millrace/dlq/internal/store"
+	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/retry"
 )
 
@@ -133,7 +134,7 @@ func (p *processor) list(query Query) error {
 // openTopics fails before an entry has run whose outcome could not be stored.
 func (p *processor) openTopics() error {
 	if len(p.todo) > 0 && p.options.ToTopic != "" {
-		if _, err := p.writer.Open(p.ctx, p.options.ToTopic); err != nil {
+		if err := p.Exists(p.options.ToTopic); err != nil {
 			return err
 		}
 	}
@@ -144,12 +145,14 @@ func (p *processor) openTopics() error {
 		return err
 	}
 	// Had a broker that is behind denied the state topic, resolved entries would now run.
+	ctx, cancel := conn.Within(p.ctx, p.queue.store.Patience())
+	defer cancel()
 	for backoff := retry.NewBackoff(0, time.Second); !p.HasState(); {
 		if err := p.refresh(); err != nil {
 			return err
 		}
-		if !p.HasState() {
-			backoff.Wait(p.ctx.Done())
+		if !p.HasState() && !backoff.Wait(ctx.Done()) {
+			return fmt.Errorf("the brokers do not show the state topic: %w", context.Cause(ctx))
 		}
 	}
 	return nil

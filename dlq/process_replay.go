@@ -8,6 +8,7 @@ import (
 
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/dlq/internal/ledger"
+	"github.com/millrace/millrace/dlq/internal/store"
 	"github.com/millrace/millrace/internal/logread"
 	"github.com/millrace/millrace/internal/retry"
 )
@@ -69,7 +70,10 @@ func (p *processor) refresh() error {
 
 func (p *processor) awaitOutcomes(enough func() bool) error {
 	for backoff := retry.NewBackoff(0, time.Second); !enough(); {
-		if err := p.AwaitFacts(p.Mark()); err != nil && logread.Retriable(err) {
+		switch err := p.AwaitFacts(p.Mark()); {
+		case store.Silent(err) && p.ctx.Err() == nil:
+			return fmt.Errorf("no outcome is known for %d, which stay queued: %w", len(p.awaited), err)
+		case err != nil && logread.Retriable(err):
 			backoff.Wait(p.ctx.Done()) // refresh tells if the fault lasts
 		}
 		err := p.refresh()

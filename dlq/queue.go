@@ -21,6 +21,10 @@ import (
 
 // Queue is a dead-letter topic and its state. It is safe for concurrent use, and
 // any number of handlers, groups and processes may share its topic.
+//
+// No call waits more than a minute for an answer from the brokers, or sarama's Metadata.Timeout
+// if that is set; its error is then a context.DeadlineExceeded. A call that gets answers goes on
+// for as long as its work takes. Parking a message takes at most 20 s, or that bound if it is shorter.
 type Queue struct {
 	config   Config
 	store    store.Config
@@ -63,8 +67,8 @@ func New(config Config, logger watermill.LoggerAdapter) (*Queue, error) {
 	return q, nil
 }
 
-// Close disconnects, and fails the calls in progress. Close the Router and the
-// Subscribers first: from now on a failure is nacked, and the outcome of a
+// Close disconnects, and fails the calls in progress. It waits for no broker. Close the Router
+// and the Subscribers first: from now on a failure is nacked, and the outcome of a
 // replay is not stored, so it runs again. The result is always nil.
 func (q *Queue) Close() error {
 	q.close()

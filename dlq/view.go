@@ -29,10 +29,7 @@ func (q *Queue) operate(ctx context.Context, what string, operation func(*view) 
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	reader, err := store.NewReader(ctx, q.store)
-	if err != nil {
-		return err
-	}
+	reader := store.NewReader(ctx, q.store)
 	defer reader.Close()
 	return operation(&view{Reader: reader, ctx: ctx, writer: q.writer})
 }

@@ -19,7 +19,7 @@ some bad messages, preview them, ignore one and process the rest.
 
 It starts an embedded broker on loopback. With --brokers it uses that cluster
 instead: it creates topics and groups named millrace-demo-*, and deletes them
-when it ends. It fails if a message is lost.`,
+when it ends. It fails if a message is lost, or a step gets no answer for 30 s.`,
 		Example: "  millrace demo\n  millrace demo --keep\n  millrace demo --brokers localhost:9092",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {

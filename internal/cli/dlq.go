@@ -40,6 +40,7 @@ SASL flags can also come from the environment: MILLRACE_BROKERS, MILLRACE_TOPIC,
 MILLRACE_SASL_PASSWORD and so on. A flag goes before the environment, and that
 before --command-config.
 
+A command gives up when the brokers leave a request unanswered for a minute.
 The exit status is 1 if the command fails, or an entry fails again.`,
 		Example: `  export MILLRACE_BROKERS=localhost:9092 MILLRACE_TOPIC=orders.dlq
   millrace dlq summary

@@ -24,6 +24,8 @@ var orders = []string{
 	`{"pay":"bank"}`, `{"pay":"card"}`, `{"pay":"bank"}`, `{"pay":"card"}`,
 }
 
+var errLate = errors.New("the orders were not handled in time")
+
 // shop is a service with a dead-letter queue.
 type shop struct {
 	*demo
@@ -90,6 +92,8 @@ func (d *demo) showDeadLetters(ctx context.Context, keep bool) (err error) {
 
 // placeOrders publishes the orders while the bank is down, and returns once each is charged or parked.
 func (s *shop) placeOrders(ctx context.Context) ([]dlq.Entry, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, 3*silence, errLate)
+	defer cancel()
 	s.bankDown.Store(true)
 	defer s.bankDown.Store(false)
 	s.charged.Store(0)
@@ -117,7 +121,7 @@ func (s *shop) placeOrders(ctx context.Context) ([]dlq.Entry, error) {
 }
 
 func (s *shop) operate(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, 3*silence, errors.New("the orders were not handled in time"))
+	ctx, cancel := context.WithTimeoutCause(ctx, 3*silence, errLate)
 	defer cancel()
 	entries, err := s.placeOrders(ctx)
 	if err != nil {

@@ -3,6 +3,7 @@
 package demo
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -129,6 +130,8 @@ func (d *demo) createTopic(ctx context.Context, topic string, partitions int32) 
 	if err != nil {
 		return err
 	}
+	ctx, cancel := conn.Within(ctx, 3*silence)
+	defer cancel()
 	return errors.Join(sub.SubscribeInitializeWithContext(ctx, topic), sub.Close())
 }
 
@@ -151,14 +154,18 @@ func (d *demo) publish(ctx context.Context) error {
 			defer progress.Step()
 			msg := message.NewMessage(strconv.Itoa(i), make([]byte, 100))
 			millrace.SetKey(msg, []byte(strconv.Itoa(i%keys)))
-			return pub.Publish(d.topic, msg)
+			ctx, cancel := conn.Within(ctx, 3*silence)
+			defer cancel()
+			return pub.PublishContext(ctx, d.topic, msg)
 		})
 	}
 	return errors.Join(sending.Wait(), pub.Close())
 }
 
 func (d *demo) cleanUp() error {
-	admin, err := sarama.NewClusterAdmin(d.brokers, saramaConfig())
+	ctx, cancel := conn.Within(context.Background(), 2*silence) // it also follows a Ctrl-C
+	defer cancel()
+	admin, err := sarama.NewClusterAdmin(d.brokers, conn.Until(ctx, saramaConfig()))
 	if err == nil {
 		for _, model := range models {
 			_ = admin.DeleteConsumerGroup(d.group(model)) // it may not exist, and an empty group expires
@@ -172,7 +179,7 @@ func (d *demo) cleanUp() error {
 		err = errors.Join(err, admin.Close())
 	}
 	if err != nil {
-		return fmt.Errorf("cannot delete the topics %s*: %w", d.topic, conn.NameBrokers(d.brokers, err))
+		return fmt.Errorf("cannot delete the topics %s*: %w", d.topic, conn.NameBrokers(d.brokers, cmp.Or(context.Cause(ctx), err)))
 	}
 	return nil
 }

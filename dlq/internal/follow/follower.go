@@ -31,12 +31,14 @@ type Follower struct {
 	writer  *store.Writer
 	start   func()
 
-	syncing  life.Lock // guards the next five, and the reader's reading
 	reader   *store.Reader
+	syncing  life.Lock // guards the rest of this group, and the reader's reading
 	syncedAt time.Time // when the last sync began
 	located  bool      // both topics have been seen
 	syncedTo store.Mark
 	syncErr  error
+	silence  error // of the last reading that got no answer
+	silentAt time.Time
 
 	mu sync.Mutex
 	// When the last sync that succeeded began, and when this process last told the ledger of a letter.
@@ -49,7 +51,7 @@ type Follower struct {
 // New returns a Follower that works until l ends.
 func New(l *life.Life, config store.Config, writer *store.Writer, options Options) *Follower {
 	f := &Follower{
-		config: config, options: options, life: l, writer: writer, syncing: life.NewLock(),
+		config: config, options: options, life: l, writer: writer, reader: store.NewReader(l.Context(), config), syncing: life.NewLock(),
 		feeds: map[*feed]struct{}{}, arrived: make(chan struct{}, 1), outbox: newOutbox(),
 	}
 	f.start = sync.OnceFunc(func() {
@@ -60,24 +62,24 @@ func New(l *life.Life, config store.Config, writer *store.Writer, options Option
 }
 
 // Close frees the Follower, once its Life has ended and been waited for.
-func (f *Follower) Close() {
-	if f.reader != nil {
-		f.reader.Close()
-	}
-}
+func (f *Follower) Close() { f.reader.Close() }
 
-// locked gives read its turn with the reader.
-func (f *Follower) locked(ctx context.Context, read func() error) (err error) {
+// locked gives read its turn with the reader. Callers that have waited through
+// a silence share its error, or each would wait for as long again.
+func (f *Follower) locked(ctx context.Context, read func() error) error {
+	called := time.Now()
 	if err := f.syncing.Lock(ctx); err != nil {
 		return err
 	}
 	defer f.syncing.Unlock()
-	if f.reader == nil {
-		if f.reader, err = store.NewReader(f.life.Context(), f.config); err != nil {
-			return err
-		}
+	if f.silentAt.After(called) {
+		return f.silence
 	}
-	return read()
+	err := read()
+	if store.Silent(err) {
+		f.silence, f.silentAt = err, time.Now()
+	}
+	return err
 }
 
 // sync brings the ledger up to the moment of the call. Callers that wait together share one reading.
@@ -86,8 +88,7 @@ func (f *Follower) sync(ctx context.Context) (mark store.Mark, err error) {
 	err = f.locked(ctx, func() error {
 		if !f.syncedAt.After(called) {
 			f.syncedAt = time.Now()
-			// Unread, a large queue costs a starting consumer little.
-			f.syncErr = f.read(func(l *ledger.Ledger) bool { return l.Asked() || f.options.HoldKeys || f.options.Scheduled })
+			f.syncErr = f.readForFeeds()
 			if f.syncedTo = f.reader.Mark(); f.syncErr == nil {
 				f.mu.Lock()
 				f.freshAt = f.syncedAt
@@ -100,11 +101,16 @@ func (f *Follower) sync(ctx context.Context) (mark store.Mark, err error) {
 	return mark, err
 }
 
-// read reads the state, and then the letters if they are wanted.
-func (f *Follower) read(wantLetters func(*ledger.Ledger) bool) error {
+func (f *Follower) readForFeeds() error {
 	if err := f.locate(); err != nil {
 		return err
 	}
+	// Unread, a large queue costs a starting consumer little.
+	return f.read(func(l *ledger.Ledger) bool { return l.Asked() || f.options.HoldKeys || f.options.Scheduled })
+}
+
+// read reads the state, and then the letters if they are wanted. The topics must have been located.
+func (f *Follower) read(wantLetters func(*ledger.Ledger) bool) error {
 	if err := f.reader.ReadState(); err != nil {
 		return err
 	}
@@ -152,16 +158,19 @@ func (f *Follower) locate() error {
 
 // Pending is Len; or, unread, the number of records if that is below enough. Writer.Open comes first.
 func (f *Follower) Pending(ctx context.Context, enough int) (int, error) {
-	if n, err := life.Await(ctx, f.life, func() (int, error) { return f.writer.Length(ctx) }); err != nil || n < enough {
+	if n, err := life.Await(ctx, f.life, f.writer.Length); err != nil || n < enough {
 		return n, err
 	}
 	return f.Len(ctx)
 }
 
-// Len returns the number of unresolved entries.
+// Len returns the number of unresolved entries. It changes nothing on the cluster.
 func (f *Follower) Len(ctx context.Context) (int, error) {
 	return life.Await(ctx, f.life, func() (n int, err error) {
 		err = f.locked(ctx, func() error {
+			if _, err := f.reader.Locate(); err != nil {
+				return err
+			}
 			err := f.read(func(*ledger.Ledger) bool { return true })
 			f.reader.With(func(l *ledger.Ledger) { n = l.Len() })
 			return err
@@ -173,11 +182,7 @@ func (f *Follower) Len(ctx context.Context) (int, error) {
 // watch follows the state topic while there are feeds.
 func (f *Follower) watch() {
 	ctx := f.life.Context()
-	poller, err := store.NewReader(ctx, f.config) // a long poll would hold up the other reader
-	if err != nil {
-		f.config.Logger.Error("Cannot serve replays", err, nil)
-		return
-	}
+	poller := store.NewReader(ctx, f.config) // a long poll would hold up the other reader
 	defer poller.Close()
 
 	backoff := retry.NewBackoff(200*time.Millisecond, 5*time.Second)

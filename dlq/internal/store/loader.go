@@ -76,14 +76,14 @@ func (l *Loader) record(at place, offset int64) (*sarama.ConsumerMessage, error)
 }
 
 func (l *Loader) fetch(at place, offset int64) (records []sarama.ConsumerMessage, err error) {
-	ctx, c := l.reader.ctx, l.reader.client
-	log := &logread.Reader{Client: c, Topic: at.topic, Partition: at.partition, Next: offset, End: math.MaxInt64, FetchBytes: loadBytes}
+	c := l.reader.client
+	log := &logread.Reader{Topic: at.topic, Partition: at.partition, Next: offset, End: math.MaxInt64, FetchBytes: loadBytes}
 	for log.Next == offset {
-		if records, err = c.fetch(ctx, log); err != nil {
+		if records, err = c.fetch(log); err != nil {
 			return nil, err
 		}
 	}
-	infos, err := c.describe(ctx, c.config.Topic)
+	infos, err := c.describe(c.config.Topic)
 	if err == nil && infos[c.config.Topic].id != l.topic {
 		err = about(c.config.Topic, ErrReplaced)
 	}

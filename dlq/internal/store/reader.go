@@ -13,6 +13,7 @@ import (
 
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/dlq/internal/ledger"
+	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/logread"
 	"github.com/millrace/millrace/internal/retry"
 )
@@ -31,9 +32,7 @@ var ErrReplaced = errors.New("the topic was deleted or recreated meanwhile")
 // Reader keeps a ledger up with the topics. Its requests end when its context
 // does. With and Loader are safe beside any call; the other methods take turns.
 type Reader struct {
-	ctx     context.Context
-	client  client
-	release func()
+	client *client
 	// OnKey, which may be nil, sees each fact's key in order, and whether the record is a tombstone.
 	OnKey func(key format.Key, deleted bool)
 
@@ -47,20 +46,12 @@ type Reader struct {
 }
 
 // NewReader does not connect. Close must follow.
-func NewReader(ctx context.Context, config Config) (*Reader, error) {
-	c, err := newClient(config)
-	if err != nil {
-		return nil, err
-	}
-	stop := context.AfterFunc(ctx, c.Sever)
-	return &Reader{ctx: ctx, client: c, ledger: ledger.New(""), nextLetter: map[int32]int64{}, release: func() {
-		stop()
-		c.Release()
-	}}, nil
+func NewReader(ctx context.Context, config Config) *Reader {
+	return &Reader{client: newClient(ctx, config), ledger: ledger.New(""), nextLetter: map[int32]int64{}}
 }
 
 // Close frees the Reader. Nothing may be using it any more.
-func (r *Reader) Close() { r.release() }
+func (r *Reader) Close() { r.client.close() }
 
 // With lends the ledger, which must not be kept: a recreated topic gets a new one.
 func (r *Reader) With(use func(*ledger.Ledger)) {
@@ -80,7 +71,7 @@ func (r *Reader) Status(id format.ID) ledger.Status {
 // was, or is gone. For that it keeps the ledger: the broker may only be behind.
 func (r *Reader) Locate() (replaced bool, err error) {
 	config := r.client.config
-	infos, err := r.client.describe(r.ctx, config.Topic, config.stateTopic())
+	infos, err := r.client.describe(config.Topic, config.stateTopic())
 	if err != nil {
 		return false, err
 	}
@@ -118,7 +109,7 @@ func (r *Reader) Confirm() error {
 
 // Ends returns the ends of the queue's partitions. Locate comes first.
 func (r *Reader) Ends() (map[int32]int64, error) {
-	return r.client.ends(r.ctx, r.client.config.Topic, r.queue.partitions)
+	return r.client.ends(r.client.config.Topic, r.queue.partitions)
 }
 
 // ReadState reads the facts to their end. Locate comes first.
@@ -141,7 +132,7 @@ func (r *Reader) ReadState() error {
 // ReadStarts learns how far the queue is pruned.
 func (r *Reader) ReadStarts() error {
 	for partition := range r.queue.partitions {
-		start, err := r.client.start(r.ctx, r.client.config.Topic, partition)
+		start, err := r.client.start(r.client.config.Topic, partition)
 		if err != nil {
 			return err
 		}
@@ -152,13 +143,13 @@ func (r *Reader) ReadStarts() error {
 
 func (r *Reader) readFacts() error {
 	topic := r.client.config.stateTopic()
-	ends, err := r.client.ends(r.ctx, topic, min(r.state.partitions, 1))
+	ends, err := r.client.ends(topic, min(r.state.partitions, 1))
 	if err != nil {
 		return err
 	}
-	log := &logread.Reader{Client: r.client, Topic: topic, Next: r.nextFact, End: ends[0], FetchBytes: fetchBytes}
+	log := &logread.Reader{Topic: topic, Next: r.nextFact, End: ends[0], FetchBytes: fetchBytes}
 	for !log.Done() {
-		records, err := r.client.fetch(r.ctx, log)
+		records, err := r.client.fetch(log)
 		if err != nil {
 			return err
 		}
@@ -222,9 +213,21 @@ func (r *Reader) Mark() Mark { return Mark{r.nextFact, r.HasState()} }
 // seconds. It holds up the Reader's other requests meanwhile.
 func (r *Reader) AwaitFacts(mark Mark) error {
 	if !mark.exists {
-		retry.Sleep(missingPoll, r.ctx.Done())
+		retry.Sleep(missingPoll, r.client.life.Done())
 		return nil
 	}
-	topic := r.client.config.stateTopic()
-	return about(topic, logread.Await(r.client, topic, 0, mark.next, min(longPoll, r.client.Config().Net.ReadTimeout/2)))
+	config := r.client.config
+	wait := min(longPoll, config.Sarama.Net.ReadTimeout/2, config.Patience()/2)
+	return about(config.stateTopic(), r.client.once(func(k *conn.Client) error {
+		return logread.Await(k, config.stateTopic(), 0, mark.next, wait)
+	}))
+}
+
+// Exists returns an error unless a topic does.
+func (r *Reader) Exists(topic string) error {
+	infos, err := r.client.describe(topic)
+	if err == nil && infos[topic].partitions == 0 {
+		return fmt.Errorf("topic %q does not exist", topic)
+	}
+	return err
 }

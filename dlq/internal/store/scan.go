@@ -30,7 +30,7 @@ func (r *Reader) Scan(ends map[int32]int64) iter.Seq2[*Found, error] {
 		r.With(func(l *ledger.Ledger) {
 			for partition := range r.queue.partitions {
 				cursors = append(cursors, &cursor{log: logread.Reader{
-					Client: r.client, Topic: r.client.config.Topic, Partition: partition,
+					Topic: r.client.config.Topic, Partition: partition,
 					Next: max(r.nextLetter[partition], l.Start(partition)), End: ends[partition], FetchBytes: fetchBytes,
 				}})
 			}
@@ -61,7 +61,7 @@ func (r *Reader) oldest(cursors []*cursor) (_ *sarama.ConsumerMessage, err error
 	var first *cursor
 	for _, c := range cursors {
 		for len(c.records) == 0 && !c.log.Done() {
-			if c.records, err = r.client.fetch(r.ctx, &c.log); err != nil {
+			if c.records, err = r.client.fetch(&c.log); err != nil {
 				return nil, err
 			}
 		}

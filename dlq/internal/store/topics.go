@@ -1,7 +1,6 @@
 package store
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -22,8 +21,8 @@ const (
 )
 
 // open returns the number of a topic's partitions. It creates the queue's own topics if it may.
-func (c client) open(ctx context.Context, topic string) (int32, error) {
-	infos, err := c.describe(ctx, topic)
+func (c *client) open(topic string) (int32, error) {
+	infos, err := c.describe(topic)
 	if err != nil {
 		return 0, err
 	}
@@ -39,19 +38,19 @@ func (c client) open(ctx context.Context, topic string) (int32, error) {
 		return 0, fmt.Errorf("topic %q does not exist, and DoNotCreateTopics is set", topic)
 	}
 
-	if err := c.create(topic); err != nil {
+	if err := c.once(func(k *conn.Client) error { return c.create(k, topic) }); err != nil {
 		return 0, fmt.Errorf("cannot create topic %q: %w", topic, conn.NameBrokers(c.config.Brokers, err))
 	}
-	_, err = c.ends(ctx, topic, 1) // until it has a leader
+	_, err = c.ends(topic, 1) // until it has a leader
 	return 1, err
 }
 
-func (c client) create(topic string) error {
-	admin, err := sarama.NewClusterAdminFromClient(c) // closing it would close the client
+func (c *client) create(k *conn.Client, topic string) error {
+	admin, err := adminOf(k, topic)
 	if err != nil {
 		return err
 	}
-	limit := max(usualLimit, c.Config().Producer.MaxMessageBytes, c.brokerLimit(admin)) + headroom
+	limit := max(usualLimit, k.Config().Producer.MaxMessageBytes, brokerLimit(k, admin)) + headroom
 	settings := map[string]*string{"cleanup.policy": new("delete"), "retention.ms": new("-1"), "retention.bytes": new("-1")}
 	if topic == c.config.stateTopic() {
 		settings = map[string]*string{"cleanup.policy": new("compact"), "segment.bytes": new(strconv.Itoa(max(16<<20, 4*limit)))}
@@ -70,9 +69,9 @@ func (c client) create(topic string) error {
 }
 
 // brokerLimit returns the cluster's default size limit, or 0 if it does not tell.
-func (c client) brokerLimit(admin sarama.ClusterAdmin) int {
+func brokerLimit(k *conn.Client, admin sarama.ClusterAdmin) int {
 	const name, largest = "message.max.bytes", 128 << 20 // sarama sends no more
-	broker := c.LeastLoadedBroker()
+	broker := k.LeastLoadedBroker()
 	if broker == nil {
 		return 0
 	}
@@ -89,13 +88,13 @@ func (c client) brokerLimit(admin sarama.ClusterAdmin) int {
 }
 
 // checkSettings looks at a topic that someone else created, as far as the broker tells.
-func (c client) checkSettings(topic string) error {
-	policy, err := conn.TopicSetting(c, topic, "cleanup.policy")
-	if err == nil && topic == c.config.Topic && strings.Contains(policy, "compact") {
+func (c *client) checkSettings(topic string) error {
+	policy := c.setting(topic, "cleanup.policy")
+	if topic == c.config.Topic && strings.Contains(policy, "compact") {
 		return fmt.Errorf("topic %q has cleanup.policy=%s, which would drop dead letters that share a key; set it to delete", topic, policy)
 	}
-	if err == nil && strings.Contains(policy, "delete") {
-		if retention, err := conn.TopicSetting(c, topic, "retention.ms"); err == nil && retention != "-1" {
+	if strings.Contains(policy, "delete") {
+		if retention := c.setting(topic, "retention.ms"); retention != "" && retention != "-1" {
 			c.config.Logger.Info("The topic's records expire: pending entries vanish from a queue, and resolved ones return if its state does",
 				watermill.LogFields{"topic": topic, "retention.ms": retention})
 		}
@@ -105,10 +104,12 @@ func (c client) checkSettings(topic string) error {
 
 // DeleteBefore deletes each partition's letters before an offset.
 func (r *Reader) DeleteBefore(offsets map[int32]int64) error {
-	admin, err := sarama.NewClusterAdminFromClient(r.client)
-	if err != nil {
-		return err
-	}
 	topic := r.client.config.Topic
-	return r.client.persist(r.ctx, func() error { return about(topic, admin.DeleteRecords(topic, offsets)) })
+	return r.client.persist(func(k *conn.Client) error {
+		admin, err := adminOf(k, topic)
+		if err != nil {
+			return err
+		}
+		return about(topic, admin.DeleteRecords(topic, offsets))
+	})
 }

@@ -26,9 +26,9 @@ import (
 type Writer struct {
 	config Config
 	life   *life.Life
+	client *client
 
-	opening  life.Lock // guards the next two
-	client   client
+	opening  life.Lock // guards producer
 	producer *produce.Producer
 
 	partitions sync.Map // topic to int32; dropped after a failure, as the topic may be gone
@@ -36,7 +36,7 @@ type Writer struct {
 
 // NewWriter returns a Writer whose requests fail once l has ended.
 func NewWriter(l *life.Life, config Config) *Writer {
-	return &Writer{config: config, life: l, opening: life.NewLock()}
+	return &Writer{config: config, life: l, client: newClient(l.Context(), config), opening: life.NewLock()}
 }
 
 // Close frees the Writer, once its Life has ended and been waited for.
@@ -44,9 +44,7 @@ func (w *Writer) Close() {
 	if w.producer != nil {
 		_ = w.producer.Close() // its sockets are cut already
 	}
-	if w.client.Client != nil {
-		w.client.Release()
-	}
+	w.client.close()
 }
 
 // Open makes sure that a topic can be written to, and returns its number of partitions.
@@ -54,7 +52,9 @@ func (w *Writer) Open(ctx context.Context, topic string) (int32, error) {
 	if n, ok := w.partitions.Load(topic); ok {
 		return n.(int32), nil
 	}
-	return life.Await(ctx, w.life, func() (int32, error) {
+	ctx, cancel := conn.Within(ctx, w.config.Patience())
+	defer cancel()
+	n, err := life.Await(ctx, w.life, func() (int32, error) {
 		if err := w.opening.Lock(ctx); err != nil {
 			return 0, err
 		}
@@ -62,26 +62,24 @@ func (w *Writer) Open(ctx context.Context, topic string) (int32, error) {
 		if n, ok := w.partitions.Load(topic); ok {
 			return n.(int32), nil
 		}
-		n, err := w.connect(ctx, topic)
+		n, err := w.connect(topic)
 		if err == nil {
 			w.partitions.Store(topic, n)
 		}
 		return n, err
 	})
+	if err != nil && errors.Is(context.Cause(ctx), err) {
+		err = about(topic, conn.NameBrokers(w.config.Brokers, err))
+	}
+	return n, err
 }
 
-func (w *Writer) connect(ctx context.Context, topic string) (n int32, err error) {
-	if w.client.Client == nil {
-		if w.client, err = newClient(w.config); err != nil {
-			return 0, err
-		}
-		context.AfterFunc(w.life.Context(), w.client.Sever)
-	}
-	if n, err = w.client.open(ctx, topic); err != nil {
+func (w *Writer) connect(topic string) (n int32, err error) {
+	if n, err = w.client.open(topic); err != nil {
 		return 0, err
 	}
 	if topic == w.config.Topic { // so that an operator needs no right to create it
-		if _, err := w.client.open(ctx, w.config.stateTopic()); err != nil {
+		if _, err := w.client.open(w.config.stateTopic()); err != nil {
 			w.config.Logger.Error("Messages can be parked, but not yet ignored or processed", err, nil)
 		}
 	}
@@ -100,12 +98,14 @@ func (w *Writer) send(ctx context.Context, topic string, records ...*sarama.Prod
 	for _, record := range records {
 		record.Topic = topic
 	}
+	ctx, cancel := conn.Within(ctx, w.config.Patience())
+	defer cancel()
 	errs := w.producer.Send(ctx, records)
 	for i, err := range errs {
 		switch {
 		case err == nil:
 		case ctx.Err() != nil:
-			errs[i] = about(topic, context.Cause(ctx))
+			errs[i] = about(topic, fmt.Errorf("%w; the write may yet arrive", context.Cause(ctx)))
 		default:
 			w.partitions.Delete(topic)
 			errs[i] = about(topic, conn.NameBrokers(w.config.Brokers, err))
@@ -149,21 +149,21 @@ func (w *Writer) Park(ctx context.Context, letter format.Letter) (format.ID, err
 }
 
 // Length returns how many offsets the queue's topic spans. It needs no state. Open comes first.
-func (w *Writer) Length(ctx context.Context) (n int, err error) {
+func (w *Writer) Length() (n int, err error) {
 	topic := w.config.Topic
-	infos, err := w.client.describe(ctx, topic)
+	infos, err := w.client.describe(topic)
 	if err != nil {
 		return 0, err
 	}
 	if infos[topic].partitions == 0 {
 		w.partitions.Delete(topic)
 	}
-	ends, err := w.client.ends(ctx, topic, infos[topic].partitions)
+	ends, err := w.client.ends(topic, infos[topic].partitions)
 	if err != nil {
 		return 0, err
 	}
 	for partition, end := range ends {
-		start, err := w.client.start(ctx, topic, partition)
+		start, err := w.client.start(topic, partition)
 		if err != nil {
 			return 0, err
 		}

@@ -1,0 +1,128 @@
+package store
+
+import (
+	"fmt"
+
+	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/dlq/internal/format"
+	"github.com/millrace/millrace/internal/conn"
+	"github.com/millrace/millrace/internal/logread"
+)
+
+// topicInfo is zero for a topic that does not exist.
+type topicInfo struct {
+	id         format.TopicID
+	partitions int32
+}
+
+// describe asks a broker, since sarama's cache has no ids and outlives a topic.
+func (c *client) describe(topics ...string) (infos map[string]topicInfo, err error) {
+	err = c.persist(func(k *conn.Client) error {
+		if err := meet(k, topics[0]); err != nil {
+			return err
+		}
+		if infos, err = askAbout(k, topics); err != nil {
+			_ = k.RefreshMetadata(topics[0]) // drops a broker that is gone
+		}
+		return err
+	})
+	return infos, err
+}
+
+func askAbout(k *conn.Client, topics []string) (map[string]topicInfo, error) {
+	broker := k.LeastLoadedBroker()
+	if broker == nil {
+		return nil, sarama.ErrBrokerNotAvailable
+	}
+	response, err := broker.GetMetadata(sarama.NewMetadataRequest(k.Config().Version, topics))
+	if err != nil {
+		_ = broker.Close() // sarama keeps a connection that has timed out
+		return nil, err
+	}
+	infos := map[string]topicInfo{}
+	for _, topic := range response.Topics {
+		switch topic.Err {
+		case sarama.ErrNoError:
+			infos[topic.Name] = topicInfo{format.NewTopicID(topic.Uuid), int32(len(topic.Partitions))}
+		case sarama.ErrUnknownTopicOrPartition:
+		default:
+			return nil, about(topic.Name, topic.Err)
+		}
+	}
+	return infos, nil
+}
+
+// ends returns the end of each of the first n partitions.
+func (c *client) ends(topic string, n int32) (ends map[int32]int64, err error) {
+	if n == 0 {
+		return nil, nil
+	}
+	partitions := make([]int32, n)
+	for i := range partitions {
+		partitions[i] = int32(i)
+	}
+	err = c.persist(func(k *conn.Client) error {
+		if err := meet(k, topic); err != nil {
+			return err
+		}
+		ends, err = logread.Ends(k, topic, partitions...)
+		return about(topic, err)
+	})
+	return ends, err
+}
+
+// meet lets a new connection learn of the brokers. sarama's admin does not start without them.
+func meet(k *conn.Client, topic string) error {
+	if len(k.Brokers()) > 0 {
+		return nil
+	}
+	if err := k.RefreshMetadata(topic); len(k.Brokers()) == 0 {
+		return err
+	}
+	return nil
+}
+
+// adminOf returns an admin that must not be closed, since that would close the connection.
+func adminOf(k *conn.Client, topic string) (sarama.ClusterAdmin, error) {
+	if err := meet(k, topic); err != nil {
+		return nil, err
+	}
+	return sarama.NewClusterAdminFromClient(k)
+}
+
+func (c *client) start(topic string, partition int32) (start int64, err error) {
+	err = c.persist(func(k *conn.Client) error {
+		if start, err = k.GetOffset(topic, partition, sarama.OffsetOldest); err != nil {
+			_ = k.RefreshMetadata(topic)
+		}
+		return about(topic, err)
+	})
+	return start, err
+}
+
+// fetch gives the reader its Client.
+func (c *client) fetch(reader *logread.Reader) (records []sarama.ConsumerMessage, err error) {
+	err = c.persist(func(k *conn.Client) error {
+		reader.Client = k
+		records, err = reader.Fetch()
+		return about(reader.Topic, err)
+	})
+	return records, err
+}
+
+// setting returns one of a topic's settings, or "" if the broker does not tell.
+func (c *client) setting(topic, name string) (value string) {
+	_ = c.once(func(k *conn.Client) (err error) {
+		value, err = conn.TopicSetting(k, topic, name)
+		return err
+	})
+	return value
+}
+
+func about(topic string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("topic %q: %w", topic, err)
+}
