@@ -7,6 +7,7 @@ import (
 
 	"github.com/millrace/millrace/internal/msgctx"
 	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/source"
 )
 
 // activity is one claim's deliveries, from their making to their end. Only
@@ -56,8 +57,8 @@ func (a *activity) end(delivery *msgctx.Context) {
 	}
 }
 
-// acked returns the offsets of the records whose acks the claim may not have seen yet.
-func (a *activity) acked() (offsets []int64) {
+// acked returns the places of the records whose acks the claim may not have seen yet.
+func (a *activity) acked() (places []source.Place) {
 	if a == nil {
 		return nil
 	}
@@ -66,10 +67,10 @@ func (a *activity) acked() (offsets []int64) {
 	for delivery := range a.deliveries {
 		// The ack comes first: until the message is sent, its Batch is still to be set.
 		if delivery.Replay == nil && retry.Stopped(delivery.Message.Acked()) && delivery.Acked() {
-			offsets = append(offsets, delivery.Record.Offset)
+			places = append(places, placeOf(delivery))
 		}
 	}
-	return offsets
+	return places
 }
 
 // whenIdle runs call each time that nothing has been in flight for interval, until stop is closed.
@@ -97,6 +98,9 @@ func (a *activity) whenIdle(interval time.Duration, stop <-chan struct{}, call f
 
 // callIdle runs OnIdle for a claim, with a context that lives as a message's does.
 func (d *delivery) callIdle(c *claim, onIdle func(context.Context, string, int32), topic string) {
+	if c.Lapsed() {
+		return
+	}
 	ctx := &msgctx.Context{Values: d.values, Owner: &c.owner}
 	defer ctx.Within(c.Lifetime())()
 	var err error

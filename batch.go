@@ -9,7 +9,7 @@ import (
 
 	"github.com/millrace/millrace/internal/msgctx"
 	"github.com/millrace/millrace/internal/replay"
-	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/source"
 )
 
 // batch is a set of records that are in flight together. It drains as a whole
@@ -34,7 +34,7 @@ func newBatch(members []member) *batch {
 
 // draining does not wait for a claim's goroutine to halt the batch.
 func (b *batch) draining() bool {
-	return slices.ContainsFunc(b.lanes, func(l *lane) bool { return retry.Stopped(l.claim.Draining()) })
+	return slices.ContainsFunc(b.lanes, func(l *lane) bool { return !l.claim.Live() })
 }
 
 func (b *batch) add(l *lane) {
@@ -49,7 +49,7 @@ func (b *batch) introduce(whole bool) {
 		m := &b.members[i]
 		ctx := m.ctx
 		if m.skipped() {
-			ctx = &msgctx.Context{Record: m.record, Owner: &m.lane.claim.owner, Replay: m.replay}
+			ctx = &msgctx.Context{Record: m.record, Owner: &m.lane.claim.owner, Replay: m.replay, LogVersion: int32(m.version)}
 			ctx.Parked.Store(true) // or as good as
 		}
 		ctx.Batch, shared.Members = shared, append(shared.Members, ctx)
@@ -74,10 +74,11 @@ type lane struct {
 
 type member struct {
 	attempt
-	lane   *lane
-	record *sarama.ConsumerMessage
-	replay *replay.Replay // nil for a live record
-	sent   bool
+	lane    *lane
+	record  *sarama.ConsumerMessage
+	replay  *replay.Replay // nil for a live record
+	version source.LogVersion
+	sent    bool
 }
 
 func (m *member) noteSent() {

@@ -99,7 +99,8 @@ func (b *batcher) take(current *batch, l *lane, record *sarama.ConsumerMessage, 
 			l.claim.settleReplay(m.replay, nacked)
 		}
 	} else {
-		m.attempt, ok = b.prepare(l, record)
+		m.version = l.claim.VersionAt(l.taken)
+		m.attempt, ok = b.prepare(l, record, m.version)
 	}
 	if !ok {
 		if !l.enrolled {
@@ -119,11 +120,11 @@ func (b *batcher) take(current *batch, l *lane, record *sarama.ConsumerMessage, 
 	return true
 }
 
-func (b *batcher) prepare(l *lane, record *sarama.ConsumerMessage) (attempt, bool) {
+func (b *batcher) prepare(l *lane, record *sarama.ConsumerMessage, version source.LogVersion) (attempt, bool) {
 	if l.skipped[record] {
 		return attempt{}, true
 	}
-	a, rest := b.delivery.prepare(l.claim, record, &l.pauses)
+	a, rest := b.delivery.prepare(l.claim, record, version, &l.pauses)
 	if rest > 0 {
 		l.restUntil = time.Now().Add(rest)
 		return a, false

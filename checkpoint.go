@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -18,6 +17,7 @@ import (
 var ErrPartitionRevoked = errors.New("the partition was revoked")
 
 // Checkpoint commits now, and returns once the broker has confirmed. It needs a ConsumerGroup.
+// It waits for at most a minute, or sarama's Metadata.Timeout, and no longer than its partitions are this member's.
 //
 // It counts msgs as done, whatever their handler goes on to return, with all before them in their
 // batch, in any partition. (Where a Router runs a batch's messages side by side, only msgs
@@ -48,6 +48,13 @@ func claimOf(delivery *msgctx.Context) *claim {
 	return c
 }
 
+func placeOf(delivery *msgctx.Context) source.Place {
+	return source.Place{Offset: delivery.Record.Offset, Version: source.LogVersion(delivery.LogVersion)}
+}
+
+// onRouter reports whether a Router runs the message. A handler's name would not tell, since it may be empty.
+func onRouter(msg *message.Message) bool { return message.SubscribeTopicFromCtx(msg.Context()) != "" }
+
 func (p checkpointPlan) addSubscription(ctx context.Context, wanted bool) error {
 	if !wanted {
 		return nil
@@ -64,7 +71,7 @@ func (p checkpointPlan) addSubscription(ctx context.Context, wanted bool) error 
 		claims = append(claims, own) // if it is released, the caller must hear of that
 	}
 	for _, c := range claims {
-		p[c] = &source.Mark{Below: math.MaxInt64}
+		p[c] = &source.Mark{All: true}
 	}
 	return nil
 }
@@ -86,7 +93,7 @@ func (p checkpointPlan) addMessage(msg *message.Message, covered map[*msgctx.Bat
 		return errNoGroup
 	}
 
-	if batch := delivery.Batch; batch != nil && (batch.Whole || message.HandlerNameFromCtx(msg.Context()) == "") {
+	if batch := delivery.Batch; batch != nil && (batch.Whole || !onRouter(msg)) {
 		rest := batch.Members[covered[batch]:]
 		n := slices.Index(rest, delivery) + 1
 		for _, member := range rest[:n] {
@@ -107,9 +114,9 @@ func (p checkpointPlan) add(delivery *msgctx.Context, done bool) {
 		p[c] = &source.Mark{}
 	}
 	mark := p[c]
-	mark.Below = max(mark.Below, delivery.Record.Offset+1)
+	mark.Through = append(mark.Through, placeOf(delivery))
 	if done && delivery.Count() || delivery.Acked() || delivery.Parked.Load() {
-		mark.Done = append(mark.Done, delivery.Record.Offset)
+		mark.Done = append(mark.Done, placeOf(delivery))
 	}
 }
 
@@ -127,6 +134,9 @@ func (p checkpointPlan) commit(ctx context.Context) (err error) {
 		}
 		if failure != nil {
 			err = errors.Join(err, fmt.Errorf("partition %d: %w", c.Partition(), failure))
+		}
+		if errors.Is(failure, context.DeadlineExceeded) {
+			break // one request commits them all, so the others would wait as long in vain
 		}
 	}
 	return err

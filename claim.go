@@ -8,7 +8,6 @@ import (
 
 	"github.com/millrace/millrace/internal/msgctx"
 	"github.com/millrace/millrace/internal/replay"
-	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/internal/source"
 )
 
@@ -38,7 +37,7 @@ type claim struct {
 // openClaim must be followed by close. deadLetters may be nil.
 func openClaim(owned *source.Claim, config source.Config, deadLetters replay.Link, others *claimSet) *claim {
 	c := &claim{Claim: owned, holdsEnd: config.HoldEnd}
-	c.owner = msgctx.Owner{Group: config.Group, Draining: owned.Draining(), Partition: owned.Partition(), Claim: c, Subscription: others}
+	c.owner = msgctx.Owner{Group: config.Group, Draining: owned.Draining(), Lapsed: owned.Lapsed, Partition: owned.Partition(), Claim: c, Subscription: others}
 	if deadLetters == nil || config.Group == "" {
 		return c
 	}
@@ -113,7 +112,7 @@ func (c *claim) settleReplay(r *replay.Replay, result outcome) {
 	switch {
 	case result == acked:
 		c.replays.Settle(r, r.Failure())
-	case result == nacked && !retry.Stopped(c.Draining()):
+	case result == nacked && c.Live():
 		c.replays.Settle(r, cmp.Or(r.Failure(), errNacked))
 	default:
 		c.replays.Settle(r, replay.ErrAbandoned)

@@ -4,8 +4,6 @@ import (
 	"sync"
 
 	"github.com/ThreeDotsLabs/watermill/message"
-
-	"github.com/millrace/millrace/internal/retry"
 )
 
 // courier delivers for many goroutines at once. While the receiver is busy, one goroutine sends
@@ -70,7 +68,7 @@ func (k *courier) sendAll() {
 		}
 		for i, p := range round {
 			p.mu.Lock()
-			p.sent = p.msg != nil && !retry.Stopped(p.claim.Draining()) && k.delivery.sendFor(p.claim, p.msg)
+			p.sent = p.msg != nil && p.claim.Live() && k.delivery.sendFor(p.claim, p.msg)
 			p.mu.Unlock()
 			round[i] = nil
 		}

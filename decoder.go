@@ -63,6 +63,9 @@ func (d *decoder) reject(ctx *msgctx.Context, cause error) error {
 	// A dead letter's error leaves the place out, so that a summary can count equal ones.
 	stored := fmt.Errorf("cannot unmarshal: %w", cause)
 
+	if ctx.Owner.Lapsed != nil && ctx.Owner.Lapsed() {
+		return located // it is the next owner's to decide
+	}
 	if ctx.Replay != nil && !ctx.Replay.First {
 		return stored // a skip would resolve an entry that no handler has seen
 	}

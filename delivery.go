@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/msgctx"
 	"github.com/millrace/millrace/internal/replay"
 	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/source"
 )
 
 // delivery takes a record to a message, and the message to its ack or nack.
@@ -91,7 +92,7 @@ func (d *delivery) inOrder(c *claim, deliver func(*claim, attempt) outcome) {
 			continue
 		}
 
-		a, pause := d.prepare(c, record, &pauses)
+		a, pause := d.prepare(c, record, c.VersionAt(0), &pauses)
 		if pause > 0 {
 			rest = time.After(pause)
 			continue
@@ -120,7 +121,7 @@ func (d *delivery) inOrder(c *claim, deliver func(*claim, attempt) outcome) {
 func (d *delivery) deliver(c *claim, a attempt) outcome { return d.deliverBy(c, a, d.sendFor) }
 
 func (d *delivery) deliverBy(c *claim, a attempt, sendFor func(*claim, *message.Message) bool) outcome {
-	if retry.Stopped(c.Draining()) || c.calledOff(a.ctx.Replay) || !sendFor(c, a.msg) {
+	if c.calledOff(a.ctx.Replay) || !c.Live() || !sendFor(c, a.msg) {
 		return abandoned
 	}
 	defer c.tally.inFlight.Add(-1)
@@ -174,7 +175,7 @@ func nextPause(b **retry.Backoff, first, longest time.Duration) time.Duration {
 
 // prepare makes a fresh message of the record, or none if it is skipped or parked. If
 // it returns a rest, the record and those behind it must wait that long, and it has logged any fault.
-func (d *delivery) prepare(c *claim, record *sarama.ConsumerMessage, p *pauses) (a attempt, rest time.Duration) {
+func (d *delivery) prepare(c *claim, record *sarama.ConsumerMessage, version source.LogVersion, p *pauses) (a attempt, rest time.Duration) {
 	admission, err := replay.Run, error(nil)
 	if c.replays != nil {
 		admission = c.replays.Admit(record)
@@ -187,6 +188,9 @@ func (d *delivery) prepare(c *claim, record *sarama.ConsumerMessage, p *pauses) 
 	case replay.Wait:
 		return a, nextPause(&p.hold, 5*time.Millisecond, 200*time.Millisecond)
 	case replay.Pass:
+	}
+	if !a.skipped() {
+		a.ctx.LogVersion = int32(version)
 	}
 	if err == nil && (a.skipped() || d.begin(c, a)) {
 		*p = pauses{}

@@ -77,7 +77,7 @@ func (h *batchedHandler) deliver(b *batch) {
 	b.introduce(false)
 	members := b.members
 	sent, settled := 0, 0
-	for sent < len(members) && !retry.Stopped(b.halted) {
+	for sent < len(members) && !retry.Stopped(b.halted) && members[sent].lane.claim.Live() {
 		if members[sent].skipped() || h.delivery.offer(members[sent].msg) {
 			members[sent].noteSent()
 			sent++

@@ -183,7 +183,7 @@ func (h *concurrentHandler) attempt(f *flight) (outcome, time.Duration) {
 	if f.replay != nil {
 		return d.deliverReplay(c, f.replay, h.courier.deliver), 0
 	}
-	a, rest := d.prepare(c, f.Record, &f.pauses)
+	a, rest := d.prepare(c, f.Record, f.Version, &f.pauses)
 	if rest > 0 {
 		return nacked, rest
 	}

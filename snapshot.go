@@ -13,8 +13,12 @@ import (
 
 	"github.com/millrace/millrace/internal/check"
 	"github.com/millrace/millrace/internal/msgctx"
+	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/internal/source"
 )
+
+// commitGrace is how long a Commit may go on after a Close.
+const commitGrace = 5 * time.Second
 
 var errSnapshotClosed = errors.New("snapshot closed")
 
@@ -23,21 +27,24 @@ type SnapshotOptions struct {
 	// Limit is the most messages to yield. Zero means all.
 	Limit int
 
-	// Timeout is the longest wait for the opening, and for one fetch with its
+	// Timeout is the longest wait for the opening, for a Commit, and for one fetch with its
 	// retries. Running out is an error, never the end. Zero means 30 s.
 	Timeout time.Duration
 }
 
 // Snapshot is a read of what a topic held at one moment. It commits nothing until Commit.
 type Snapshot struct {
-	topic   string
-	owner   msgctx.Owner
-	source  *source.Snapshot
-	sub     *subscription
-	decoder decoder
+	topic      string
+	owner      msgctx.Owner
+	source     *source.Snapshot
+	subscriber *Subscriber
+	sub        *subscription
+	decoder    decoder
 
-	left            int // messages until Limit; negative if there is none
-	reading, closed atomic.Bool
+	left    int // messages until Limit; negative if there is none
+	reading atomic.Bool
+	open    context.Context // ends at Close
+	close   context.CancelCauseFunc
 }
 
 // Snapshot opens a read of the topic from the group's commit, or else from
@@ -78,7 +85,9 @@ func (s *Subscriber) openSnapshot(ctx context.Context, topic string, o SnapshotO
 		sub.cancel(nil)
 		return nil, err
 	}
+	open, closeIt := context.WithCancelCause(context.Background())
 	return &Snapshot{
+		subscriber: s, open: open, close: closeIt,
 		topic: topic, owner: msgctx.Owner{Group: s.config.ConsumerGroup, Draining: sub.ctx.Done()},
 		source: src, sub: sub, decoder: newDecoder(ctx, s.config), left: cmp.Or(o.Limit, -1),
 	}, nil
@@ -132,15 +141,16 @@ func (s *Snapshot) next() (*message.Message, error) {
 // Commit stores, for the group, that all which Messages has yielded is done,
 // including a message whose loop body is running or broke off. It returns nil
 // once the broker has confirmed that. It may be called many times.
+// It waits for at most the Timeout, and for 5 s after the Snapshot or the Subscriber is closed.
 func (s *Snapshot) Commit(ctx context.Context) error {
 	var err error
 	switch {
-	case s.closed.Load():
+	case s.open.Err() != nil:
 		err = errSnapshotClosed
 	case s.owner.Group == "":
 		err = errors.New("SubscriberConfig.ConsumerGroup is empty")
 	default:
-		err = s.source.Commit(ctx)
+		err = s.commit(ctx)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot commit the snapshot of topic %q for group %q: %w", s.topic, s.owner.Group, err)
@@ -148,9 +158,23 @@ func (s *Snapshot) Commit(ctx context.Context) error {
 	return nil
 }
 
+// commit has a grace after a Close, so that a stop does not fail one that is about to succeed.
+func (s *Snapshot) commit(ctx context.Context) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	untilClose, done := s.subscriber.during(s.open)
+	defer done()
+	defer context.AfterFunc(untilClose, func() {
+		if retry.Sleep(commitGrace, ctx.Done()) {
+			cancel(context.Cause(untilClose))
+		}
+	})()
+	return s.source.Commit(ctx)
+}
+
 // Close frees the Snapshot, and never commits. It is idempotent, is safe beside the other calls, and returns nil.
 func (s *Snapshot) Close() error {
-	s.closed.Store(true)
+	s.close(errSnapshotClosed)
 	s.sub.cancel(errSnapshotClosed)
 	<-s.sub.stopped
 	return nil

@@ -23,7 +23,7 @@ type Subscriber struct {
 	mu                 sync.Mutex
 	closed             bool
 	subscriptions      map[*subscription]struct{} // those that have not yet stopped
-	jobs, finishedJobs int                        // Subscribe calls with StopAtEnd
+	jobs, finishedJobs int                        // Subscribe calls with StopAtEnd, but for those that failed
 	tallies            map[string]*topicTally
 	running            sync.WaitGroup // one per channel that is not yet closed
 }
@@ -54,7 +54,8 @@ func NewSubscriber(config SubscriberConfig, logger watermill.LoggerAdapter) (*Su
 // A message's context has the values of ctx but not its cancellation. It ends
 // after the ack or nack, when the drain is over, or when the partition is lost.
 //
-// Subscribe fails if no broker can be reached. After that, faults are logged
+// Subscribe fails if no broker answers within a minute, or sarama's Metadata.Timeout. After that,
+// faults are logged
 // and retried, a missing topic among them. With StopAtEnd the topic must exist.
 func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
 	return s.subscribe(ctx, topic, false)
@@ -76,6 +77,7 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string, whole bool) (<
 	src, err := source.Open(sub.ctx, config)
 	if err != nil {
 		sub.cancel(nil)
+		s.forgetJob(sub)
 		s.unregister(sub)
 		s.running.Done()
 		return nil, fmt.Errorf("cannot subscribe to topic %q: %w", topic, err)
@@ -128,6 +130,15 @@ func (s *Subscriber) ReachedEnd() bool {
 	return s.jobs > 0 && s.finishedJobs == s.jobs
 }
 
+// forgetJob is for a Subscribe that has failed. Its caller has the error, and may try again.
+func (s *Subscriber) forgetJob(sub *subscription) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if sub.job {
+		s.jobs--
+	}
+}
+
 func (s *Subscriber) finishJob() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -136,8 +147,8 @@ func (s *Subscriber) finishJob() {
 
 // Close stops every subscription: it delivers nothing more, waits up to
 // DrainTimeout for the messages in flight, commits, leaves the group and closes
-// the channels. It also ends the reading of open Snapshots. Every call returns
-// once that is done.
+// the channels. It also ends the reading of open Snapshots, and the other calls that wait for a broker.
+// Every call returns once that is done: on silent brokers, within 15 s more than the drain.
 //
 // The result is always nil. A last commit that fails is logged, and its
 // messages are delivered again.

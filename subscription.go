@@ -16,14 +16,14 @@ const (
 	unreadAfter = time.Second
 )
 
-// subscription is a Subscribe call or a Snapshot, as its Subscriber sees it.
+// subscription is a Subscribe call, a Snapshot or another call that waits for a broker, as its Subscriber sees it.
 type subscription struct {
 	ctx     context.Context // ends when it is to stop
 	cancel  context.CancelCauseFunc
 	stopped chan struct{}
 	job     bool // it ends by itself, and has a channel
 	reader  readerState
-	topic   string                        // empty for a Snapshot
+	topic   string                        // empty for a Snapshot, and for a call
 	source  atomic.Pointer[source.Source] // nil until it is open
 }
 
@@ -65,6 +65,19 @@ func (s *Subscriber) register(ctx context.Context, topic string, job bool) (*sub
 		s.jobs++
 	}
 	return sub, nil
+}
+
+// during returns a context for a call, which Close ends and waits for. A call that begins after Close still runs. done must follow.
+func (s *Subscriber) during(ctx context.Context) (_ context.Context, done func()) {
+	call, err := s.register(ctx, "", false)
+	if err != nil {
+		return ctx, func() {}
+	}
+	return call.ctx, func() {
+		call.cancel(nil)
+		s.unregister(call)
+		s.running.Done()
+	}
 }
 
 func (s *Subscriber) unregister(sub *subscription) {

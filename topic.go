@@ -19,12 +19,13 @@ func (s *Subscriber) SubscribeInitialize(topic string) error {
 }
 
 // SubscribeInitializeWithContext creates the topic as InitializeTopicDetails
-// says, unless it exists, and waits until every partition has a leader.
+// says, unless it exists, and waits until every partition has a leader. It takes at most WaitForTopicCreationTimeout
+// and a minute, or sarama's Metadata.Timeout in place of the minute. Close ends it.
 func (s *Subscriber) SubscribeInitializeWithContext(ctx context.Context, topic string) error {
 	if s.config.InitializeTopicDetails == nil {
 		return fmt.Errorf("cannot create topic %q: SubscriberConfig.InitializeTopicDetails is not set", topic)
 	}
-	err := s.withClient(ctx, func(client *conn.Client) error {
+	err := s.withClient(ctx, s.config.WaitForTopicCreationTimeout, func(ctx context.Context, client *conn.Client) error {
 		admin, err := sarama.NewClusterAdminFromClient(client)
 		if err != nil {
 			return err
@@ -70,8 +71,9 @@ func awaitLeaders(ctx context.Context, client *conn.Client, topic string, timeou
 }
 
 // PartitionOffset returns the end of each of the topic's partitions: the offset its next record will get.
+// It waits for at most a minute, or sarama's Metadata.Timeout. Close ends it.
 func (s *Subscriber) PartitionOffset(topic string) (ends PartitionOffset, err error) {
-	err = s.withClient(context.Background(), func(client *conn.Client) (err error) {
+	err = s.withClient(context.Background(), 0, func(_ context.Context, client *conn.Client) (err error) {
 		ends, err = endOffsets(client, topic)
 		return err
 	})
@@ -95,12 +97,19 @@ func endOffsets(client sarama.Client, topic string) (PartitionOffset, error) {
 	return ends, nil
 }
 
-// withClient runs requests on a client of their own.
-func (s *Subscriber) withClient(ctx context.Context, requests func(*conn.Client) error) error {
-	client, err := conn.New(s.config.Brokers, s.config.OverwriteSaramaConfig)
+// withClient runs requests on a client of their own, which creates no topic unasked. They have
+// conn.Patience, and extra time for a wait that has its own limit.
+func (s *Subscriber) withClient(ctx context.Context, extra time.Duration, requests func(context.Context, *conn.Client) error) error {
+	config := conn.AtLeast(sarama.V1_0_0_0, s.config.OverwriteSaramaConfig) // Kafka 4 has dropped older requests
+	config.Metadata.AllowAutoTopicCreation = false
+	ctx, done := s.during(ctx)
+	defer done()
+	ctx, cancel := conn.Within(ctx, conn.Patience(config)+extra)
+	defer cancel()
+	client, err := conn.New(s.config.Brokers, config)
 	if err == nil {
 		defer client.Release()
-		err = client.Do(ctx, func() error { return requests(client) })
+		err = client.Do(ctx, func() error { return requests(ctx, client) })
 	}
 	if err != nil {
 		return conn.NameBrokers(s.config.Brokers, err)

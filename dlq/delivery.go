@@ -61,7 +61,7 @@ func (d delivery) stopping() bool {
 	case d.answered((*message.Message).Nacked):
 		return true
 	case d.own != nil:
-		return retry.Stopped(d.own.Owner.Draining) || d.own.Err() != nil
+		return d.own.Owner.Stopping() || d.own.Err() != nil
 	default: // a deadline is that of middleware, and a failure like any other
 		return !d.inherited && errors.Is(d.ctx.Err(), context.Canceled)
 	}

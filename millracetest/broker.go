@@ -12,6 +12,8 @@ import (
 
 	"github.com/IBM/sarama"
 	"github.com/twmb/franz-go/pkg/kfake"
+
+	"github.com/millrace/millrace/internal/conn"
 )
 
 const patience = 45 * time.Second
@@ -22,7 +24,7 @@ type Broker struct {
 	t      testing.TB
 	addrs  []string
 	fake   *kfake.Cluster
-	client sarama.Client
+	client *conn.Client
 	admin  sarama.ClusterAdmin
 }
 
@@ -47,11 +49,11 @@ func Connect(t testing.TB, addrs ...string) *Broker {
 	t.Helper()
 	config := sarama.NewConfig()
 	config.Admin.Timeout = patience
-	config.Metadata.Full, config.Metadata.AllowAutoTopicCreation = false, false
+	config.Metadata.AllowAutoTopicCreation = false
 	b, err := &Broker{t: t, addrs: slices.Clone(addrs)}, error(nil)
-	b.client, err = sarama.NewClient(addrs, config)
+	b.client, err = conn.New(addrs, config)
 	b.must("connect", err)
-	t.Cleanup(func() { _ = b.client.Close() })
+	t.Cleanup(b.client.Release)
 	b.admin, err = sarama.NewClusterAdminFromClient(b.client)
 	b.must("connect", err)
 	return b

@@ -90,7 +90,7 @@ func TestAcksAreCommittedOneByOneWithAutoCommitOff(t *testing.T) {
 		}
 	}
 	require.Equal(t, "0/7", m.next().UUID)
-	require.Equal(t, "millrace/1;acks=0:TUA:55370925", tp.metadata())
+	require.Regexp(t, `^millrace/1;topic=`+tp.id()+`:[0-9a-f]{8};epoch=0:0:7;acks=0:TUA:55370925$`, tp.metadata())
 }
 
 func testHalfOfTheKeysStuck(t *testing.T) {

@@ -273,7 +273,9 @@ func TestCommitMetadata(t *testing.T) {
 
 			stored, err := tp.admin.ListConsumerGroupOffsets(tp.group, map[string][]int32{tp.name: {0}})
 			require.NoError(t, err)
-			require.Equal(t, map[int64]string{0: "millrace/1;partitions=1", 3: "millrace/1;partitions=2"}[secondStartsAt], stored.GetBlock(tp.name, 0).Metadata)
+			partitions := map[int64]string{0: "1", 3: "2"}[secondStartsAt]
+			// The epoch is known only once a fetch has been answered.
+			require.Regexp(t, `^millrace/1;partitions=`+partitions+`;topic=`+tp.id()+`:[0-9a-f]{8}(;epoch=0:3:3)?$`, stored.GetBlock(tp.name, 0).Metadata)
 		})
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -19,6 +20,9 @@ import (
 type Client struct {
 	sarama.Client
 	dialer *dialer
+
+	mu      sync.Mutex
+	answers map[question]*answer // for Identify
 }
 
 // New returns a Client that works on a copy of config, because sarama writes into it.
@@ -28,7 +32,7 @@ func New(brokers []string, config *sarama.Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{Client: client, dialer: d}, nil
+	return &Client{Client: client, dialer: d, answers: map[question]*answer{}}, nil
 }
 
 // Until returns a copy of config whose clients fail every request once ctx has ended.

@@ -11,6 +11,8 @@ import (
 
 	"github.com/IBM/sarama"
 
+	"github.com/millrace/millrace/internal/conn"
+	"github.com/millrace/millrace/internal/offsets"
 	"github.com/millrace/millrace/internal/retry"
 )
 
@@ -20,11 +22,15 @@ const (
 	mostBytes, fewestBytes = 32 << 20, 64 << 10
 	// shortestWait is the least time that a broker is asked to wait for records.
 	shortestWait = 5 * time.Millisecond
+
+	// A fetch names its topic only by name, so the broker is asked for the topic's id after it has answered. That is
+	// left out for identifyRecords after the last time; for an answer with no records, for identifyIdle.
+	identifyRecords, identifyIdle = 25 * time.Millisecond, 5 * time.Second
 )
 
 // Fetcher has one request at a time with each broker, for all the streams that read from it.
 type Fetcher struct {
-	client  sarama.Client
+	client  *conn.Client
 	config  *sarama.Config
 	topic   string
 	running sync.WaitGroup
@@ -41,6 +47,10 @@ type line struct {
 	// Guarded by Fetcher.mu.
 	routes   map[int32]*route // by partition, as a response is
 	joinedAt time.Time        // when a route last came
+
+	// The line's goroutine's own: which topic the broker had, and when it was asked.
+	topic        offsets.Topic
+	identifiedAt time.Time
 }
 
 // route is a stream's place on a line, until the first fault.
@@ -54,7 +64,7 @@ type route struct {
 }
 
 // New returns a Fetcher whose requests end when client's connections are closed.
-func New(client sarama.Client, topic string) *Fetcher {
+func New(client *conn.Client, topic string) *Fetcher {
 	return &Fetcher{client: client, config: client.Config(), topic: topic, lines: map[*sarama.Broker]*line{}}
 }
 
@@ -169,6 +179,10 @@ func (f *Fetcher) fetch(l *line, asked []*route, wait time.Duration, packer *pac
 	}
 	if err != nil {
 		_ = l.broker.Close() // sarama keeps a connection that has timed out
+	} else {
+		err = f.identify(l, asked, response)
+	}
+	if err != nil {
 		for _, r := range asked {
 			r.end(err)
 		}
@@ -186,6 +200,21 @@ func (f *Fetcher) fetch(l *line, asked []*route, wait time.Duration, packer *pac
 	if !moved { // no busy loop, should the broker answer at once with nothing
 		time.Sleep(min(wait/2, 4*shortestWait) - time.Since(began))
 	}
+}
+
+// identify makes sure that the line's topic is the one that a response is from.
+func (f *Fetcher) identify(l *line, asked []*route, response *sarama.FetchResponse) (err error) {
+	age, due := time.Since(l.identifiedAt), false
+	for _, r := range asked {
+		if block := response.GetBlock(f.topic, r.stream.partition); block != nil && block.Err == sarama.ErrNoError {
+			due = due || r.answeredAt.IsZero() || age > identifyIdle || age > identifyRecords && len(block.RecordsSet) > 0
+		}
+	}
+	if due {
+		l.identifiedAt = time.Now()
+		l.topic, err = f.client.Identify(l.broker, f.topic)
+	}
+	return err
 }
 
 // end takes the route out of the requests, and tells its stream why.

@@ -34,10 +34,7 @@ type packer struct {
 
 // add is a Visitor.
 func (p *packer) add(offset, millis int64, record *sarama.Record) {
-	size := len(record.Key) + len(record.Value)
-	for _, header := range record.Headers {
-		size += len(header.Key) + len(header.Value)
-	}
+	size := sizeOf(record)
 	if size > LargeRecord || p.open.Records == runRecords || len(p.open.packed)+size > runBytes {
 		p.seal(nil)
 	}

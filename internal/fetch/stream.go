@@ -12,6 +12,7 @@ import (
 
 	"github.com/IBM/sarama"
 
+	"github.com/millrace/millrace/internal/offsets"
 	"github.com/millrace/millrace/internal/retry"
 )
 
@@ -26,6 +27,9 @@ const (
 
 	noReplica = -1
 )
+
+// ErrOtherLog is the error of a Stream whose partition no longer has the log that was being read.
+var ErrOtherLog = errors.New("the partition's log is not the one that was being read")
 
 var (
 	errRerouted = errors.New("the partition is to be read from another broker")
@@ -43,13 +47,16 @@ func (OutOfRange) Unwrap() error { return sarama.ErrOffsetOutOfRange }
 // Fetched is the next of a partition's records.
 type Fetched struct {
 	Runs      []Run
-	Next, End int64 // where fetching goes on, and the partition's end
+	Next, End int64       // where fetching goes on, and the partition's end
+	Log       offsets.Log // that they are from
 }
 
-// Reader is told of a Stream's progress, one call at a time. Its methods must not block.
+// Reader is told of a Stream's progress, one call at a time. Only Check may block.
 type Reader interface {
 	// Put answers one Request.
 	Put(Fetched)
+	// Check returns nil if the leader of an epoch has the log, and ErrOtherLog if it has another.
+	Check(log offsets.Log, leaderEpoch int32) error
 	// Failed is told of a fault, and of the pause before the next try.
 	Failed(err error, pause time.Duration)
 }
@@ -63,27 +70,32 @@ type Stream struct {
 
 	wanted, finished atomic.Bool
 	behind           atomic.Bool           // the partition goes on beyond offset, or may
+	room             atomic.Int64          // that the last Request told of
 	route            atomic.Pointer[route] // nil between two
 
 	mu               sync.Mutex
 	offset           int64
-	size             int32     // of the last request
+	log              offsets.Log
+	sizer            Sizer
+	share, size      int32     // of the response, and what the last request asked for
 	least            int32     // what its batches have needed lately
 	failures         int       // since the last good answer
 	replica          int32     // where the leader has sent it
 	sentAt, failedAt time.Time // to that replica, and by one
 }
 
-// Open returns a Stream of the records from offset up to bound. It fetches nothing until Request and Run are called.
+// Open returns a Stream of a log's records from offset up to bound. It fetches nothing until Request and Run are called.
 // A partition may have one Stream running at a time.
-func (f *Fetcher) Open(partition int32, offset, bound int64, reader Reader) *Stream {
-	s := &Stream{fetcher: f, partition: partition, bound: bound, reader: reader, offset: offset, replica: noReplica}
+func (f *Fetcher) Open(partition int32, log offsets.Log, offset, bound int64, reader Reader) *Stream {
+	s := &Stream{fetcher: f, partition: partition, bound: bound, reader: reader, log: log, offset: offset, replica: noReplica}
 	s.behind.Store(true)
 	return s
 }
 
-// Request asks for one more Put. It takes no lock, and Put may call it.
-func (s *Stream) Request() {
+// Request asks for one more Put. Compressed records may take up to room bytes, or else what uncompressed ones would.
+// It takes no lock, and Put may call it.
+func (s *Stream) Request(room int) {
+	s.room.Store(int64(room))
 	if s.finished.Load() || s.wanted.Swap(true) {
 		return
 	}
@@ -92,7 +104,7 @@ func (s *Stream) Request() {
 	}
 }
 
-// Run fetches until ctx ends, or else returns OutOfRange. It outlasts every other fault. No Put follows it.
+// Run fetches until ctx ends, or else returns OutOfRange or ErrOtherLog. It outlasts every other fault. No Put follows it.
 func (s *Stream) Run(ctx context.Context) error {
 	client, topic := s.fetcher.client, s.fetcher.topic
 	for stale := false; ; {
@@ -106,7 +118,7 @@ func (s *Stream) Run(ctx context.Context) error {
 		switch stale = !errors.Is(err, errRerouted); {
 		case retry.Stopped(ctx.Done()):
 			return nil
-		case errors.Is(err, sarama.ErrOffsetOutOfRange):
+		case errors.Is(err, sarama.ErrOffsetOutOfRange) || errors.Is(err, ErrOtherLog):
 			return err
 		case stale && !retry.Sleep(s.fail(err), ctx.Done()):
 			return nil
@@ -117,6 +129,9 @@ func (s *Stream) Run(ctx context.Context) error {
 // follow reads from one broker, for as long as that works.
 func (s *Stream) follow(ctx context.Context) error {
 	broker, epoch, err := s.source()
+	if err == nil {
+		err = s.check(epoch)
+	}
 	if err != nil {
 		return err
 	}
@@ -140,6 +155,17 @@ func (s *Stream) follow(ctx context.Context) error {
 			}
 		}
 	}
+}
+
+// check compares the log with that of a new leader. The fetches then name its epoch, so that a later leader refuses them.
+func (s *Stream) check(epoch int32) error {
+	s.mu.Lock()
+	log := s.log
+	s.mu.Unlock()
+	if !log.NeedsCheck(epoch) {
+		return nil
+	}
+	return s.reader.Check(log, epoch)
 }
 
 // source returns the broker to read from: the leader, unless that has lately named a replica.
@@ -194,7 +220,7 @@ func moved(err error) bool {
 func (s *Stream) plan(share int32) (offset int64, size int32, leaderOnly bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.size = max(share, s.least)
+	s.share, s.size = share, max(s.sizer.Size(share), s.least)
 	return s.offset, s.size, time.Since(s.failedAt) < shunFor
 }
 
@@ -214,6 +240,9 @@ func (s *Stream) receive(r *route, block *sarama.FetchResponseBlock, packer *pac
 	case block.Err != sarama.ErrNoError:
 		r.end(block.Err)
 		return true
+	case s.log.Topic.Differs(r.line.topic):
+		r.end(ErrOtherLog)
+		return true
 	case block.PreferredReadReplica != noReplica && block.PreferredReadReplica != r.line.broker.ID():
 		s.replica, s.sentAt = block.PreferredReadReplica, time.Now()
 		r.end(errRerouted)
@@ -226,17 +255,26 @@ func (s *Stream) receive(r *route, block *sarama.FetchResponseBlock, packer *pac
 
 func (s *Stream) advance(r *route, block *sarama.FetchResponseBlock, packer *packer) (changed bool) {
 	config := s.fetcher.config.Consumer
-	next, partial := Walk(block, config.IsolationLevel, s.offset, s.bound, packer.add)
-	runs, behind := packer.take(), max(s.offset, next) < VisibleEnd(block, config.IsolationLevel)
+	room := max(int(s.share), int(s.room.Load()))
+	w := Walk(block, Span{Isolation: config.IsolationLevel, From: s.offset, To: s.bound, Room: room, Log: s.log}, packer.add)
+	runs, behind := packer.take(), max(s.offset, w.Next) < VisibleEnd(block, config.IsolationLevel)
 	s.behind.Store(behind)
 
-	largest := config.Fetch.Default
+	known := s.log
+	s.log = w.Log.Read(r.line.topic, r.epoch, max(s.offset, w.Next))
+	learnt := s.log.Topic != known.Topic || s.log.End() != known.End()
+
+	largest, partial := config.Fetch.Default, w.Partial
 	switch {
-	case next > s.offset || s.offset >= s.bound: // that one request has shown that the offset is in the log
-		s.offset, s.least = max(s.offset, next), min(s.least-s.least/16, largest)
+	case w.Next > s.offset || s.offset >= s.bound || learnt: // that one request has shown that the offset is in the log
+		s.sizer.Learn(s.size, room, w, behind)
+		s.offset, s.least = max(s.offset, w.Next), min(s.least-s.least/16, largest)
+		if w.Compressed && w.Bytes > room {
+			s.least /= 2
+		}
 		s.finished.Store(s.offset >= s.bound)
 		s.wanted.Store(false)
-		s.reader.Put(Fetched{runs, s.offset, block.HighWaterMarkOffset})
+		s.reader.Put(Fetched{runs, s.offset, block.HighWaterMarkOffset, s.log})
 		return true
 	case partial && s.size >= sarama.MaxResponseSize:
 		r.end(errCutOff)

@@ -8,50 +8,102 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/internal/offsets"
 )
 
 // Visitor is given a record with its offset and timestamp. The record's bytes are slices of the whole response.
 type Visitor func(offset, millis int64, record *sarama.Record)
 
-// Walk visits the block's visible records from one offset up to another. It returns the
-// offset to go on from, if that is above from; and whether the block ends in part of one.
-func Walk(block *sarama.FetchResponseBlock, isolation sarama.IsolationLevel, from, to int64, visit Visitor) (next int64, partial bool) {
-	var aborts aborts
-	if isolation == sarama.ReadCommitted {
-		aborts = newAborts(block.AbortedTransactions)
-	}
-	for _, set := range block.RecordsSet {
-		batch := set.RecordBatch
-		if batch == nil {
-			next = max(next, walkOldFormat(set.MsgSet, from, to, visit))
-			partial = set.MsgSet.PartialTrailingMessage
-			continue
-		}
-		if batch.PartialTrailingRecord {
-			return batch.FirstOffset, true // past any empty batches, so that it is the next response's first, and comes whole
-		}
-		next = batch.LastOffset() + 1
-		if aborts.hides(batch) || batch.Control {
-			continue
-		}
-		first, appended := batch.FirstTimestamp.UnixMilli(), batch.MaxTimestamp.UnixMilli()
-		for _, record := range batch.Records {
-			if offset := batch.FirstOffset + record.OffsetDelta; offset >= from && offset < to {
-				millis := appended
-				if !batch.LogAppendTime {
-					millis = first + record.TimestampDelta.Milliseconds()
-				}
-				visit(offset, millis, record)
-			}
-		}
-	}
-	return max(next, afterEmptyBatches(block)), partial || block.Partial
+// recordFrame is what a record takes in a Run beside its key, value and headers.
+const recordFrame = 28
+
+// Span is the part of an answer that its reader wants.
+type Span struct {
+	Isolation sarama.IsolationLevel
+	From, To  int64
+	Room      int         // in bytes; no further batch is visited once decompressed ones have filled it
+	Log       offsets.Log // as far as it has been read
 }
 
-// walkOldFormat is for messages from before Kafka 0.11. A compressed one wraps others, and has the last one's offset.
-func walkOldFormat(set *sarama.MessageSet, from, to int64, visit Visitor) (next int64) {
+// Walked is what Walk has found in a block.
+type Walked struct {
+	Next       int64       // the offset to go on from, if that is above the Span's From
+	Partial    bool        // the block ends in part of a batch
+	Log        offsets.Log // the Span's, with the epochs up to Next
+	Bytes      int         // of all the block's records, visited or not
+	Compressed bool        // some of those came so
+}
+
+// Walk visits the visible records of a block that lie in the span.
+func Walk(block *sarama.FetchResponseBlock, span Span, visit Visitor) Walked {
+	w := walker{Span: span, visit: visit, epoch: offsets.Epoch{Number: offsets.NoEpoch}}
+	if span.Isolation == sarama.ReadCommitted {
+		w.aborts = newAborts(block.AbortedTransactions)
+	}
+	for _, set := range block.RecordsSet {
+		if set.RecordBatch != nil {
+			w.batch(set.RecordBatch)
+		} else {
+			w.oldFormat(set.MsgSet)
+		}
+	}
+	w.found.Next, w.found.Partial = max(w.found.Next, afterEmptyBatches(block)), w.found.Partial || block.Partial
+	w.found.Log = w.Log.With(w.epoch)
+	return w.found
+}
+
+type walker struct {
+	Span
+	visit  Visitor
+	aborts aborts
+	epoch  offsets.Epoch // of the latest batches, and not yet in Log
+	found  Walked
+}
+
+// full reports whether the batches from here on are only weighed. They are fetched again when there is room.
+func (w *walker) full() bool {
+	return w.found.Compressed && w.found.Bytes >= w.Room && w.found.Next > w.From
+}
+
+func (w *walker) batch(batch *sarama.RecordBatch) {
+	if batch.PartialTrailingRecord {
+		// Past any empty batches, so that this one is the next response's first, and comes whole.
+		w.found.Next, w.found.Partial = batch.FirstOffset, true
+		return
+	}
+	wanted := !w.full()
+	if wanted {
+		w.found.Next = batch.LastOffset() + 1
+		if batch.PartitionLeaderEpoch != w.epoch.Number {
+			w.Log, w.epoch = w.Log.With(w.epoch), offsets.Epoch{Number: batch.PartitionLeaderEpoch, From: batch.FirstOffset}
+		}
+		w.epoch.To = w.found.Next
+		wanted = !w.aborts.hides(batch)
+	}
+	if batch.Control {
+		return
+	}
+
+	w.found.Compressed = w.found.Compressed || batch.Codec != sarama.CompressionNone
+	first, appended := batch.FirstTimestamp.UnixMilli(), batch.MaxTimestamp.UnixMilli()
+	for _, record := range batch.Records {
+		w.found.Bytes += recordFrame + sizeOf(record)
+		if offset := batch.FirstOffset + record.OffsetDelta; wanted && offset >= w.From && offset < w.To {
+			millis := appended
+			if !batch.LogAppendTime {
+				millis = first + record.TimestampDelta.Milliseconds()
+			}
+			w.visit(offset, millis, record)
+		}
+	}
+}
+
+// oldFormat is for messages from before Kafka 0.11. A compressed one wraps others, and has the last one's offset.
+func (w *walker) oldFormat(set *sarama.MessageSet) {
 	for _, outer := range set.Messages {
-		all := outer.Messages()
+		all, wanted := outer.Messages(), !w.full()
+		w.found.Compressed = w.found.Compressed || outer.Msg.Codec != sarama.CompressionNone
 		for _, inner := range all {
 			offset, stamped := inner.Offset, inner.Msg
 			if inner.Msg.Version > 0 { // its offset is relative
@@ -60,13 +112,24 @@ func walkOldFormat(set *sarama.MessageSet, from, to int64, visit Visitor) (next 
 			if outer.Msg.LogAppendTime {
 				stamped = outer.Msg
 			}
-			if offset >= from && offset < to {
-				visit(offset, stamped.Timestamp.UnixMilli(), &sarama.Record{Key: inner.Msg.Key, Value: inner.Msg.Value})
+			w.found.Bytes += recordFrame + len(inner.Msg.Key) + len(inner.Msg.Value)
+			if wanted && offset >= w.From && offset < w.To {
+				w.visit(offset, stamped.Timestamp.UnixMilli(), &sarama.Record{Key: inner.Msg.Key, Value: inner.Msg.Value})
 			}
 		}
-		next = outer.Offset + 1
+		if wanted {
+			w.found.Next = max(w.found.Next, outer.Offset+1)
+		}
 	}
-	return next
+	w.found.Partial = set.PartialTrailingMessage
+}
+
+func sizeOf(record *sarama.Record) int {
+	size := len(record.Key) + len(record.Value)
+	for _, header := range record.Headers {
+		size += len(header.Key) + len(header.Value)
+	}
+	return size
 }
 
 // VisibleEnd returns the offset up to which the block's partition can be read.

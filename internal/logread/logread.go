@@ -9,83 +9,50 @@ package logread
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/IBM/sarama"
 
-	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/fetch"
+	"github.com/millrace/millrace/internal/offsets"
 )
 
 // errNotYet means that the broker's answer did not move the Reader on.
 var errNotYet = errors.New("the broker returned nothing, though the partition goes on")
 
-// Ends returns the partitions' ends that it could get, and why it could not get
-// the others. With ReadCommitted, an open transaction lies after the end;
-// Client.GetOffset would ignore that.
-func Ends(client sarama.Client, topic string, partitions ...int32) (map[int32]int64, error) {
-	ends := map[int32]int64{}
-	if !client.Config().Version.IsAtLeast(sarama.V0_10_1_0) { // too old for the admin's request
-		for _, partition := range partitions {
-			end, err := client.GetOffset(topic, partition, sarama.OffsetNewest)
-			if err != nil {
-				return ends, err
-			}
-			ends[partition] = end
-		}
-		return ends, nil
-	}
-
-	admin, err := sarama.NewClusterAdminFromClient(client) // closing it would close the client
-	if err != nil {
-		return nil, err
-	}
-	query := map[int32]int64{}
-	for _, partition := range partitions {
-		query[partition] = sarama.OffsetNewest
-	}
-	results, err := admin.ListOffsets(map[string]map[int32]int64{topic: query},
-		&sarama.ListOffsetsOptions{IsolationLevel: client.Config().Consumer.IsolationLevel})
-	for _, partition := range partitions {
-		result := results[topic][partition]
-		if result == nil {
-			if leader, err := client.Leader(topic, partition); err == nil {
-				_ = leader.Close() // sarama keeps a connection that has timed out
-			}
-			continue
-		}
-		if result.Err == nil || errors.Is(result.Err, sarama.ErrNoError) {
-			ends[partition] = result.Offset
-		} else {
-			err = fmt.Errorf("partition %d: %w", partition, result.Err)
-		}
-	}
-	if err != nil {
-		_ = client.RefreshMetadata(topic) // for the next try
-	}
-	return ends, err
+// Client is a *conn.Client.
+type Client interface {
+	sarama.Client
+	Identify(broker *sarama.Broker, topic string) (offsets.Topic, error)
 }
 
 // Reader reads the offsets from Next up to End, as the client's isolation level shows them.
 type Reader struct {
-	Client    sarama.Client
+	Client    Client
 	Topic     string
 	Partition int32
 	Next, End int64
-	// FetchBytes is the size of one fetch. The broker returns a larger batch whole.
+	// Log is the log that Next belongs to, and Fetch keeps it up. Fetch notices an unclean election in any
+	// case, and a recreated topic if Log.Topic is set, which costs a request after each fetch.
+	Log offsets.Log
+	// FetchBytes is the size of one fetch, once it is decompressed. The broker returns a larger batch whole.
 	FetchBytes int32
+	// Sizer makes the first fetch small. Whoever makes many short Readers of a partition should pass it from one to the next.
+	Sizer fetch.Sizer
 	// OnDeleted, which may be nil, is told when the log no longer holds Next and begins at
 	// oldest. The Reader goes on from there, unless it returns an error.
 	OnDeleted func(oldest int64) error
+
+	least int32 // what a broker that cuts batches off has needed
 }
 
 // Done reports whether everything before End has been returned.
 func (r *Reader) Done() bool { return r.Next >= r.End }
 
 // Fetch returns the next records, perhaps none, and moves Next on. The records
-// share memory. After an error nothing has moved; see Retriable.
+// share memory. After an error nothing has moved; see Retriable and Changed.
 func (r *Reader) Fetch() ([]sarama.ConsumerMessage, error) {
 	records, err := r.fetch()
 	if err != nil {
@@ -121,39 +88,56 @@ func Retriable(err error) bool {
 }
 
 func (r *Reader) fetch() ([]sarama.ConsumerMessage, error) {
-	block, err := r.request(0)
+	l, err := findLeader(r.Client, r.Topic, r.Partition)
+	if err != nil {
+		return nil, err
+	}
+	if r.Log.NeedsCheck(l.epoch) {
+		if _, err := l.compare(r.Log); err != nil {
+			return nil, err
+		}
+	}
+	size := max(r.Sizer.Size(r.FetchBytes), r.least)
+	block, err := l.fetch(r.Next, size, 0)
 	if errors.Is(err, sarama.ErrOffsetOutOfRange) {
 		return nil, r.skipDeleted()
+	}
+	if err == nil && r.Log.Topic.ID != "" {
+		_, err = l.compareTopic(r.Log)
 	}
 	if err != nil {
 		return nil, err
 	}
 
-	switch records, next, partial := r.decode(block); {
-	case next > r.Next:
-		r.Next = min(next, r.End)
+	switch records, w := r.decode(block); {
+	case w.Next > r.Next:
+		r.Sizer.Learn(size, int(r.FetchBytes), w, w.Next < fetch.VisibleEnd(block, l.isolation))
+		r.Next = min(w.Next, r.End)
+		r.Log = w.Log.Read(r.Log.Topic, l.epoch, r.Next)
 		return records, nil
-	case partial || len(block.RecordsSet) > 0: // only part of a batch, from a broker that does not return it whole
-		if r.FetchBytes >= sarama.MaxResponseSize/2 {
+	case w.Partial || len(block.RecordsSet) > 0: // only part of a batch, from a broker that does not return it whole
+		if size >= sarama.MaxResponseSize/2 {
 			return nil, errNotYet
 		}
-		r.FetchBytes *= 2
+		r.least = 2 * size
 		return nil, nil
 	default:
-		return nil, r.skipHole(block)
+		return nil, r.skipNothing(l, block)
 	}
 }
 
-// decode returns the block's visible records from Next up to End, and what fetch.Walk does.
-func (r *Reader) decode(block *sarama.FetchResponseBlock) (records []sarama.ConsumerMessage, next int64, partial bool) {
+// decode returns the block's visible records from Next up to End.
+func (r *Reader) decode(block *sarama.FetchResponseBlock) ([]sarama.ConsumerMessage, fetch.Walked) {
 	count := 0
 	for _, set := range block.RecordsSet {
 		if set.RecordBatch != nil {
 			count += len(set.RecordBatch.Records)
 		}
 	}
-	records = make([]sarama.ConsumerMessage, 0, count)
-	next, partial = fetch.Walk(block, r.Client.Config().Consumer.IsolationLevel, r.Next, r.End, func(offset, millis int64, record *sarama.Record) {
+	const smallestRecord = 8 // so that a fetch which is mostly dropped reserves little
+	records := make([]sarama.ConsumerMessage, 0, min(count, int(r.FetchBytes)/smallestRecord))
+	span := fetch.Span{Isolation: r.Client.Config().Consumer.IsolationLevel, From: r.Next, To: r.End, Room: int(r.FetchBytes), Log: r.Log}
+	w := fetch.Walk(block, span, func(offset, millis int64, record *sarama.Record) {
 		// Clipped, or an append would overwrite the next record.
 		for _, header := range record.Headers {
 			header.Key, header.Value = slices.Clip(header.Key), slices.Clip(header.Value)
@@ -163,81 +147,31 @@ func (r *Reader) decode(block *sarama.FetchResponseBlock) (records []sarama.Cons
 			Key: slices.Clip(record.Key), Value: slices.Clip(record.Value), Headers: record.Headers,
 		})
 	})
-	return records, next, partial
+	return records, w
 }
 
-// Await returns when the partition goes beyond offset, or after wait. It holds the leader's connection meanwhile.
-func Await(client sarama.Client, topic string, partition int32, offset int64, wait time.Duration) error {
-	r := Reader{Client: client, Topic: topic, Partition: partition, Next: offset, FetchBytes: 1}
-	_, err := r.request(wait)
-	if err != nil {
-		_ = client.RefreshMetadata(topic) // the leader may have moved
+func (r *Reader) skipDeleted() error {
+	oldest, err := Locate(r.Client, r.Topic, r.Partition, r.Log, r.Next)
+	if err == nil && r.OnDeleted != nil {
+		err = r.OnDeleted(oldest)
+	}
+	if err == nil {
+		r.Next = min(oldest, r.End)
 	}
 	return err
 }
 
-func (r *Reader) request(wait time.Duration) (*sarama.FetchResponseBlock, error) {
-	config := r.Client.Config()
-	if !config.Version.IsAtLeast(sarama.V0_11_0_0) {
-		return nil, fmt.Errorf("reading to the end needs sarama's Version 0.11 or later: %w", sarama.ErrUnsupportedVersion)
-	}
-	request := fetch.NewRequest(config, 10) // the last that always reads from the leader
-	// Only the partition's limit is to cut the response: at the request's, kfake leaves out the aborted transactions.
-	request.MaxBytes = sarama.MaxResponseSize
-	if wait > 0 {
-		request.MinBytes, request.MaxWaitTime = 1, int32(wait.Milliseconds())
-	}
-	leader, epoch, err := r.Client.LeaderAndEpoch(r.Topic, r.Partition)
-	if err != nil {
-		return nil, err
-	}
-	request.AddBlock(r.Topic, r.Partition, r.Next, r.FetchBytes, epoch)
-
-	response, err := leader.Fetch(request)
-	if err != nil {
-		_ = leader.Close() // sarama keeps a connection that has timed out
-		return nil, err
-	}
-	block := response.GetBlock(r.Topic, r.Partition)
-	switch {
-	case block == nil: // throttled
-		return nil, errNotYet
-	case block.Err != sarama.ErrNoError:
-		return nil, block.Err
-	}
-	return block, nil
-}
-
-func (r *Reader) skipDeleted() error {
-	oldest, err := r.Client.GetOffset(r.Topic, r.Partition, sarama.OffsetOldest)
-	if err != nil {
-		return err
-	}
-	if oldest <= r.Next {
-		return fmt.Errorf("the log has shrunk, or the topic was recreated: %w", sarama.ErrOffsetOutOfRange)
-	}
-	if r.OnDeleted != nil {
-		if err := r.OnDeleted(oldest); err != nil {
-			return err
+// skipNothing deals with an answer that has no batch at all.
+func (r *Reader) skipNothing(l leader, block *sarama.FetchResponseBlock) error {
+	if fetch.VisibleEnd(block, l.isolation) < r.End {
+		// A new leader may only have to catch up. Then it knows End, though it does not serve it yet.
+		if r.End != math.MaxInt64 && block.HighWaterMarkOffset <= r.Next && l.lacks(r.End) {
+			return &Changed{At: r.Next, Log: r.Log}
 		}
-	}
-	r.Next = min(oldest, r.End)
-	return nil
-}
-
-// skipHole deals with an answer that has no batch at all. Compaction can leave
-// nothing before the log's end. But a slow read from tiered storage looks the
-// same, so this counts as proof only on a compacted topic, which is never tiered.
-func (r *Reader) skipHole(block *sarama.FetchResponseBlock) error {
-	if fetch.VisibleEnd(block, r.Client.Config().Consumer.IsolationLevel) < r.End { // a new leader that has not caught up
 		return errNotYet
 	}
-	policy, err := conn.TopicSetting(r.Client, r.Topic, "cleanup.policy")
-	if err != nil {
-		return fmt.Errorf("%w, and whether it is compacted cannot be asked: %s", errNotYet, err.Error())
-	}
-	if !strings.Contains(policy, "compact") {
-		return errNotYet
+	if err := l.proveHole(r.Next, r.End); err != nil {
+		return err
 	}
 	if fetch.SeesEmptyBatches() {
 		r.Next = r.End
@@ -245,4 +179,16 @@ func (r *Reader) skipHole(block *sarama.FetchResponseBlock) error {
 		r.Next++ // perhaps an empty batch, with records after it
 	}
 	return nil
+}
+
+// Await returns when the partition goes beyond offset, or after wait. It holds the leader's connection meanwhile.
+func Await(client Client, topic string, partition int32, offset int64, wait time.Duration) error {
+	l, err := findLeader(client, topic, partition)
+	if err == nil {
+		_, err = l.fetch(offset, 1, wait)
+	}
+	if err != nil {
+		_ = client.RefreshMetadata(topic) // the leader may have moved
+	}
+	return err
 }

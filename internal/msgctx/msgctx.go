@@ -56,11 +56,16 @@ type Owner struct {
 	Serves   string          // the dead-letter topic whose replays it takes, if any
 	Feed     replay.Feed     // of those; may be nil
 	Draining <-chan struct{} // closed once it delivers nothing new
+	// Lapsed reports whether its partitions may be another member's by now. It is nil if they cannot.
+	Lapsed func() bool
 	// Partition is NoPartition for a batch across partitions.
 	Partition int32
 	// Claim and Subscription are the root package's own, for Checkpoint. Either may be nil.
 	Claim, Subscription any
 }
+
+// Stopping reports whether the Owner delivers nothing new. Unlike Draining, it is up to date in a process that was frozen.
+func (o *Owner) Stopping() bool { return retry.Stopped(o.Draining) || o.Lapsed != nil && o.Lapsed() }
 
 // NoPartition is an Owner's if it has several.
 const NoPartition = -1
@@ -83,6 +88,8 @@ type Context struct {
 
 	Span  trace.Span // of the delivery; nil if it has none
 	Batch *Batch     // nil unless the model is Batch
+
+	LogVersion int32 // of the log that a live Record was read from, as its claim counts them
 
 	Parked  atomic.Bool // the broker has confirmed its dead letter
 	Aside   atomic.Bool // it is unfinished, and left out of the batch handler's present call

@@ -9,6 +9,15 @@ import (
 type Commit struct {
 	Offset int64
 	Acks   []Range
+	Log    Log // that the offsets belong to; Union and Below leave it out
+}
+
+// End returns the offset after the highest that is finished.
+func (c Commit) End() int64 {
+	if len(c.Acks) == 0 {
+		return c.Offset
+	}
+	return c.Acks[len(c.Acks)-1].To
 }
 
 // Union returns what either has finished. The Acks of other may be in any order.

@@ -127,7 +127,7 @@ func (t *Tracker) Admit(offset int64, follows bool, budget int) *Span {
 	return t.tail
 }
 
-// Finish notes that the span's oldest unfinished record is done. It ignores nil, and a span from before Reset.
+// Finish notes that the span's oldest unfinished record is done. It ignores nil, and a span that Truncate has ended.
 func (t *Tracker) Finish(s *Span) {
 	if s != nil && s.live {
 		s.next++
@@ -176,12 +176,21 @@ func (t *Tracker) GiveBack(s *Span, offset, frontier int64) bool {
 	return true
 }
 
-// Reset forgets everything, because the log was replaced.
-func (t *Tracker) Reset() {
-	for s := t.head; s != nil; s = s.after {
-		s.live = false
+// Truncate forgets the offsets from one on, because the log has lost their records. Those may still be
+// finished, which changes nothing. The next record must not be admitted as one that follows.
+func (t *Tracker) Truncate(offset int64) {
+	for s := t.tail; s != nil && s.end > offset; s = t.tail {
+		s.end = max(offset, s.next)
+		t.reweigh(s)
+		t.dropIfEmpty(s)
 	}
-	*t = Tracker{}
+	ahead := t.ahead
+	t.ahead, t.aheadWeight = nil, 0
+	for _, r := range ahead {
+		if r.From < offset {
+			t.pushAhead(Range{r.From, min(r.To, offset)})
+		}
+	}
 }
 
 // Position returns the offset to commit.

@@ -12,7 +12,7 @@ type Window[T any] struct {
 	head  int        // index in ring of the oldest record
 	count int
 	lent  int // how many of the oldest records At has handed out; at most count
-	stale int // how many of the oldest records are from a log that was replaced
+	stale int // how many records, from the oldest on, are stale
 	bytes int
 	next  int64
 }
@@ -20,6 +20,7 @@ type Window[T any] struct {
 type entry[T any] struct {
 	offset int64
 	size   int
+	stale  bool // the log no longer has it, and its offset may be another record's
 	value  T
 }
 
@@ -30,9 +31,26 @@ func (w *Window[T]) Next() int64 { return w.next }
 // lower offset than before means that the log was replaced.
 func (w *Window[T]) MoveTo(offset int64) {
 	if offset < w.next {
-		w.stale = w.count
+		w.Truncate(0)
 	}
 	w.next = offset
+}
+
+// Truncate notes that the log has lost its records from an offset on. Those already received
+// stay, but no longer count for the position. Fetching goes on at that offset at the latest.
+func (w *Window[T]) Truncate(offset int64) {
+	for i := range w.count {
+		e := w.slot(i)
+		e.stale = e.stale || e.offset >= offset
+	}
+	w.countStale()
+	w.next = min(w.next, offset)
+}
+
+func (w *Window[T]) countStale() {
+	for w.stale < w.count && w.slot(w.stale).stale {
+		w.stale++
+	}
 }
 
 // Position returns the offset to commit: reading from there misses no
@@ -47,7 +65,7 @@ func (w *Window[T]) Position() int64 {
 // PositionAfter is Position if the records at the offsets in done, which ascend, were finished too.
 func (w *Window[T]) PositionAfter(done []int64) int64 {
 	for i := w.stale; i < w.count; i++ {
-		if _, found := slices.BinarySearch(done, w.slot(i).offset); !found {
+		if _, found := slices.BinarySearch(done, w.slot(i).offset); !found && !w.slot(i).stale {
 			return w.slot(i).offset
 		}
 	}
@@ -68,7 +86,7 @@ func (w *Window[T]) Push(offset int64, size int, value T) {
 		copy(grown[n:], w.ring[:w.head])
 		w.ring, w.head = grown, 0
 	}
-	*w.slot(w.count) = entry[T]{offset, size, value}
+	*w.slot(w.count) = entry[T]{offset: offset, size: size, value: value}
 	w.count++
 	w.bytes += size
 	w.next = offset + 1
@@ -83,7 +101,7 @@ func (w *Window[T]) At(i int) (value T, ok bool) {
 	return w.slot(i).value, true
 }
 
-// Oldest returns the size of the oldest record, and whether it is from a log that was replaced.
+// Oldest returns the size of the oldest record, and whether the log no longer has it.
 func (w *Window[T]) Oldest() (size int, stale bool) { return w.slot(0).size, w.stale > 0 }
 
 // Restart drops every record, and makes fetching go on at an earlier offset of the same log.
@@ -98,6 +116,7 @@ func (w *Window[T]) Finish() {
 	w.head = (w.head + 1) & (len(w.ring) - 1)
 	w.lent--
 	w.stale = max(w.stale-1, 0)
+	w.countStale()
 }
 
 // TakeBack notes that the records At has handed out are no longer in use.
@@ -105,11 +124,11 @@ func (w *Window[T]) TakeBack() { w.lent = 0 }
 
 // Shed drops the newest records until the rest fit in limit bytes, and moves
 // Next back so that they are fetched again. It keeps the oldest record, those
-// handed out, and those of a log that was replaced. It reports
+// handed out, and all up to the last that the log no longer has. It reports
 // whether it dropped any.
 func (w *Window[T]) Shed(limit int) bool {
 	before := w.count
-	for w.bytes > limit && w.count > max(w.lent, w.stale, 1) {
+	for w.bytes > limit && w.count > max(w.lent, 1) && !w.slot(w.count-1).stale {
 		w.next = w.slot(w.count - 1).offset
 		w.clear(w.count - 1)
 	}

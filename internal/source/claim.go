@@ -10,6 +10,7 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill"
 
+	"github.com/millrace/millrace/internal/lease"
 	"github.com/millrace/millrace/internal/offsets"
 	"github.com/millrace/millrace/internal/retry"
 )
@@ -30,13 +31,16 @@ type Claim struct {
 	health               *health
 	committed, polledEnd atomic.Int64
 	// Set before the claim is handed out.
-	committer     *committer // nil without a group
+	committer     *committer      // nil without a group
+	term          *lease.Term     // that it lasts for at most; nil without a group
+	revoked       <-chan struct{} // closed when the group takes it back, or at the stop; nil without a group
 	manual, syncs bool
 
 	commit commitState
 
 	mu     sync.Mutex
-	window offsets.Window[*sarama.ConsumerMessage]
+	window offsets.Window[buffered]
+	lineage
 	intake
 	scatter
 	marked      offsets.Commit // the start, and the checkpoints
@@ -51,7 +55,7 @@ func (s *Source) newClaim(partition int32) *Claim {
 	c := &Claim{
 		topic:     s.config.Topic,
 		partition: partition,
-		logger:    s.config.Logger.With(watermill.LogFields{"kafka_partition": partition}),
+		logger:    s.config.partitionLogger(partition),
 		wake:      make(chan struct{}, 1),
 		scatter:   newScatter(s.config.Group != ""),
 		health:    s.health,
@@ -84,6 +88,19 @@ func (c *Claim) lose() {
 	c.expire()
 }
 
+// Lapsed reports whether the partition may be another member's by now. The claim has then expired.
+func (c *Claim) Lapsed() bool {
+	if c.term == nil || c.term.Holds() {
+		return false
+	}
+	c.drain()
+	c.expire()
+	return true
+}
+
+// Live reports whether something new may be delivered. It is the last question before each delivery.
+func (c *Claim) Live() bool { return !retry.Stopped(c.Draining()) && !c.Lapsed() }
+
 // Partition returns the partition's number.
 func (c *Claim) Partition() int32 { return c.partition }
 
@@ -111,11 +128,11 @@ func (c *Claim) At(i int) *sarama.ConsumerMessage {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.admit(i + 1)
-	record, ok := c.window.At(i)
+	b, ok := c.window.At(i)
 	if c.starved = !ok; !ok {
 		c.refill() // admit may have passed over finished records
 	}
-	return record
+	return b.record
 }
 
 // Notify has wake signalled when, after At returned nil, a record arrives or
@@ -185,17 +202,20 @@ func (c *Claim) begin(from offsets.Commit) {
 	defer c.mu.Unlock()
 	c.window.MoveTo(from.Offset)
 	c.tracker.Inherit(from.Acks)
-	c.marked = from
+	c.marked, c.log = from, from.Log
 }
 
-func (c *Claim) moveTo(offset int64) {
+// skipTo moves past offsets that hold no record any more.
+func (c *Claim) skipTo(offset int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if offset < c.window.Next() { // the log was replaced
-		c.tracker.Reset()
-		c.marked = offsets.Commit{Offset: offset}
-		c.revision++
+	c.advance(offset)
+}
+
+// advance is skipTo under the mutex. The backlog must hold no record below offset.
+func (c *Claim) advance(offset int64) {
+	if offset > c.window.Next() {
+		c.window.MoveTo(offset)
+		c.noteEnd()
 	}
-	c.window.MoveTo(offset)
-	c.noteEnd()
 }

@@ -7,6 +7,9 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/millrace/millrace/internal/conn"
 )
 
 // DefaultRefresh is how often new partitions are looked for. A group's leader
@@ -15,6 +18,15 @@ const DefaultRefresh = 10 * time.Second
 
 // saramaRefresh is sarama's default, too slow to count as a choice.
 const saramaRefresh = 10 * time.Minute
+
+// newClient returns a client for fetches, offsets and commits. Kafka 2.8 is the first to tell topic ids.
+func (c Config) newClient() (*conn.Client, error) {
+	return conn.New(c.Brokers, conn.AtLeast(sarama.V2_8_0_0, c.Sarama))
+}
+
+func (c Config) partitionLogger(partition int32) watermill.LoggerAdapter {
+	return c.Logger.With(watermill.LogFields{"kafka_partition": partition})
+}
 
 func refreshPeriod(config *sarama.Config) time.Duration {
 	if period := config.Metadata.RefreshFrequency; period != 0 && period != saramaRefresh {
@@ -36,7 +48,7 @@ func groupConfig(user *sarama.Config, cooperative bool) (*sarama.Config, error) 
 	if err != nil {
 		return nil, err
 	}
-	config := *user
+	config := *conn.AtLeast(sarama.V0_11_0_0, user) // Kafka 4 has dropped older requests
 	config.Consumer.Group.Rebalance.Strategy = nil
 	config.Consumer.Group.Rebalance.GroupStrategies = strategies
 	config.Metadata.RefreshFrequency = refreshPeriod(user)

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"sync"
+	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill"
@@ -19,6 +20,7 @@ type coordinator struct {
 	client       sarama.Client
 	group, topic string
 	logger       watermill.LoggerAdapter
+	retention    time.Duration // of each commit, counted from when it is made; zero leaves that to the broker
 
 	mu       sync.Mutex
 	stale    bool  // the last request failed, so look the broker up again
@@ -33,7 +35,11 @@ func newCoordinator(client sarama.Client, config Config, start *start) *coordina
 	if config.Group == "" {
 		return nil
 	}
-	return &coordinator{client: client, group: config.Group, topic: config.Topic, logger: config.Logger, original: start.partitions, limit: metadataLimit}
+	c := &coordinator{client: client, group: config.Group, topic: config.Topic, logger: config.Logger, original: start.partitions, limit: metadataLimit}
+	if !config.Sarama.Version.IsAtLeast(sarama.V2_1_0_0) { // later requests have no field for it
+		c.retention = config.Sarama.Consumer.Offsets.Retention
+	}
+	return c
 }
 
 // cameLater reports whether the partition was added after the group began, as far as the commits fetched so far tell.
@@ -51,11 +57,11 @@ func (c *coordinator) metadata(of offsets.Commit) string {
 }
 
 func (c *coordinator) learn(offset int64, metadata string) offsets.Commit {
-	partitions, acks := decodeMetadata(offset, metadata)
+	partitions, commit := decodeMetadata(offset, metadata)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.original = min(c.original, partitions)
-	return offsets.Commit{Offset: offset, Acks: acks}
+	return commit
 }
 
 // identity is who commits. The broker refuses an old generation, which keeps a
@@ -68,12 +74,17 @@ type identity struct {
 // outsider is accepted only while the group has no members.
 var outsider = identity{generation: sarama.GroupGenerationUndefined}
 
-// fetch returns the commits of those partitions that have one.
+// fetch returns the commits of those partitions that have one. It fails with ErrUnstableOffsetCommit while a transaction is about to change one.
 func (c *coordinator) fetch(partitions []int32) (map[int32]offsets.Commit, error) {
 	commits := map[int32]offsets.Commit{}
 	err := c.request(func(broker *sarama.Broker) error {
 		request := sarama.NewOffsetFetchRequest(c.client.Config().Version, c.group, map[string][]int32{c.topic: partitions})
+		request.RequireStable = request.Version >= 7
 		response, err := broker.FetchOffset(request)
+		if _, refused := errors.AsType[sarama.PacketEncodingError](err); refused && request.Version < 7 { // sarama has stepped down for an old broker
+			request.RequireStable = false
+			response, err = broker.FetchOffset(request)
+		}
 		if err != nil {
 			return err
 		}
@@ -108,7 +119,7 @@ func (c *coordinator) commit(who identity, commits map[int32]offsets.Commit) (st
 		blocks, total, longest := map[int32]sarama.OffsetAndMetadata{}, 0, 0
 		for partition, of := range left {
 			metadata := c.metadata(of)
-			blocks[partition] = sarama.OffsetAndMetadata{Offset: of.Offset, Metadata: metadata}
+			blocks[partition] = sarama.OffsetAndMetadata{Offset: of.Offset, Metadata: metadata, LeaderEpoch: of.Log.Below(of.Offset).Last().Number}
 			if total, longest = total+len(metadata), max(longest, len(metadata)); total > requestMetadata {
 				break
 			}
@@ -129,6 +140,9 @@ func (c *coordinator) commit(who identity, commits map[int32]offsets.Commit) (st
 
 func (c *coordinator) shrink(refused int, cause error) {
 	limit := refused * 3 / 4
+	if refused <= metadataFrame { // a broker that refuses so little takes none
+		limit = 0
+	}
 	c.mu.Lock()
 	c.limit = min(c.limit, limit)
 	c.mu.Unlock()
@@ -143,9 +157,11 @@ func (c *coordinator) send(who identity, blocks map[int32]sarama.OffsetAndMetada
 	if id := config.Consumer.Group.InstanceId; id != "" && who != outsider {
 		request.GroupInstanceId = &id
 	}
-	const noEpoch = -1
+	if c.retention > 0 {
+		request.Version, request.RetentionTime = min(request.Version, 4), c.retention.Milliseconds()
+	}
 	for partition, block := range blocks {
-		request.AddBlockWithLeaderEpoch(c.topic, partition, block.Offset, noEpoch, 0, block.Metadata)
+		request.AddBlockWithLeaderEpoch(c.topic, partition, block.Offset, block.LeaderEpoch, 0, block.Metadata)
 	}
 
 	err = c.request(func(broker *sarama.Broker) error {
@@ -179,24 +195,24 @@ func (c *coordinator) leave(memberID string) error {
 	})
 }
 
-// members returns how many members the group has.
-func (c *coordinator) members() (n int, err error) {
+// heartbeat returns the coordinator's answer about the member, or an error if no coordinator has given one.
+func (c *coordinator) heartbeat(who identity) (answer sarama.KError, err error) {
+	config := c.client.Config()
+	request := &sarama.HeartbeatRequest{GroupId: c.group, MemberId: who.memberID, GenerationId: who.generation}
+	if id := config.Consumer.Group.InstanceId; id != "" && who != outsider {
+		request.Version, request.GroupInstanceId = 3, &id
+	}
 	err = c.request(func(broker *sarama.Broker) error {
-		response, err := broker.DescribeGroups(&sarama.DescribeGroupsRequest{Groups: []string{c.group}})
+		response, err := broker.Heartbeat(request)
 		if err != nil {
 			return err
 		}
-		if len(response.Groups) != 1 {
-			return sarama.ErrIncompleteResponse
+		if answer = response.Err; answer == sarama.ErrNoError || rebalancing(answer) || expelled(answer) {
+			return nil
 		}
-		group := response.Groups[0]
-		if code := sarama.KError(group.ErrorCode); code != sarama.ErrNoError && code != sarama.ErrGroupIDNotFound {
-			return code
-		}
-		n = len(group.Members)
-		return nil
+		return answer
 	})
-	return n, err
+	return answer, err
 }
 
 func (c *coordinator) request(send func(*sarama.Broker) error) error {
@@ -204,7 +220,7 @@ func (c *coordinator) request(send func(*sarama.Broker) error) error {
 	if err != nil {
 		return err
 	}
-	if err = send(broker); err == nil || rebalancing(err) {
+	if err = send(broker); err == nil || rebalancing(err) || errors.Is(err, sarama.ErrUnstableOffsetCommit) {
 		return err
 	}
 	if _, answered := errors.AsType[sarama.KError](err); !answered {

@@ -26,6 +26,8 @@ const (
 	commitPoll = 500 * time.Millisecond
 )
 
+var errEndLost = errors.New("the log no longer reaches the end that the job began with")
+
 // topicEnds returns the end of every partition.
 func topicEnds(ctx context.Context, client sarama.Client, topic string) (map[int32]int64, error) {
 	partitions, err := client.Partitions(topic)
@@ -53,7 +55,7 @@ type end struct {
 	// The ends, taken twice; a partition added later has none, and so ends at 0. A
 	// member reads up to bounds, and waits for the others only up to offsets. With one
 	// set, two members whose requests crossed could each wait for more than the other reads.
-	offsets, bounds map[int32]int64
+	offsets, bounds map[int32]int64 // guarded by mu
 	progress        chan struct{}
 
 	mu     sync.Mutex
@@ -93,10 +95,10 @@ func (e *end) claimed() bool {
 
 // watch bounds a claim, before it is fed, and follows it until forget is called.
 func (e *end) watch(c *Claim, member sarama.ConsumerGroupSession) (forget func()) {
+	e.mu.Lock()
 	c.mu.Lock()
 	c.bound, c.atBound = e.bounds[c.partition], e.progress
 	c.mu.Unlock()
-	e.mu.Lock()
 	e.claims[c.partition] = c
 	delete(e.due, c.partition)
 	e.mu.Unlock()
@@ -107,7 +109,7 @@ func (e *end) watch(c *Claim, member sarama.ConsumerGroupSession) (forget func()
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		delete(e.claims, c.partition)
-		if member != nil && (member.Context().Err() != nil || c.lost.Load()) {
+		if member != nil && (member.Context().Err() != nil || c.lost.Load() || c.Lapsed()) {
 			e.joined = false // until the next session
 		}
 	}
@@ -118,15 +120,17 @@ func (e *end) watch(c *Claim, member sarama.ConsumerGroupSession) (forget func()
 func (e *end) crossTail(c *Claim) {
 	last := noCommit
 	for backoff := retry.NewBackoff(probeAfter, time.Second); backoff.Wait(c.Draining()); {
-		next, wanted := c.awaited()
+		next, bound, wanted := c.awaited()
 		if !wanted || next != last {
 			last = next
 			backoff.Reset()
 			continue
 		}
-		switch exhausted, err := e.exhausted(c.partition, next, c.bound); {
+		switch exhausted, err := e.exhausted(c.partition, next, bound); {
 		case exhausted:
-			c.skipToBound(next)
+			c.skipToBound(next, bound)
+		case errors.Is(err, errEndLost):
+			e.lowerEnd(c, err)
 		case err != nil && !retry.Stopped(c.Draining()):
 			c.logger.Error("Cannot tell whether the partition has ended; will try again", err, nil)
 		}
@@ -143,13 +147,50 @@ func (e *end) exhausted(partition int32, offset, end int64) (bool, error) {
 	}
 	reader := logread.Reader{Client: s.control, Topic: s.config.Topic, Partition: partition, Next: offset, End: end, FetchBytes: probeBytes}
 	reader.OnDeleted = func(int64) error { return s.config.mayReset(offset) } // the fetcher logs a reset
-	return reader.Exhausted()
+	exhausted, err := reader.Exhausted()
+	if changed, ok := errors.AsType[*logread.Changed](err); ok && !changed.Replaced {
+		return false, fmt.Errorf("%w: %w", errEndLost, err)
+	}
+	return exhausted, err
+}
+
+// lowerEnd acts on errEndLost, or the job would wait for records that are gone.
+func (e *end) lowerEnd(c *Claim, cause error) {
+	c.logger.Error("The job now ends at the log's present end", cause, nil)
+	if err := e.takeAgain(c.partition, c); err != nil {
+		c.logger.Error("Cannot find the partition's end; will try again", err, nil)
+	}
+}
+
+// takeAgain asks for the end of a partition whose log has changed. c is its claim, or nil.
+func (e *end) takeAgain(partition int32, c *Claim) error {
+	ends, err := logread.Ends(e.source.control, e.source.config.Topic, partition)
+	if err == nil {
+		e.move(partition, ends[partition], c)
+	}
+	return err
+}
+
+func (e *end) move(partition int32, end int64, c *Claim) {
+	e.mu.Lock()
+	e.offsets[partition], e.bounds[partition] = end, end
+	e.mu.Unlock()
+	if c != nil {
+		c.setBound(end)
+	}
+}
+
+// ends returns a copy of the offsets.
+func (e *end) ends() map[int32]int64 {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return maps.Clone(e.offsets)
 }
 
 // await returns true when every partition is finished, here or by another member, and false at the stop.
 func (e *end) await() bool {
 	s := e.source
-	unfinished := maps.Clone(e.offsets)
+	unfinished := e.ends()
 	ticker := time.NewTicker(commitPoll)
 	defer ticker.Stop()
 	for len(unfinished) > 0 {
@@ -182,10 +223,10 @@ func (e *end) dropOwn(unfinished map[int32]int64) (busy bool, err error) {
 		if _, ok := unfinished[partition]; !ok {
 			continue
 		}
-		position, finished := c.finishedAt()
+		position, bound, finished := c.finishedAt()
 		if finished {
 			var failure error
-			finished, failure = e.exhausted(partition, position, c.bound)
+			finished, failure = e.exhausted(partition, position, bound)
 			err = errors.Join(err, failure)
 		}
 		if finished {
@@ -206,8 +247,12 @@ func (e *end) dropCommitted(unfinished map[int32]int64) error {
 	if err != nil {
 		return err
 	}
+	ends := e.ends()
 	for _, partition := range partitions {
-		finished, err := e.exhausted(partition, origins[partition].Offset, e.offsets[partition])
+		finished, err := e.exhausted(partition, origins[partition].Offset, ends[partition])
+		if errors.Is(err, errEndLost) {
+			return errors.Join(err, e.takeAgain(partition, nil))
+		}
 		if err != nil || !finished {
 			return err
 		}

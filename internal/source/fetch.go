@@ -3,19 +3,17 @@ package source
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
 	"github.com/IBM/sarama"
-	"github.com/ThreeDotsLabs/watermill"
 
 	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/fetch"
+	"github.com/millrace/millrace/internal/logread"
+	"github.com/millrace/millrace/internal/offsets"
 	"github.com/millrace/millrace/internal/retry"
 )
-
-var errBrokerBehind = errors.New("the log has it, so that broker was behind")
 
 // fetcher fills claims, in the same way with and without a group.
 type fetcher struct {
@@ -29,7 +27,7 @@ type fetcher struct {
 }
 
 func newFetcher(s *Source) (*fetcher, error) {
-	client, err := conn.New(s.config.Brokers, s.config.Sarama)
+	client, err := s.config.newClient()
 	if err != nil {
 		return nil, err
 	}
@@ -57,18 +55,19 @@ func (f *fetcher) feed(c *Claim) {
 }
 
 func (f *fetcher) fill(c *Claim) {
-	var refused *fetch.OutOfRange // kept until that is settled: a new stream could begin at an offset that a new log has
+	var doubt error // about the log; kept until it is settled, since a new stream could begin at an offset that a new log has
 	for backoff := f.source.backoff(); !retry.Stopped(c.Draining()); {
 		var err error
-		if refused == nil {
+		if doubt == nil {
 			err = f.stream(c)
-			if offset, ok := errors.AsType[fetch.OutOfRange](err); ok {
-				refused = &offset
+			if errors.Is(err, sarama.ErrOffsetOutOfRange) || errors.Is(err, fetch.ErrOtherLog) {
+				doubt = err
 			}
 		}
-		if refused != nil {
-			if err = f.resetToOldest(c, int64(*refused)); err == nil || errors.Is(err, errBrokerBehind) {
-				refused = nil
+		if doubt != nil {
+			err = f.source.settle(c, doubt)
+			if err == nil || errors.Is(err, logread.ErrBrokerBehind) {
+				doubt = nil
 			}
 		}
 		if err == nil {
@@ -84,15 +83,18 @@ func (f *fetcher) fill(c *Claim) {
 
 // stream fetches from where the claim has come to, until the claim cuts that or it cannot go on.
 func (f *fetcher) stream(c *Claim) (err error) {
-	ctx, offset, cancel := c.openStream()
-	defer cancel()
-	in := &inlet{ctx: ctx, source: f.source, claim: c}
+	from := c.openStream()
+	defer from.cancel(nil)
+	in := &inlet{ctx: from.ctx, source: f.source, claim: c}
 	if f.tracing.needed() {
-		err = f.streamTraced(in, offset)
+		err = f.streamTraced(in, from)
 	} else {
-		stream := f.streams.Open(c.partition, offset, c.bound, in)
-		c.connect(ctx, stream.Request)
-		err = stream.Run(ctx)
+		stream := f.streams.Open(c.partition, from.log, from.offset, from.bound, in)
+		c.connect(from.ctx, stream.Request)
+		err = stream.Run(from.ctx)
+	}
+	if cause := context.Cause(from.ctx); errors.Is(cause, fetch.ErrOtherLog) {
+		err = cause
 	}
 	if err == nil {
 		return nil
@@ -118,41 +120,16 @@ func (in *inlet) Failed(err error, pause time.Duration) {
 	in.source.fail(in.claim, err, pause)
 }
 
-// resetToOldest moves a claim whose offset the log no longer holds. Oldest is
-// the one choice that skips nothing which is still there. The claim itself may be
-// before a gap that the stream has crossed, or beyond what an earlier owner has finished.
-func (f *fetcher) resetToOldest(c *Claim, offset int64) error {
-	config := f.source.config
-	newest, err := f.source.control.GetOffset(config.Topic, c.partition, sarama.OffsetNewest)
-	if err != nil {
-		return fmt.Errorf("find the newest offset: %w", err)
+// Check goes through the control client, where it need not wait behind an idle fetch.
+func (in *inlet) Check(log offsets.Log, leaderEpoch int32) error {
+	s := in.source
+	log, err := logread.Compare(s.control, s.config.Topic, in.claim.partition, log)
+	if _, changed := errors.AsType[*logread.Changed](err); changed {
+		return fetch.ErrOtherLog
 	}
-	oldest, err := f.source.control.GetOffset(config.Topic, c.partition, sarama.OffsetOldest)
-	switch next, _ := c.awaited(); {
-	case err != nil:
-		return fmt.Errorf("find the oldest offset: %w", err)
-	case oldest <= offset && offset <= newest:
-		return fmt.Errorf("%w; %w", fetch.OutOfRange(offset), errBrokerBehind)
-	case offset < oldest && oldest <= next:
-		return nil
+	if err == nil && log.NeedsCheck(leaderEpoch) { // the two clients have heard of different leaders
+		_ = s.control.RefreshMetadata(s.config.Topic) // the next try shows a failure
+		return sarama.ErrUnknownLeaderEpoch
 	}
-	if err := config.mayReset(offset); err != nil {
-		return err
-	}
-	logReset(c.logger, offset, oldest)
-	c.moveTo(oldest)
-	return nil
-}
-
-// mayReset returns nil if reading may go on elsewhere when the log no longer holds offset.
-func (c Config) mayReset(offset int64) error {
-	if c.Group != "" && !c.Sarama.Consumer.Group.ResetInvalidOffsets {
-		return fmt.Errorf("offset %d, with Consumer.Group.ResetInvalidOffsets off: %w", offset, sarama.ErrOffsetOutOfRange)
-	}
-	return nil
-}
-
-func logReset(logger watermill.LoggerAdapter, offset, oldest int64) {
-	logger.Error("The log no longer holds the next offset (retention, or a recreated topic); resuming at the oldest record",
-		sarama.ErrOffsetOutOfRange, watermill.LogFields{"offset": offset, "oldest_offset": oldest})
+	return err
 }

@@ -15,7 +15,7 @@ import (
 )
 
 // streamTraced is the way of records that a tracer or an interceptor must see: one by one, through a channel.
-func (f *fetcher) streamTraced(in *inlet, offset int64) error {
+func (f *fetcher) streamTraced(in *inlet, from opening) error {
 	c := in.claim
 	ctx, cancel := context.WithCancel(in.ctx)
 	defer cancel()
@@ -23,7 +23,7 @@ func (f *fetcher) streamTraced(in *inlet, offset int64) error {
 		inlet: in, cancel: cancel, fetched: make(chan fetch.Fetched, 1),
 		records: make(chan *sarama.ConsumerMessage), errors: make(chan *sarama.ConsumerError),
 	}
-	stream := f.streams.Open(c.partition, offset, c.bound, pc)
+	stream := f.streams.Open(c.partition, from.log, from.offset, from.bound, pc)
 	var streamErr error
 	pc.running.Go(func() {
 		defer close(pc.fetched)
@@ -32,8 +32,8 @@ func (f *fetcher) streamTraced(in *inlet, offset int64) error {
 	pc.running.Go(func() { pc.send(ctx, stream) })
 
 	room := make(chan struct{}, 1)
-	c.connect(ctx, func() { retry.Signal(room) })
-	err := f.tracing.read(pc, c.partition, offset, func(records <-chan *sarama.ConsumerMessage) {
+	c.connect(ctx, func(int) { retry.Signal(room) })
+	err := f.tracing.read(pc, c.partition, from.offset, func(records <-chan *sarama.ConsumerMessage) {
 		// Read to the close, or a tracer's goroutine would be left holding a record.
 		for record := range records {
 			select {
@@ -41,7 +41,7 @@ func (f *fetcher) streamTraced(in *inlet, offset int64) error {
 			case <-ctx.Done():
 			}
 			in.source.health.recovered(c)
-			c.put(ctx, fetch.Fetched{Next: record.Offset + 1, End: pc.HighWaterMarkOffset()}, record)
+			pc.pass(ctx, record)
 		}
 	})
 	_ = pc.Close()
@@ -63,6 +63,32 @@ type partitionConsumer struct {
 	records chan *sarama.ConsumerMessage
 	errors  chan *sarama.ConsumerError // only closed: the inlet logs faults
 	end     atomic.Int64
+
+	mu           sync.Mutex    // orders the puts
+	latest       fetch.Fetched // without its records
+	sent, passed int64         // the offsets after the last record that the tracer is given, and has given back
+}
+
+// note takes a fetch whose records go up to sent. If the tracer has given back all before, the claim learns of it at once.
+func (pc *partitionConsumer) note(ctx context.Context, fetched fetch.Fetched, sent int64) {
+	pc.mu.Lock()
+	defer pc.mu.Unlock()
+	fetched.Runs = nil
+	pc.latest, pc.sent = fetched, max(pc.sent, sent)
+	if pc.passed >= pc.sent {
+		pc.claim.put(ctx, fetched, nil)
+	}
+}
+
+// pass gives the claim a record that the tracer has seen. The last of a fetch takes it past the offsets that follow with no record.
+func (pc *partitionConsumer) pass(ctx context.Context, record *sarama.ConsumerMessage) {
+	pc.mu.Lock()
+	defer pc.mu.Unlock()
+	fetched := pc.latest
+	if pc.passed = record.Offset + 1; pc.passed < pc.sent {
+		fetched.Next = pc.passed
+	}
+	pc.claim.put(ctx, fetched, record)
 }
 
 // Put implements fetch.Reader.
@@ -72,9 +98,15 @@ func (pc *partitionConsumer) send(ctx context.Context, stream *fetch.Stream) {
 	defer close(pc.errors)
 	defer close(pc.records)
 	config := pc.source.config
-	stream.Request()
+	stream.Request(0)
 	for fetched := range pc.fetched {
 		pc.end.Store(fetched.End)
+		sent := int64(0)
+		if len(fetched.Runs) > 0 {
+			last := fetched.Runs[len(fetched.Runs)-1].Unpack(config.Topic, pc.claim.partition)
+			sent = last[len(last)-1].Offset + 1
+		}
+		pc.note(ctx, fetched, sent)
 		for i, run := range fetched.Runs {
 			fetched.Runs[i] = fetch.Run{}
 			records := run.Unpack(config.Topic, pc.claim.partition)
@@ -87,7 +119,7 @@ func (pc *partitionConsumer) send(ctx context.Context, stream *fetch.Stream) {
 				}
 			}
 		}
-		stream.Request()
+		stream.Request(0)
 	}
 }
 

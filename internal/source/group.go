@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -27,11 +28,13 @@ var errSessionEnded = errors.New("the session has ended")
 // their start, end the whole session when one of them fails, and hide a
 // cooperative revocation behind their buffered records.
 type group struct {
-	source    *Source
-	client    *conn.Client
-	member    sarama.ConsumerGroup
-	committer *committer
+	source     *Source
+	client     *conn.Client
+	member     sarama.ConsumerGroup
+	committer  *committer
+	heartbeats *heartbeats
 
+	lapsed   atomic.Bool // a claim has ended the session because the lease ran out
 	quit     context.CancelFunc
 	consumed chan struct{} // closed when consume has returned
 
@@ -67,12 +70,19 @@ func newGroup(s *Source) (*group, error) {
 		client.Release()
 		return nil, err
 	}
+	heartbeats, err := newHeartbeats(s)
+	if err != nil {
+		_ = member.Close() // it has not joined
+		client.Release()
+		return nil, err
+	}
 	return &group{
-		source:    s,
-		client:    client,
-		member:    member,
-		committer: newCommitter(s),
-		consumed:  make(chan struct{}),
+		heartbeats: heartbeats,
+		source:     s,
+		client:     client,
+		member:     member,
+		committer:  newCommitter(s),
+		consumed:   make(chan struct{}),
 	}, nil
 }
 
@@ -83,6 +93,7 @@ func (g *group) join() {
 	ctx, g.quit = context.WithCancel(context.Background())
 	workers := &g.source.workers
 	workers.Go(func() { g.committer.run(ctx.Done()) })
+	workers.Go(func() { g.heartbeats.run(ctx.Done()) })
 	workers.Go(func() { g.consume(ctx) })
 	workers.Go(func() {
 		for err := range g.member.Errors() {
@@ -117,7 +128,8 @@ func (g *group) consume(ctx context.Context) {
 		if err == nil {
 			err = g.sessionEnd
 		}
-		rebalanced := errors.Is(err, sarama.ErrRebalanceInProgress) || errors.Is(err, sarama.ErrSessionPartitionCountChanged)
+		rebalanced := errors.Is(err, sarama.ErrRebalanceInProgress) || errors.Is(err, sarama.ErrSessionPartitionCountChanged) ||
+			g.lapsed.Swap(false) && errors.Is(err, sarama.ErrSessionConsumeClaimExited)
 		if g.sessionEnd != nil && (rebalanced || time.Since(began) > longestPause) {
 			backoff.Reset()
 		}
@@ -141,6 +153,7 @@ func (g *group) Setup(session sarama.ConsumerGroupSession) error {
 	config.Logger.Info("Joined the consumer group", watermill.LogFields{
 		"member_id": session.MemberID(), "partitions": session.Claims()[config.Topic], "cooperative_rebalance": config.Cooperative,
 	})
+	g.heartbeats.begin(session)
 	g.source.health.assigned(session.Claims()[config.Topic])
 	g.source.inGeneration(session.GenerationID())
 	if g.source.end != nil {
@@ -151,6 +164,7 @@ func (g *group) Setup(session sarama.ConsumerGroupSession) error {
 
 // Cleanup implements sarama.ConsumerGroupHandler.
 func (g *group) Cleanup(session sarama.ConsumerGroupSession) error {
+	g.heartbeats.end()
 	g.memberID, g.sessionEnd = session.MemberID(), context.Cause(session.Context())
 	return g.source.fetcher.tracing.endSession(session)
 }
@@ -163,9 +177,12 @@ func (g *group) ConsumeClaim(session sarama.ConsumerGroupSession, idle sarama.Co
 	// An eager rebalance ends the session; a cooperative one closes only the channel.
 	revoked := make(chan struct{})
 	c := s.newClaim(idle.Partition())
+	wanted, unwanted := context.WithCancel(s.stop)
+	c.revoked = wanted.Done()
 	s.inGeneration(session.GenerationID())
 	s.workers.Go(func() {
 		defer close(revoked)
+		defer unwanted()
 		select {
 		case <-session.Context().Done():
 		case <-idle.Messages():
@@ -179,12 +196,24 @@ func (g *group) ConsumeClaim(session sarama.ConsumerGroupSession, idle sarama.Co
 	})
 
 	if s.admit() {
+		if c.term = g.heartbeats.lease.Await(c.Draining()); c.term != nil {
+			defer context.AfterFunc(c.term.Context(), func() { c.Lapsed() })()
+		}
 		s.serve(c, session)
 	}
 	if s.stop.Err() != nil {
 		<-revoked // returning would end the session under the claims that still drain
 	}
 	return nil
+}
+
+// awaitReturn keeps a claim whose lease has run out until the coordinator answers again, or the partition is given up.
+// The group may not have gone on, and then still takes the commit of what was acked before. Afterwards the session
+// ends, as it does whenever a claim returns unrevoked, and the member joins again.
+func (g *group) awaitReturn(c *Claim) {
+	if c.Lapsed() && g.heartbeats.lease.Await(c.revoked) != nil {
+		g.lapsed.Store(true)
+	}
 }
 
 // leave ends the membership, once every claim is released.
@@ -243,7 +272,11 @@ func (g *group) commitUnclaimedStarts() error {
 		}
 	}
 	if len(starts) > 0 {
-		_, err = s.coordinator.commit(outsider, starts)
+		var stored []int32
+		stored, err = s.coordinator.commit(outsider, starts)
+		for _, partition := range stored {
+			origins[partition].report(s.config.partitionLogger(partition), s.config.Group)
+		}
 	}
 	if expelled(err) || rebalancing(err) {
 		return fmt.Errorf("%w: %w", errGroupInUse, err)

@@ -139,11 +139,17 @@ func (h *health) look() {
 
 // Ready returns nil if the Source is consuming, and otherwise why not.
 func (s *Source) Ready() error {
+	var lease error
+	if s.group != nil {
+		lease = s.group.heartbeats.err()
+	}
 	h := s.health
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.look()
 	switch {
+	case lease != nil:
+		return fmt.Errorf("cannot be sure of its place in group %q, on %w", s.config.Group, conn.NameBrokers(s.config.Brokers, lease))
 	case h.membership != nil:
 		return h.membership
 	case h.ends != nil:
@@ -212,6 +218,9 @@ func (s *Source) refreshEnds(claims []*Claim) error {
 		if end, ok := ends[c.partition]; ok {
 			c.polledEnd.Store(end)
 		}
+	}
+	if err == nil {
+		s.checkLogs(claims)
 	}
 	return err
 }

@@ -6,8 +6,12 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/millrace/millrace/internal/fetch"
+	"github.com/millrace/millrace/internal/offsets"
 	"github.com/millrace/millrace/internal/retry"
 )
+
+// fetchAllowance is the most that a claim keeps beyond a share that has shrunk. A fetch of compressed records may fill a whole share.
+const fetchAllowance = 4 << 20
 
 // intake is the fetching side of a Claim, guarded by its mutex.
 //
@@ -16,30 +20,38 @@ import (
 type intake struct {
 	share     int // of the budget, in bytes
 	backlog   backlog
-	lastFetch int   // its bytes
+	lastFetch int   // its bytes, up to fetchAllowance
 	next, end int64 // where fetching goes on, and the partition's end when it was last fetched
 
 	// Of the current stream.
-	cancel  context.CancelFunc
-	request func() // asks for one put; nil until it is connected
+	cancel  context.CancelCauseFunc
+	request func(room int) // asks for one put; nil until it is connected
 	asked   bool
 
-	bound   int64           // no record from this offset on is fetched; constant once fetching begins
+	bound   int64           // no record from this offset on is fetched
 	atBound chan<- struct{} // signalled when all before it is finished; nil if there is no bound
 }
 
-// openStream returns the offset to fetch from, and a context that ends when
-// records fetched from there are no longer wanted. The backlog must be empty.
-func (c *Claim) openStream() (stream context.Context, offset int64, cancel context.CancelFunc) {
+// opening is where a stream begins.
+type opening struct {
+	ctx           context.Context // ends when the stream's records are no longer wanted
+	cancel        context.CancelCauseFunc
+	log           offsets.Log
+	offset, bound int64
+}
+
+// openStream needs an empty backlog.
+func (c *Claim) openStream() opening {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	stream, c.cancel = context.WithCancel(c.draining)
-	c.next, c.request = c.window.Next(), nil
-	return stream, c.next, c.cancel
+	o := opening{log: c.log, offset: c.window.Next(), bound: c.bound}
+	o.ctx, o.cancel = context.WithCancelCause(c.draining)
+	c.cancel, c.next, c.request = o.cancel, o.offset, nil
+	return o
 }
 
 // connect has request called, under the claim's mutex, whenever the claim wants another put.
-func (c *Claim) connect(stream context.Context, request func()) {
+func (c *Claim) connect(stream context.Context, request func(room int)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if stream.Err() == nil {
@@ -50,7 +62,7 @@ func (c *Claim) connect(stream context.Context, request func()) {
 
 // cut drops the backlog, and has fetching begin again at the window's end.
 func (c *Claim) cut() {
-	c.cancel()
+	c.cancel(nil)
 	c.backlog, c.next, c.request = backlog{}, c.window.Next(), nil
 }
 
@@ -69,7 +81,8 @@ func (c *Claim) put(stream context.Context, fetched fetch.Fetched, traced *saram
 	if c.backlog.add(fetched.Runs); traced != nil {
 		c.backlog.addUnpacked(traced)
 	}
-	c.lastFetch, c.next, c.end, c.asked = c.backlog.bytes-before, fetched.Next, fetched.End, false
+	c.lastFetch, c.next, c.end, c.asked = min(c.backlog.bytes-before, fetchAllowance), fetched.Next, fetched.End, false
+	c.learn(fetched.Log)
 	c.refill()
 	c.wakeReader()
 }
@@ -77,9 +90,12 @@ func (c *Claim) put(stream context.Context, fetched fetch.Fetched, traced *saram
 // refill must follow every change that makes room. It keeps a record in the window, so that the position is that record's.
 func (c *Claim) refill() {
 	c.admit(1)
-	if !c.asked && c.request != nil && c.heldBytes()+c.backlog.bytes < max(c.share, 1) {
+	if c.backlog.records == 0 { // so that the commit passes markers and aborted records at the log's end
+		c.advance(min(c.next, c.bound))
+	}
+	if room := max(c.share, 1) - c.heldBytes() - c.backlog.bytes; !c.asked && c.request != nil && room > 0 {
 		c.asked = true
-		c.request()
+		c.request(room)
 	}
 }
 
@@ -114,7 +130,8 @@ func (c *Claim) admitOne(force bool) bool {
 		return false
 	}
 	c.backlog.drop(size)
-	c.window.Push(record.Offset, size, record)
+	c.window.Push(record.Offset, size, buffered{record, c.version()})
+	c.admitted = max(c.admitted, record.Offset+1)
 	return true
 }
 

@@ -19,30 +19,46 @@ const (
 	partitionsField = "partitions="
 	// acksField is "<base>:<runs>:<checksum>": what is finished beyond the committed offset.
 	acksField = "acks="
+	// topicField is "<id>:<cluster>": which topic of its name the offsets belong to.
+	topicField = "topic="
+	// epochField is "<epoch>:<from>:<to>": the leader epoch of the highest offsets that are finished. The commit's
+	// own leader epoch will not do: it says nothing of the acks, and sarama repeats it unchanged with later offsets.
+	epochField = "epoch="
 
 	// metadataLimit is the brokers' default for offset.metadata.max.bytes.
 	metadataLimit = 4096
 	// metadataFrame is the most that all but the runs can take.
-	metadataFrame = 70
+	metadataFrame = 170
+	// acksFrame is the most that acksField takes without its runs.
+	acksFrame = 35
 	// acksBudget is the bits that the runs may take, at 6 to a character.
 	acksBudget = (metadataLimit - metadataFrame) * 3 / 4 * 8
 )
 
 var runsEncoding = base64.RawURLEncoding.Strict()
 
-// encodeMetadata drops the highest acks until it fits in limit bytes. partitions may be unknownCount.
+// encodeMetadata drops the highest acks until it fits in limit bytes, and then the other fields. partitions may be unknownCount.
 func encodeMetadata(partitions int32, c offsets.Commit, limit int) string {
-	fields := ""
+	var fields []string
 	if partitions != unknownCount {
-		fields = ";" + partitionsField + strconv.Itoa(int(partitions))
+		fields = append(fields, partitionsField+strconv.Itoa(int(partitions)))
 	}
-	if runs := offsets.Pack(c.Offset, c.Acks, (limit-metadataFrame)*3/4); len(runs) > 0 {
-		fields += ";" + acksField + sealRuns(c.Offset, runs)
+	if topic := c.Log.Topic; topic.ID != "" {
+		fields = append(fields, fmt.Sprintf("%s%s:%08x", topicField, topic.ID, topic.Cluster))
 	}
-	if fields == "" || len(metadataFormat+fields) > limit {
-		return ""
+	if e := c.Log.Below(c.End()).Last(); e.To > 0 {
+		fields = append(fields, fmt.Sprintf("%s%d:%d:%d", epochField, e.Number, e.From, e.To))
 	}
-	return metadataFormat + fields
+	join := func() string { return metadataFormat + ";" + strings.Join(fields, ";") }
+	if runs := offsets.Pack(c.Offset, c.Acks, min(acksBudget/8, (limit-len(join())-acksFrame)*3/4)); len(runs) > 0 {
+		fields = append(fields, acksField+sealRuns(c.Offset, runs))
+	}
+	for ; len(fields) > 0; fields = fields[:len(fields)-1] {
+		if metadata := join(); len(metadata) <= limit {
+			return metadata
+		}
+	}
+	return ""
 }
 
 // sealRuns adds a checksum, since damaged runs would still decode, and skip records.
@@ -51,23 +67,47 @@ func sealRuns(base int64, runs []byte) string {
 	return fmt.Sprintf("%s:%08x", text, crc32.ChecksumIEEE([]byte(text)))
 }
 
-// decodeMetadata returns unknownCount and no acks for whatever is foreign, damaged or for another offset.
-func decodeMetadata(offset int64, metadata string) (partitions int32, acks []offsets.Range) {
-	partitions = unknownCount
+// decodeMetadata leaves out whatever is foreign, damaged or for another offset. partitions is then unknownCount.
+func decodeMetadata(offset int64, metadata string) (partitions int32, c offsets.Commit) {
+	partitions, c.Offset = unknownCount, offset
 	fields, ok := strings.CutPrefix(metadata, metadataFormat+";")
 	if !ok || len(metadata) > metadataLimit {
-		return partitions, nil
+		return partitions, c
 	}
+	var epoch offsets.Epoch
 	for field := range strings.SplitSeq(fields, ";") {
-		if value, ok := strings.CutPrefix(field, partitionsField); ok {
+		switch name, value, _ := strings.Cut(field, "="); name + "=" {
+		case partitionsField:
 			if n, err := strconv.ParseUint(value, 10, 31); err == nil {
 				partitions = int32(n)
 			}
-		} else if value, ok := strings.CutPrefix(field, acksField); ok {
-			acks = decodeAcks(offset, value)
+		case acksField:
+			c.Acks = decodeAcks(offset, value)
+		case topicField:
+			c.Log.Topic = decodeTopic(value)
+		case epochField:
+			epoch = decodeEpoch(value)
 		}
 	}
-	return partitions, acks
+	c.Log = c.Log.With(epoch).Below(c.End())
+	return partitions, c
+}
+
+func decodeTopic(value string) offsets.Topic {
+	const idLength = 22
+	id, text, _ := strings.Cut(value, ":")
+	cluster, err := strconv.ParseUint(text, 16, 32)
+	if err != nil || len(id) != idLength {
+		return offsets.Topic{}
+	}
+	return offsets.Topic{ID: id, Cluster: uint32(cluster)}
+}
+
+func decodeEpoch(value string) (e offsets.Epoch) {
+	if _, err := fmt.Sscanf(value, "%d:%d:%d", &e.Number, &e.From, &e.To); err != nil || e.From < 0 || e.From > e.To {
+		return offsets.Epoch{}
+	}
+	return e
 }
 
 func decodeAcks(offset int64, value string) []offsets.Range {

@@ -46,9 +46,10 @@ func newScatter(inGroup bool) scatter {
 
 // Taken is a record that may finish out of turn.
 type Taken struct {
-	Record *sarama.ConsumerMessage
-	size   int
-	span   *offsets.Span // nil for a record of a log that was replaced
+	Record  *sarama.ConsumerMessage
+	Version LogVersion
+	size    int
+	span    *offsets.Span // nil for a record that the log no longer has
 }
 
 // Keep gives the record memory of its own. One that stays long would pin its finished neighbours.
@@ -64,7 +65,7 @@ func (t *Taken) Keep() {
 func (c *Claim) Take(keyOrder bool) (Taken, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	record, ok := c.window.At(0)
+	b, ok := c.window.At(0)
 	if c.starved = !ok; !ok {
 		if c.atShare() {
 			c.noteFull("the partition's share of MaxBufferedBytes")
@@ -72,7 +73,8 @@ func (c *Claim) Take(keyOrder bool) (Taken, bool) {
 		return Taken{}, false
 	}
 
-	t, stale := Taken{Record: record}, false
+	record := b.record
+	t, stale := Taken{Record: record, Version: b.version}, false
 	if t.size, stale = c.window.Oldest(); !stale {
 		follows := keyOrder && c.chained && bytes.Equal(c.lastKey, record.Key)
 		if t.span = c.tracker.Admit(record.Offset, follows, c.budget); t.span == nil {
@@ -136,12 +138,11 @@ func (c *Claim) GiveBack(t Taken) bool {
 // passFinished moves past a record that an earlier owner has finished, as it has all up to another offset.
 func (c *Claim) passFinished(offset, to int64, size int) {
 	if to-c.next > jumpBytes/int64(size)+1 {
-		c.window.MoveTo(min(to, c.bound))
+		c.advance(max(offset+1, min(to, c.bound)))
 		c.cut()
 	} else {
-		c.window.MoveTo(offset + 1)
+		c.advance(offset + 1)
 	}
-	c.noteEnd()
 }
 
 // noteFull logs the record that holds the claim, unless it soon finishes.

@@ -14,6 +14,7 @@ import (
 	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/heap"
 	"github.com/millrace/millrace/internal/logread"
+	"github.com/millrace/millrace/internal/offsets"
 )
 
 // Snapshot reads every partition up to its end at the opening, without joining the group.
@@ -41,6 +42,9 @@ type cursor struct {
 	chunks    chan chunk   // closed at the end
 	failure   atomic.Pointer[error]
 
+	mu  sync.Mutex // held while the log changes, so that Commit gets a position that belongs to it
+	log offsets.Log
+
 	chunk
 	head int64 // the timestamp of records[0]
 }
@@ -49,15 +53,16 @@ type cursor struct {
 type chunk struct {
 	records []sarama.ConsumerMessage
 	next    int64
+	from    offsets.Log
 }
 
 // OpenSnapshot finds where each partition begins and ends. Reading goes on until ctx ends; Release must follow.
 func OpenSnapshot(ctx context.Context, config Config, timeout time.Duration) (*Snapshot, error) {
-	client, err := conn.New(config.Brokers, config.Sarama)
+	client, err := config.newClient()
 	if err != nil {
 		return nil, err
 	}
-	opening, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer within %v: %w", timeout, context.DeadlineExceeded))
+	opening, cancel := conn.Within(ctx, timeout)
 	defer cancel()
 	s := &Snapshot{config: config, timeout: timeout, client: client}
 	var readers []*logread.Reader
@@ -71,7 +76,7 @@ func OpenSnapshot(ctx context.Context, config Config, timeout time.Duration) (*S
 
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	for _, reader := range readers {
-		c := &cursor{partition: reader.Partition, chunks: make(chan chunk)}
+		c := &cursor{partition: reader.Partition, chunks: make(chan chunk), log: reader.Log}
 		c.position.Store(reader.Next)
 		s.cursors = append(s.cursors, c)
 		s.readers.Go(func() { s.read(reader, c) })
@@ -86,6 +91,9 @@ func (s *Snapshot) read(reader *logread.Reader, c *cursor) {
 	for !reader.Done() {
 		records, err := persist(s.ctx, func() ([]sarama.ConsumerMessage, error) {
 			records, err := reader.Fetch()
+			if changed, ok := errors.AsType[*logread.Changed](err); ok {
+				err = s.follow(reader, changed)
+			}
 			c.failure.Store(&err)
 			return records, err
 		})
@@ -96,11 +104,25 @@ func (s *Snapshot) read(reader *logread.Reader, c *cursor) {
 			s.config.intercept(&records[i])
 		}
 		select {
-		case c.chunks <- chunk{records, reader.Next}:
+		case c.chunks <- chunk{records, reader.Next, reader.Log}:
 		case <-s.ctx.Done():
 			return
 		}
 	}
+}
+
+// follow moves a reader into the log that its partition has now, and has it read to that one's end.
+func (s *Snapshot) follow(r *logread.Reader, changed *logread.Changed) error {
+	if err := s.config.mayFollow(changed); err != nil {
+		return err
+	}
+	ends, err := logread.Ends(s.client, r.Topic, r.Partition)
+	if err != nil {
+		return err
+	}
+	r.Next, r.End, r.Log = changed.Keep(offsets.Commit{Offset: r.Next}).Offset, ends[r.Partition], changed.Log
+	logChange(s.config.partitionLogger(r.Partition), changed, r.Next)
+	return nil
 }
 
 // Peek returns the next record, or nil at the end. After an error it can be called again.
@@ -130,13 +152,15 @@ func (s *Snapshot) refill(c *cursor) error {
 		case <-s.ctx.Done():
 			return context.Cause(s.ctx)
 		}
-		if len(c.records) > 0 {
+		if open {
+			c.mu.Lock()
+			c.log = c.from
 			c.settle()
+			c.mu.Unlock()
+		}
+		if len(c.records) > 0 {
 			s.heads.Push(c)
 			return nil
-		}
-		if open {
-			c.settle()
 		}
 	}
 	if s.ctx.Err() != nil { // the reader gave up

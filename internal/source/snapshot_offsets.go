@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
-	"github.com/ThreeDotsLabs/watermill"
 
 	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/logread"
@@ -20,12 +19,10 @@ import (
 // smallestFetch keeps a snapshot of many partitions from fetching record by record.
 const smallestFetch = 32 << 10
 
-var errGroupInUse = errors.New("the group has members, and the broker takes no commit from outside it then")
-
 // plan returns a reader for each partition.
 func (s *Snapshot) plan(ctx context.Context) ([]*logread.Reader, error) {
 	client, config := s.client, s.config
-	start, err := pinStart(client, config.Topic, config.Start)
+	start, err := pinStart(client, config)
 	if err != nil {
 		return nil, err
 	}
@@ -38,10 +35,8 @@ func (s *Snapshot) plan(ctx context.Context) ([]*logread.Reader, error) {
 	coordinator := newCoordinator(client, config, start)
 	s.coordinator = coordinator
 	if coordinator != nil {
-		if members, err := persist(ctx, coordinator.members); err != nil {
+		if err := coordinator.enterFromOutside(ctx); err != nil {
 			return nil, fmt.Errorf("group %q: %w", config.Group, err)
-		} else if members > 0 {
-			return nil, fmt.Errorf("group %q: %w; stop them (one that was killed stays until its session times out), or use another group", config.Group, errGroupInUse)
 		}
 	}
 	origins, err := persist(ctx, func() (map[int32]origin, error) { return start.origins(coordinator, partitions...) })
@@ -55,9 +50,10 @@ func (s *Snapshot) plan(ctx context.Context) ([]*logread.Reader, error) {
 	for _, partition := range partitions {
 		reader := &logread.Reader{
 			Client: client, Topic: config.Topic, Partition: partition,
-			Next: origins[partition].Offset, End: ends[partition], FetchBytes: int32(fetchBytes),
+			Next: origins[partition].Offset, End: ends[partition], Log: origins[partition].Log, FetchBytes: int32(fetchBytes),
 		}
-		logger := config.Logger.With(watermill.LogFields{"kafka_partition": partition})
+		logger := config.partitionLogger(partition)
+		origins[partition].report(logger, config.Group)
 		reader.OnDeleted = func(oldest int64) error {
 			err := config.mayReset(reader.Next)
 			if err == nil {
@@ -66,7 +62,7 @@ func (s *Snapshot) plan(ctx context.Context) ([]*logread.Reader, error) {
 			return err
 		}
 		if reader.Next > reader.End {
-			if _, err := persist(ctx, func() (struct{}, error) { return struct{}{}, rewindIfBeyondTheLog(reader) }); err != nil {
+			if _, err := persist(ctx, func() (struct{}, error) { return struct{}{}, s.rewindIfBeyondTheLog(start, reader) }); err != nil {
 				return nil, err
 			}
 		}
@@ -76,28 +72,23 @@ func (s *Snapshot) plan(ctx context.Context) ([]*logread.Reader, error) {
 }
 
 // rewindIfBeyondTheLog deals with a commit that belongs to an earlier topic of the same name.
-func rewindIfBeyondTheLog(r *logread.Reader) error {
-	newest, err := r.Client.GetOffset(r.Topic, r.Partition, sarama.OffsetNewest)
-	if err != nil || r.Next <= newest {
-		return err
-	}
-	oldest, err := r.Client.GetOffset(r.Topic, r.Partition, sarama.OffsetOldest)
-	if err == nil {
-		err = r.OnDeleted(oldest)
-	}
-	if err == nil {
-		r.Next = oldest
+func (s *Snapshot) rewindIfBeyondTheLog(start *start, r *logread.Reader) error {
+	err := start.reaches(offsets.Commit{Offset: r.Next, Log: r.Log}, r.Partition)
+	if changed, ok := errors.AsType[*logread.Changed](err); ok {
+		return s.follow(r, changed)
 	}
 	return err
 }
 
-// Commit stores every partition's position. It may run beside the reading, and after it has ended.
+// Commit stores every partition's position, within the Snapshot's timeout. It may run beside the reading, and after it has ended.
 func (s *Snapshot) Commit(ctx context.Context) error {
 	positions := map[int32]offsets.Commit{}
 	for _, c := range s.cursors {
-		positions[c.partition] = offsets.Commit{Offset: c.position.Load()}
+		c.mu.Lock()
+		positions[c.partition] = offsets.Commit{Offset: c.position.Load(), Log: c.log}
+		c.mu.Unlock()
 	}
-	client, err := conn.New(s.config.Brokers, s.config.Sarama)
+	client, err := s.config.newClient()
 	if err != nil {
 		return err
 	}
@@ -105,8 +96,10 @@ func (s *Snapshot) Commit(ctx context.Context) error {
 
 	coordinator := &coordinator{
 		client: client, group: s.config.Group, topic: s.config.Topic, logger: s.config.Logger,
-		original: s.coordinator.original, limit: metadataLimit,
+		original: s.coordinator.original, limit: metadataLimit, retention: s.coordinator.retention,
 	}
+	ctx, cancel := conn.Within(ctx, s.timeout)
+	defer cancel()
 	retrying, cancel := context.WithTimeout(ctx, commitTimeout)
 	defer cancel()
 	return client.Do(ctx, func() error {

@@ -49,7 +49,7 @@ type Config struct {
 //
 // A sarama client has one connection per broker, on which requests take turns,
 // and both a fetch and a join can hold it for long. So there are three: the
-// fetcher's, the group's, and control for offsets and commits.
+// fetcher's, the group's, and control for offsets and commits. A member has a fourth for its heartbeats.
 type Source struct {
 	config      Config
 	control     *conn.Client
@@ -69,7 +69,7 @@ type Source struct {
 	workers sync.WaitGroup // every goroutine that uses a client
 }
 
-// Open reaches the brokers and fixes where "newest" is. The caller must call
+// Open reaches the brokers, within conn.Patience, and fixes where "newest" is. The caller must call
 // Run, which frees the Source.
 func Open(ctx context.Context, config Config) (_ *Source, err error) {
 	s := &Source{config: config, budget: budget{total: config.MaxBufferedBytes}, health: newHealth()}
@@ -80,11 +80,13 @@ func Open(ctx context.Context, config Config) (_ *Source, err error) {
 		}
 	}()
 
-	if s.control, err = conn.New(config.Brokers, config.Sarama); err != nil {
+	if s.control, err = config.newClient(); err != nil {
 		return nil, err
 	}
+	ctx, cancel := conn.Within(ctx, conn.Patience(config.Sarama))
+	defer cancel()
 	err = s.control.Do(ctx, func() (err error) {
-		if s.start, err = pinStart(s.control, config.Topic, config.Start); err == nil && config.StopAtEnd {
+		if s.start, err = pinStart(s.control, config); err == nil && config.StopAtEnd {
 			s.end, err = newEnd(ctx, s)
 		}
 		return err
@@ -160,6 +162,7 @@ func (s *Source) serve(c *Claim, member sarama.ConsumerGroupSession) {
 	if !ok {
 		return
 	}
+	from.report(c.logger, s.config.Group)
 	c.begin(from.Commit)
 	c.logger.Info("Claimed a partition", commitFields(from.Commit))
 	defer func() {
@@ -171,6 +174,11 @@ func (s *Source) serve(c *Claim, member sarama.ConsumerGroupSession) {
 	if member != nil {
 		s.group.committer.add(c, member, from)
 		defer s.group.committer.finish(c)
+		defer s.group.awaitReturn(c)
+	}
+
+	if member != nil && c.term == nil { // revoked before the membership was confirmed
+		return
 	}
 
 	handled := make(chan struct{})
@@ -211,9 +219,8 @@ func commitFields(commit offsets.Commit) watermill.LogFields {
 	return fields
 }
 
-// release severs the clients, so that no worker stays in a request, and frees them.
-func (s *Source) release() {
-	var clients []*conn.Client
+// clients returns those that exist, but for the heartbeats'.
+func (s *Source) clients() (clients []*conn.Client) {
 	if s.control != nil {
 		clients = append(clients, s.control)
 	}
@@ -222,6 +229,22 @@ func (s *Source) release() {
 	}
 	if s.group != nil {
 		clients = append(clients, s.group.client)
+	}
+	return clients
+}
+
+// reconnect follows a silence. A request that was lost in it would hold up its connection for Net.ReadTimeout.
+func (s *Source) reconnect() {
+	for _, client := range s.clients() {
+		client.Interrupt()
+	}
+}
+
+// release severs the clients, so that no worker stays in a request, and frees them.
+func (s *Source) release() {
+	clients := s.clients()
+	if s.group != nil {
+		clients = append(clients, s.group.heartbeats.client)
 	}
 	for _, client := range clients {
 		client.Sever()

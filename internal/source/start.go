@@ -2,7 +2,6 @@ package source
 
 import (
 	"errors"
-	"fmt"
 	"sync"
 	"time"
 
@@ -10,7 +9,6 @@ import (
 
 	"github.com/millrace/millrace/internal/logread"
 	"github.com/millrace/millrace/internal/offsets"
-	"github.com/millrace/millrace/internal/retry"
 )
 
 // Position is where a partition with no commit begins: sarama.OffsetOldest,
@@ -23,7 +21,8 @@ const byTime int64 = -3
 // start knows where each partition begins if the group has no commit for it.
 // For "newest", sarama would take the end at each claim, and so skip what came before it.
 type start struct {
-	client     sarama.Client
+	config     Config
+	client     logread.Client
 	topic      string
 	newest     bool
 	partitions int32 // how many there were, with newest; or unknownCount
@@ -31,16 +30,18 @@ type start struct {
 	others     int64 // the pin of a partition that has none
 
 	mu   sync.Mutex
-	pins map[int32]int64 // an offset, sarama.OffsetOldest or byTime
+	pins map[int32]int64       // an offset, sarama.OffsetOldest or byTime
+	logs map[int32]offsets.Log // that those which are offsets belong to; constant after pinStart
 }
 
 // pinStart fails only if the cluster cannot be used. A topic that is missing,
 // denied or leaderless may heal, and is retried later. If its end cannot be
 // asked now, the present time stands in for it.
-func pinStart(client sarama.Client, topic string, at Position) (*start, error) {
+func pinStart(client logread.Client, config Config) (*start, error) {
+	topic, at := config.Topic, config.Start
 	s := &start{
-		client: client, topic: topic, newest: at == Position(sarama.OffsetNewest),
-		partitions: unknownCount, others: sarama.OffsetOldest, pins: map[int32]int64{},
+		config: config, client: client, topic: topic, newest: at == Position(sarama.OffsetNewest),
+		partitions: unknownCount, others: sarama.OffsetOldest, pins: map[int32]int64{}, logs: map[int32]offsets.Log{},
 	}
 	switch {
 	case s.newest:
@@ -71,62 +72,22 @@ func pinStart(client sarama.Client, topic string, at Position) (*start, error) {
 		return nil, err
 	}
 	s.partitions = int32(len(partitions))
+	present, _ := logread.Identify(client, topic, partitions[0]) // before the ends, so that they are of no earlier topic
 	ends, _ := logread.Ends(client, topic, partitions...)
 	for _, partition := range partitions {
 		end, ok := ends[partition]
 		if !ok {
 			end = byTime
+		} else if _, epoch, err := client.LeaderAndEpoch(topic, partition); err == nil {
+			s.logs[partition] = offsets.Log{}.Read(present, epoch, end)
 		}
 		s.pins[partition] = end
 	}
 	return s, nil
 }
 
-// origin is where reading a partition begins.
-type origin struct {
-	offsets.Commit
-	committed bool
-}
-
-// origins returns where the partitions begin. commits is nil without a group.
-func (s *start) origins(commits *coordinator, partitions ...int32) (map[int32]origin, error) {
-	committed, err := s.fetchCommits(commits, partitions)
-	if err != nil {
-		return nil, fmt.Errorf("fetch the group's commits: %w", err)
-	}
-	origins := map[int32]origin{}
-	for _, partition := range partitions {
-		from, ok := committed[partition]
-		if ok || s.newest && commits != nil && commits.cameLater(partition) {
-			s.unpin(partition)
-		}
-		if !ok {
-			if from.Offset, err = s.offset(partition); err != nil {
-				return nil, fmt.Errorf("find the start of partition %d: %w", partition, err)
-			}
-		}
-		origins[partition] = origin{from, ok}
-	}
-	return origins, nil
-}
-
-// fetchCommits also fetches the other partitions' commits, if they must tell whether one of these is new.
-func (s *start) fetchCommits(commits *coordinator, partitions []int32) (map[int32]offsets.Commit, error) {
-	if commits == nil {
-		return nil, nil
-	}
-	committed, err := commits.fetch(partitions)
-	if err != nil || !s.newest || len(committed) == len(partitions) {
-		return committed, err
-	}
-	all, err := s.client.Partitions(s.topic)
-	if err == nil && len(all) > len(partitions) {
-		_, err = commits.fetch(all)
-	}
-	return committed, err
-}
-
-func (s *start) offset(partition int32) (int64, error) {
+// pinned returns the start of a partition that has no commit.
+func (s *start) pinned(partition int32) (from offsets.Commit, err error) {
 	s.mu.Lock()
 	pin, ok := s.pins[partition]
 	s.mu.Unlock()
@@ -136,21 +97,26 @@ func (s *start) offset(partition int32) (int64, error) {
 
 	switch pin {
 	case sarama.OffsetOldest:
-		return s.client.GetOffset(s.topic, partition, sarama.OffsetOldest)
+		from.Offset, err = s.client.GetOffset(s.topic, partition, sarama.OffsetOldest)
 	case byTime:
-		// The end comes first, so that a record written between the two requests is not before it.
-		ends, err := logread.Ends(s.client, s.topic, partition)
-		if err != nil {
-			return 0, err
-		}
-		first, err := s.client.GetOffset(s.topic, partition, s.millis)
-		if err != nil || first >= 0 {
-			return first, err
-		}
-		return ends[partition], nil
+		from.Offset, err = s.offsetByTime(partition)
 	default:
-		return pin, nil
+		from = offsets.Commit{Offset: pin, Log: s.logs[partition]}
 	}
+	return from, err
+}
+
+func (s *start) offsetByTime(partition int32) (int64, error) {
+	// The end comes first, so that a record written between the two requests is not before it.
+	ends, err := logread.Ends(s.client, s.topic, partition)
+	if err != nil {
+		return 0, err
+	}
+	first, err := s.client.GetOffset(s.topic, partition, s.millis)
+	if err != nil || first >= 0 {
+		return first, err
+	}
+	return ends[partition], nil
 }
 
 // unpin makes a partition start at its beginning: it is new to the group, or
@@ -171,59 +137,4 @@ func (s *start) unrecorded() bool {
 		}
 	}
 	return s.others == byTime || s.newest && len(s.pins) == 0
-}
-
-// originOf takes a commit whose acks lie beyond the log's end for what it is: one of another log.
-func (s *Source) originOf(c *Claim) (origin, error) {
-	origins, err := s.start.origins(s.coordinator, c.partition)
-	from := origins[c.partition]
-	if err != nil || len(from.Acks) == 0 {
-		return from, err
-	}
-	highest := from.Acks[len(from.Acks)-1].To
-	end, err := s.control.GetOffset(s.config.Topic, c.partition, sarama.OffsetNewest)
-	if err != nil || highest <= end {
-		return from, err
-	}
-	if err := s.config.mayReset(highest); err != nil {
-		return from, err
-	}
-	oldest, err := s.control.GetOffset(s.config.Topic, c.partition, sarama.OffsetOldest)
-	if err == nil {
-		logReset(c.logger, highest, oldest)
-	}
-	return origin{Commit: offsets.Commit{Offset: oldest}}, err
-}
-
-// awaitStart finds where c begins. It gives up if c drains first, though only
-// after a grace: even a claim that delivers nothing should commit its start.
-func (s *Source) awaitStart(c *Claim) (origin, bool) {
-	found := make(chan origin, 1)
-	s.workers.Go(func() {
-		defer close(found)
-		for backoff := s.backoff(); ; {
-			from, err := s.originOf(c)
-			if err == nil {
-				found <- from
-				return
-			}
-			c.logger.Error("Cannot find where to start; will try again", err, nil)
-			pause := backoff.Next()
-			if s.fail(c, err, pause); !retry.Sleep(pause, c.Draining()) {
-				return
-			}
-		}
-	})
-
-	select {
-	case from, ok := <-found:
-		return from, ok
-	case <-c.Draining():
-	}
-	select {
-	case from, ok := <-found:
-		return from, ok
-	case <-time.After(grace):
-		return origin{}, false
-	}
 }

@@ -1,0 +1,53 @@
+package fetch
+
+import "math"
+
+const (
+	// firstSize is what a partition is asked for until its records have shown how well they compress.
+	firstSize = 1 << 10
+	// smallestSize holds the header of a batch, and a little more.
+	smallestSize = 128
+	// growth is how much larger than the last a fetch of compressed records may be.
+	growth = 4
+)
+
+// Sizer finds how many bytes to ask of a partition, so that the answer fits in memory.
+//
+// A fetch is limited in compressed bytes, and sarama decompresses all of it at once: 1 MiB of
+// repetitive JSON can become 1 GiB. So a Sizer starts small, and goes by what came. The zero value is ready to use.
+type Sizer struct {
+	limit      int32
+	compressed bool // the partition has had a compressed batch
+}
+
+// Size returns what to ask for, up to most.
+func (s *Sizer) Size(most int32) int32 {
+	if s.limit == 0 {
+		s.limit = firstSize
+	}
+	return min(s.limit, most)
+}
+
+// Learn takes what came for a request of size bytes, where there was room for so many decompressed ones.
+// behind says whether the partition went on beyond that: a shorter answer does not show what more would have weighed.
+func (s *Sizer) Learn(size int32, room int, w Walked, behind bool) {
+	if w.Bytes == 0 {
+		return
+	}
+	if w.Compressed && !s.compressed && !behind {
+		s.limit = firstSize
+	}
+	s.compressed = s.compressed || w.Compressed
+	if !s.compressed {
+		if behind {
+			s.limit = math.MaxInt32
+		}
+		return
+	}
+	most := int64(s.limit)
+	if behind {
+		most = min(growth*int64(size), math.MaxInt32)
+	}
+	fitting := int64(float64(size) * float64(room) / float64(w.Bytes))
+	s.limit = int32(max(smallestSize, min(most, fitting)))
+}

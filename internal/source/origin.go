@@ -1,0 +1,159 @@
+package source
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/millrace/millrace/internal/logread"
+	"github.com/millrace/millrace/internal/offsets"
+	"github.com/millrace/millrace/internal/retry"
+)
+
+// unstablePoll is how often a commit is asked for while a transaction is about to change it.
+const unstablePoll = 50 * time.Millisecond
+
+// origin is where reading a partition begins.
+type origin struct {
+	offsets.Commit
+	committed bool             // the group has this very commit
+	changed   *logread.Changed // why it is not where the commit, or the pin, said; or nil
+}
+
+// report logs a start that the group's commit does not give. group may be empty.
+func (o origin) report(logger watermill.LoggerAdapter, group string) {
+	switch {
+	case o.changed != nil:
+		logChange(logger, o.changed, o.Offset)
+	case !o.committed && group != "":
+		logger.Info("The group has no commit for the partition, so reading begins where StartAt says; "+
+			"if it had one, that has expired or was deleted, and records before this offset are skipped", watermill.LogFields{"offset": o.Offset})
+	}
+}
+
+// origins returns where the partitions begin, in the logs that they have now. commits is nil without a group.
+func (s *start) origins(commits *coordinator, partitions ...int32) (map[int32]origin, error) {
+	committed, err := s.fetchCommits(commits, partitions)
+	if err != nil {
+		return nil, fmt.Errorf("fetch the group's commits: %w", err)
+	}
+	present, err := logread.Identify(s.client, s.topic, partitions[0]) // first, so that no offset below is of an earlier topic
+	if err != nil {
+		return nil, fmt.Errorf("find the topic's id: %w", err)
+	}
+	origins := map[int32]origin{}
+	for _, partition := range partitions {
+		commit, ok := committed[partition]
+		if ok || s.newest && commits != nil && commits.cameLater(partition) {
+			s.unpin(partition)
+		}
+		from := origin{Commit: commit, committed: ok}
+		if !ok {
+			from.Commit, err = s.pinned(partition)
+		}
+		if err == nil {
+			from, err = s.fit(from, partition, present)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("find the start of partition %d: %w", partition, err)
+		}
+		origins[partition] = from
+	}
+	return origins, nil
+}
+
+// fit moves an origin that belongs to another log than the partition's.
+func (s *start) fit(from origin, partition int32, present offsets.Topic) (origin, error) {
+	if from.Log.Topic.Differs(present) && from.Log.Topic.Cluster != present.Cluster {
+		from.Log = offsets.Log{} // a mirror has copied the commit from another cluster, and answers for its offset
+	}
+	from.Log.Topic = cmp.Or(from.Log.Topic, present)
+	var err error
+	if from.Log.Topic.Differs(present) || s.underNewLeader(from.Log, partition) {
+		from.Log, err = logread.Compare(s.client, s.topic, partition, from.Log)
+	}
+	if err == nil && len(from.Acks) > 0 {
+		err = s.reaches(from.Commit, partition)
+	}
+	changed, ok := errors.AsType[*logread.Changed](err)
+	if !ok {
+		return from, err
+	}
+	return origin{Commit: changed.Keep(from.Commit), changed: changed}, s.config.mayFollow(changed)
+}
+
+func (s *start) underNewLeader(log offsets.Log, partition int32) bool {
+	if log.End() == 0 {
+		return false
+	}
+	_, epoch, err := s.client.LeaderAndEpoch(s.topic, partition)
+	return err != nil || log.NeedsCheck(epoch)
+}
+
+// reaches returns a *logread.Changed if the log ends before a commit does. That tells a commit
+// of another log also where it names no topic id. A fetch would notice only the offset, and not the acks.
+func (s *start) reaches(commit offsets.Commit, partition int32) error {
+	newest, err := s.client.GetOffset(s.topic, partition, sarama.OffsetNewest)
+	if err == nil && commit.End() > newest {
+		_, err = logread.Locate(s.client, s.topic, partition, commit.Log, commit.End())
+	}
+	return err
+}
+
+// fetchCommits also fetches the other partitions' commits, if they must tell whether one of these is new.
+func (s *start) fetchCommits(commits *coordinator, partitions []int32) (map[int32]offsets.Commit, error) {
+	if commits == nil {
+		return nil, nil
+	}
+	committed, err := commits.fetch(partitions)
+	if err != nil || !s.newest || len(committed) == len(partitions) {
+		return committed, err
+	}
+	all, err := s.client.Partitions(s.topic)
+	if err == nil && len(all) > len(partitions) {
+		_, err = commits.fetch(all)
+	}
+	return committed, err
+}
+
+// awaitStart finds where c begins. It gives up if c drains first, though only
+// after a grace: even a claim that delivers nothing should commit its start.
+func (s *Source) awaitStart(c *Claim) (origin, bool) {
+	found := make(chan origin, 1)
+	s.workers.Go(func() {
+		defer close(found)
+		began := time.Now()
+		for backoff := s.backoff(); ; {
+			origins, err := s.start.origins(s.coordinator, c.partition)
+			if err == nil {
+				found <- origins[c.partition]
+				return
+			}
+			// A transaction that holds the commit is no fault, unless it lasts.
+			if errors.Is(err, sarama.ErrUnstableOffsetCommit) && time.Since(began) < longestPause && retry.Sleep(unstablePoll, c.Draining()) {
+				continue
+			}
+			c.logger.Error("Cannot find where to start; will try again", err, nil)
+			pause := backoff.Next()
+			if s.fail(c, err, pause); !retry.Sleep(pause, c.Draining()) {
+				return
+			}
+		}
+	})
+
+	select {
+	case from, ok := <-found:
+		return from, ok
+	case <-c.Draining():
+	}
+	select {
+	case from, ok := <-found:
+		return from, ok
+	case <-time.After(grace):
+		return origin{}, false
+	}
+}
