@@ -2,6 +2,7 @@
 package check
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -31,6 +32,12 @@ func Connection(brokers []string, config *sarama.Config) error {
 	if err := config.Validate(); err != nil {
 		return fmt.Errorf("invalid OverwriteSaramaConfig: %w", err)
 	}
+	if len(config.ClientID) > longestString {
+		return fmt.Errorf("invalid OverwriteSaramaConfig: ClientID has %d bytes, and may have %d", len(config.ClientID), longestString)
+	}
+	if tls := config.Net.TLS.Config; config.Net.TLS.Enable && tls != nil && tls.MaxVersion != 0 && tls.MinVersion > tls.MaxVersion {
+		return errors.New("invalid OverwriteSaramaConfig: Net.TLS.Config has a MinVersion above its MaxVersion")
+	}
 	if config.Net.Proxy.Enable {
 		if config.Net.Proxy.Dialer == nil {
 			return errors.New("invalid OverwriteSaramaConfig: Net.Proxy.Enable needs Net.Proxy.Dialer")
@@ -38,14 +45,29 @@ func Connection(brokers []string, config *sarama.Config) error {
 		return nil // what an address means is up to the dialer
 	}
 
+	if _, isTCP := config.Net.LocalAddr.(*net.TCPAddr); !isTCP && config.Net.LocalAddr != nil {
+		return fmt.Errorf("invalid OverwriteSaramaConfig: Net.LocalAddr must be a *net.TCPAddr, not a %T", config.Net.LocalAddr)
+	}
+
 	// One good address is enough for sarama.
 	var err error
 	for _, broker := range brokers {
-		if _, _, err = net.SplitHostPort(broker); err == nil {
+		if err = address(broker); err == nil {
 			return nil
 		}
 	}
 	return fmt.Errorf("invalid Brokers: each element must be one host:port: %w", err)
+}
+
+func address(broker string) error {
+	_, port, err := net.SplitHostPort(broker)
+	if err != nil {
+		return err
+	}
+	if number, err := net.DefaultResolver.LookupPort(context.Background(), "tcp", port); err != nil || number == 0 {
+		return fmt.Errorf("address %s: %q is not a port", broker, port)
+	}
+	return nil
 }
 
 // topicName is Kafka's rule, with the slashes and colons that compatible brokers allow.
