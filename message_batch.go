@@ -26,6 +26,9 @@ type MessageBatch struct {
 // NewBatch asks the broker for the topic's max.message.bytes, and returns an
 // empty batch of that capacity. If the broker will not tell, the capacity is
 // sarama's Producer.MaxMessageBytes, and that is logged once.
+//
+// It creates no topic: for one that PublishBatch would create, the capacity is the
+// brokers' default. It gives up after sarama's Metadata.Timeout, or else a minute.
 func (p *Publisher) NewBatch(ctx context.Context, topic string) (*MessageBatch, error) {
 	limit, err := p.producer.Limit(ctx, topic)
 	if err != nil {

@@ -34,6 +34,7 @@ type PublishAllOptions struct {
 //
 // It takes no more from the sequence once ctx has ended or a message has failed.
 // The *PublishError then names those it took and could not publish.
+// PublishTimeout bounds each flush, not the whole call.
 func (p *Publisher) PublishAll(ctx context.Context, topic string, msgs iter.Seq[*message.Message], o PublishAllOptions) error {
 	if msgs == nil {
 		return errors.New("cannot publish: the sequence is nil")

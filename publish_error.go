@@ -11,6 +11,11 @@ import (
 // ErrMessageTooLarge marks a message that its topic does not take even alone. Test for it with errors.Is.
 var ErrMessageTooLarge = produce.ErrTooLarge
 
+// ErrOutcomeUnknown marks a message that was on its way when its call gave up: at PublishTimeout, at the end
+// of its context, at Close, or when the retries ran out. It may be written, even after the call has returned.
+// A message that fails with any other error is not written. Test for it with errors.Is.
+var ErrOutcomeUnknown = produce.ErrUnknown
+
 // Delivery is what became of one published message.
 type Delivery struct {
 	Message   *message.Message
@@ -21,7 +26,8 @@ type Delivery struct {
 
 // PublishError names the messages of a call that the broker did not confirm, in
 // the call's order. All others are written. Those that were never sent, because
-// an earlier one stopped the call, have sarama.ErrMessageNotSubmitted.
+// an earlier one stopped the call, have sarama.ErrMessageNotSubmitted. Those that
+// may be written all the same have ErrOutcomeUnknown.
 type PublishError struct{ Failed []Delivery }
 
 // Error names the first failure, and counts the others.

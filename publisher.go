@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill"
@@ -20,9 +21,13 @@ type Publisher struct {
 	marshaler Marshaler
 	producer  *produce.Producer
 	traced    bool
+	timeout   time.Duration
+	deadline  produce.Deadline // at timeout
+	repeats   *repeats
 }
 
-// NewPublisher checks config and connects. A nil logger is silent.
+// NewPublisher checks config and connects. It gives up after sarama's
+// Metadata.Timeout, or else a minute. A nil logger is silent.
 func NewPublisher(config PublisherConfig, logger watermill.LoggerAdapter) (*Publisher, error) {
 	if err := config.Validate(); err != nil {
 		return nil, err
@@ -35,10 +40,13 @@ func NewPublisher(config PublisherConfig, logger watermill.LoggerAdapter) (*Publ
 	if err != nil {
 		return nil, fmt.Errorf("cannot create the publisher: %w", conn.Explain(config.Brokers, config.OverwriteSaramaConfig, err))
 	}
-	return &Publisher{brokers: config.Brokers, marshaler: config.Marshaler, producer: producer, traced: config.OTELEnabled}, nil
+	return &Publisher{
+		brokers: config.Brokers, marshaler: config.Marshaler, producer: producer, traced: config.OTELEnabled,
+		timeout: config.PublishTimeout, deadline: produce.NewDeadline("PublishTimeout", config.PublishTimeout), repeats: newRepeats(logger),
+	}, nil
 }
 
-// Publish is PublishContext with no deadline of the caller's. It ignores the
+// Publish is PublishContext with no deadline but PublishTimeout. It ignores the
 // messages' contexts, since Watermill's Timeout middleware leaves them cancelled.
 func (p *Publisher) Publish(topic string, msgs ...*message.Message) error {
 	return p.PublishContext(context.Background(), topic, msgs...)
@@ -49,8 +57,12 @@ func (p *Publisher) Publish(topic string, msgs ...*message.Message) error {
 // the messages that failed. One that cannot be marshalled, or can never fit,
 // stops the call: those before it are sent, and those after it are not.
 //
-// When ctx ends, the messages that are on their way count as failed, but may
-// still be written. Do not change their payloads.
+// It gives up when ctx ends, or after PublishTimeout. The messages that are on their
+// way then fail with ErrOutcomeUnknown, and may still be written: do not change their
+// payloads. A later message of the same key is not sent until they are settled.
+//
+// When a failure that cannot pass comes again, such as the same oversized message,
+// the call logs it and pauses before it returns, for 250 ms at first and up to 30 s.
 func (p *Publisher) PublishContext(ctx context.Context, topic string, msgs ...*message.Message) error {
 	if len(msgs) == 0 {
 		return p.producer.Err()
@@ -64,7 +76,8 @@ func (p *Publisher) PublishContext(ctx context.Context, topic string, msgs ...*m
 	return p.send(ctx, topic, out, nil)
 }
 
-// Close waits for the sends in progress and disconnects. Later ones fail.
+// Close waits up to 20 s for the sends in progress, fails those that are left, and
+// disconnects. It returns within 25 s. Later sends fail.
 func (p *Publisher) Close() error {
 	if err := p.producer.Close(); err != nil {
 		return fmt.Errorf("cannot close the publisher: %w", err)
@@ -92,13 +105,15 @@ func (p *Publisher) send(ctx context.Context, topic string, out outgoing, onDeli
 	if p.traced {
 		sends = startSends(ctx, out)
 	}
-	errs := p.producer.Send(ctx, out.records)
+	began := time.Now()
+	errs := p.producer.SendWithin(ctx, p.deadline, out.records)
 	endSends(sends, out.records, errs)
 	if errs == nil && out.stop == nil && onDelivery == nil {
 		return nil
 	}
 
 	var failed []Delivery
+	var hopeless *Delivery // the first failure that another try would repeat
 	for i, msg := range out.msgs {
 		d := Delivery{Message: msg, Partition: -1, Offset: -1}
 		switch {
@@ -113,6 +128,9 @@ func (p *Publisher) send(ctx context.Context, topic string, out outgoing, onDeli
 		}
 		if d.Err != nil {
 			failed = append(failed, d)
+			if hopeless == nil && (i == len(out.records) || produce.Refused(d.Err)) {
+				hopeless = new(d)
+			}
 		}
 		if onDelivery != nil {
 			onDelivery(d)
@@ -121,7 +139,20 @@ func (p *Publisher) send(ctx context.Context, topic string, out outgoing, onDeli
 	if failed == nil {
 		return nil
 	}
+	if hopeless != nil {
+		pause := p.repeats.note(ctx, topic, *hopeless)
+		p.pause(ctx, min(pause, p.timeout-time.Since(began)))
+	}
 	return &PublishError{Failed: failed}
+}
+
+// pause ends early with ctx, or when Close begins.
+func (p *Publisher) pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	case <-p.producer.Closing():
+	}
 }
 
 func (p *Publisher) marshal(topic string, msg *message.Message) (*sarama.ProducerMessage, error) {

@@ -167,7 +167,11 @@ func (c *SubscriberConfig) setDefaults() {
 	if c.OverwriteSaramaConfig == nil {
 		c.OverwriteSaramaConfig = DefaultSaramaSubscriberConfig()
 	} else {
-		c.OverwriteSaramaConfig = new(*c.OverwriteSaramaConfig)
+		c.OverwriteSaramaConfig = ownSaramaConfig(c.OverwriteSaramaConfig)
+	}
+	if config := c.OverwriteSaramaConfig; config.Consumer.MaxWaitTime >= config.Net.ReadTimeout {
+		// A fetch that waits for Fetch.Min bytes would time out before its answer.
+		config.Consumer.MaxWaitTime = max(time.Millisecond, config.Net.ReadTimeout/2)
 	}
 	c.NackResendSleep = cmp.Or(c.NackResendSleep, 100*time.Millisecond)
 	c.ReconnectRetrySleep = cmp.Or(c.ReconnectRetrySleep, time.Second)
@@ -190,6 +194,9 @@ func (c *SubscriberConfig) setDefaults() {
 func (c SubscriberConfig) Validate() error {
 	c.setDefaults()
 	if err := check.Connection(c.Brokers, c.OverwriteSaramaConfig); err != nil {
+		return err
+	}
+	if err := check.Group(c.ConsumerGroup, c.OverwriteSaramaConfig); err != nil {
 		return err
 	}
 	if err := c.ConsumerModel.validate(); err != nil {

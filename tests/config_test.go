@@ -2,13 +2,20 @@ package tests
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
+	"math"
+	"net"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/IBM/sarama"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/dlq"
 )
 
 func TestBadConfigIsRefusedWithTheFieldsName(t *testing.T) {
@@ -23,6 +30,10 @@ func TestBadConfigIsRefusedWithTheFieldsName(t *testing.T) {
 		{"Brokers", func(c *config) { c.Brokers = []string{"", " "} }},
 		{"Brokers", func(c *config) { c.Brokers = []string{"localhost"} }},
 		{"Brokers", func(c *config) { c.Brokers = []string{"127.0.0.1:1,127.0.0.1:2"} }},
+		{"Brokers", func(c *config) { c.Brokers = []string{"kafka://localhost"} }},
+		{"Brokers", func(c *config) { c.Brokers = []string{"localhost:", "localhost:90920"} }},
+		{"ConsumerGroup", func(c *config) { c.ConsumerGroup = strings.Repeat("g", 40_000) }},
+		{"instance id", func(c *config) { c.OverwriteSaramaConfig.Consumer.Group.InstanceId = "pod 1" }},
 		{"ConsumerModel", func(c *config) { c.ConsumerModel = -1 }},
 		{"ConsumerModel", func(c *config) { c.ConsumerModel = 99 }},
 		{"MaxBufferedBytes", func(c *config) { c.MaxBufferedBytes = -1 }},
@@ -96,4 +107,74 @@ func TestConsumerModelAsText(t *testing.T) {
 	_, err = millrace.ConsumerModel(99).MarshalText()
 	require.ErrorContains(t, err, "99")
 	require.Equal(t, "ConsumerModel(99)", millrace.ConsumerModel(99).String())
+}
+
+func TestSaramaConfigThatCanNeverWorkIsRefusedOnlyByTheSideThatUsesIt(t *testing.T) {
+	t.Parallel()
+	type side struct{ publisher, subscriber, queue bool }
+	publisher, subscriber, all := side{publisher: true}, side{subscriber: true}, side{true, true, true}
+	for _, bad := range []struct {
+		field   string
+		refuses side
+		change  func(*sarama.Config)
+	}{
+		{"Producer.Transaction.ID", publisher, func(c *sarama.Config) {
+			c.Producer.Transaction.ID, c.Producer.Idempotent, c.Net.MaxOpenRequests = "id", true, 1
+		}},
+		{"Producer.RequiredAcks", publisher, func(c *sarama.Config) { c.Producer.RequiredAcks = 2 }},
+		{"Producer.Compression", publisher, func(c *sarama.Config) { c.Producer.Compression = 7 }},
+		{"Producer.Flush.Frequency", publisher, func(c *sarama.Config) { c.Producer.Flush.Frequency = time.Minute }},
+		{"Version 0.11", publisher, func(c *sarama.Config) { c.Version, c.ApiVersionsRequest = sarama.V0_10_2_0, false }},
+		{"Version 0.1", side{publisher: true, subscriber: true}, func(c *sarama.Config) { c.Version = sarama.V0_9_0_0 }},
+		{"Session.Timeout", subscriber, func(c *sarama.Config) { c.Consumer.Group.Session.Timeout = 30 * 24 * time.Hour }},
+		{"ClientID", all, func(c *sarama.Config) { c.ClientID = strings.Repeat("x", 40_000) }},
+		{"Net.LocalAddr", all, func(c *sarama.Config) { c.Net.LocalAddr = &net.IPAddr{IP: net.IPv4(127, 0, 0, 1)} }},
+		{"Net.TLS.Config", all, func(c *sarama.Config) {
+			c.Net.TLS.Enable, c.Net.TLS.Config = true, &tls.Config{MinVersion: tls.VersionTLS13, MaxVersion: tls.VersionTLS12}
+		}},
+		{"Producer.Partitioner", all, func(c *sarama.Config) { c.Producer.Partitioner = nil }},
+	} {
+		brokers, config := []string{"127.0.0.1:1"}, millrace.DefaultSaramaSyncPublisherConfig()
+		bad.change(config)
+		check := func(refuses bool, err error) {
+			if refuses {
+				assert.ErrorContains(t, err, bad.field)
+			} else {
+				assert.NoError(t, err, bad.field)
+			}
+		}
+		check(bad.refuses.publisher, millrace.PublisherConfig{Brokers: brokers, OverwriteSaramaConfig: config, PublishTimeout: time.Minute}.Validate())
+		check(bad.refuses.subscriber, millrace.SubscriberConfig{Brokers: brokers, OverwriteSaramaConfig: config, ConsumerGroup: "g"}.Validate())
+		check(bad.refuses.queue, dlq.Config{Brokers: brokers, OverwriteSaramaConfig: config, Topic: "q"}.Validate())
+	}
+	assert.ErrorContains(t, millrace.PublisherConfig{Brokers: []string{"127.0.0.1:1"}, PublishTimeout: -1}.Validate(), "PublishTimeout")
+}
+
+func TestSaramaConfigThatSaramaWouldHangOrCrashOnWorks(t *testing.T) {
+	t.Parallel()
+	for name, change := range map[string]func(*sarama.Config){
+		"Flush.Messages alone":      func(c *sarama.Config) { c.Producer.Flush.Messages = 100 },
+		"Flush.Bytes alone":         func(c *sarama.Config) { c.Producer.Flush.Bytes = 100_000 },
+		"endless retries":           func(c *sarama.Config) { c.Producer.Retry.Max = math.MaxInt },
+		"no MetricRegistry":         func(c *sarama.Config) { c.MetricRegistry = nil },
+		"negative Metadata.Timeout": func(c *sarama.Config) { c.Metadata.Timeout = -1 },
+		"long Producer.Timeout":     func(c *sarama.Config) { c.Producer.Timeout = time.Hour },
+		"Fetch.Min out of reach": func(c *sarama.Config) {
+			c.Consumer.Fetch.Min, c.Consumer.MaxWaitTime, c.Net.ReadTimeout = 1<<20, time.Hour, 4*time.Second
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			tp := newTopic(t, 1)
+			config := tp.config(setup{model: millrace.Default, membership: groupless})
+			change(config.OverwriteSaramaConfig)
+			m := tp.subscribe(config)
+			if config.OverwriteSaramaConfig.Consumer.Fetch.Min > 1 {
+				time.Sleep(17 * time.Second) // a fetch waits at most a quarter of the time since its partition was claimed
+			}
+			pub, _ := tp.publisherWith(func(c *millrace.PublisherConfig) { change(c.OverwriteSaramaConfig) })
+			require.NoError(t, await(t, "Publish returns", inBackground(func() error { return pub.Publish(tp.name, numbered(1, 1, 0)...) })))
+			m.next().Ack()
+		})
+	}
 }

@@ -2,6 +2,7 @@ package conn
 
 import (
 	"fmt"
+	"strconv"
 
 	"github.com/IBM/sarama"
 )
@@ -16,8 +17,21 @@ func TopicSetting(client sarama.Client, topic, name string) (string, error) {
 			return "", err
 		}
 	}
+	return setting(client, broker, sarama.TopicResource, topic, name)
+}
+
+// BrokerSetting asks any broker for one of its settings. That needs the DescribeConfigs ACL on the cluster.
+func BrokerSetting(client sarama.Client, name string) (string, error) {
+	broker := client.LeastLoadedBroker()
+	if broker == nil {
+		return "", sarama.ErrBrokerNotAvailable
+	}
+	return setting(client, broker, sarama.BrokerResource, strconv.Itoa(int(broker.ID())), name)
+}
+
+func setting(client sarama.Client, broker *sarama.Broker, kind sarama.ConfigResourceType, owner, name string) (string, error) {
 	request := &sarama.DescribeConfigsRequest{
-		Resources: []*sarama.ConfigResource{{Type: sarama.TopicResource, Name: topic, ConfigNames: []string{name}}},
+		Resources: []*sarama.ConfigResource{{Type: kind, Name: owner, ConfigNames: []string{name}}},
 	}
 	if client.Config().Version.IsAtLeast(sarama.V1_1_0_0) {
 		request.Version = 1

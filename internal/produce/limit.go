@@ -23,16 +23,6 @@ type topic struct {
 	assumed time.Time // when the broker last would not tell; zero if it did
 }
 
-// Limit asks the broker for the largest record batch that the topic takes.
-func (p *Producer) Limit(ctx context.Context, name string) (int, error) {
-	if err := p.enter(ctx); err != nil {
-		return 0, err
-	}
-	defer p.busy.Done()
-	t, err := p.refresh(ctx, name)
-	return t.limit, err
-}
-
 // topic returns what is known, and asks only if that is nothing.
 func (p *Producer) topic(ctx context.Context, name string) (topic, error) {
 	p.mu.Lock()
@@ -45,10 +35,7 @@ func (p *Producer) topic(ctx context.Context, name string) (topic, error) {
 }
 
 func (p *Producer) refresh(ctx context.Context, name string) (topic, error) {
-	return await(ctx, p, func() (topic, error) {
-		t, err, _ := p.asking.Do(name, func() (any, error) { return p.ask(name) })
-		return t.(topic), err
-	})
+	return p.asking.do(ctx, &p.workers, name, func() (topic, error) { return p.ask(name) })
 }
 
 func (p *Producer) ask(name string) (topic, error) {
@@ -57,10 +44,18 @@ func (p *Producer) ask(name string) (topic, error) {
 	if _, err := p.client.Partitions(name); err != nil {
 		return topic{}, err
 	}
-	setting, err := conn.TopicSetting(p.client, name, "max.message.bytes")
+	return p.askLimit(p.client, name)
+}
+
+// askLimit asks about a topic that exists, and remembers the answer.
+func (p *Producer) askLimit(client sarama.Client, name string) (topic, error) {
+	setting, err := conn.TopicSetting(client, name, "max.message.bytes")
 	for attempt := 0; errors.Is(err, sarama.ErrUnknownTopicOrPartition) && attempt < 10; attempt++ {
 		time.Sleep(50 * time.Millisecond) // a new topic has not reached every broker
-		setting, err = conn.TopicSetting(p.client, name, "max.message.bytes")
+		setting, err = conn.TopicSetting(client, name, "max.message.bytes")
+	}
+	if life := p.life.Context(); life.Err() != nil {
+		return topic{}, whyEnded(life)
 	}
 	limit := 0
 	if err == nil {

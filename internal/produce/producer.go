@@ -1,169 +1,174 @@
-// Package produce writes records through sarama's producer, within each topic's size limit.
+// Package produce writes records through sarama's producer, within each topic's size limit and within a deadline.
 package produce
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
+	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
-	"golang.org/x/sync/singleflight"
+
+	"github.com/millrace/millrace/internal/conn"
+	"github.com/millrace/millrace/internal/retry"
 )
 
-// ErrClosed is the result of any work that begins after Close.
-var ErrClosed = errors.New("publisher closed")
+const (
+	// closeGrace is how long Close waits for the brokers to answer what has been sent.
+	closeGrace = 20 * time.Second
+	// releaseGrace is how long Close then waits for sarama to stop. Only the user's own code, such as a tracer, takes so long.
+	releaseGrace = 5 * time.Second
+)
 
 // Producer is safe for concurrent use.
 type Producer struct {
-	client sarama.Client
-	config *sarama.Config
-	tracer kafka.SaramaTracer // may be nil
-	logger watermill.LoggerAdapter
+	life     *conn.Life
+	config   *sarama.Config
+	client   sarama.Client
+	looker   sarama.Client      // never makes a broker create a topic
+	tracer   kafka.SaramaTracer // may be nil
+	logger   watermill.LoggerAdapter
+	silence  *silenceLog
+	patience Deadline // of the calls that send nothing
 
-	asking   singleflight.Group // for limits, by topic
-	starting sync.Mutex         // held while a packer is made
-	busy     sync.WaitGroup     // sarama panics on a send after Close
-	close    func() error
+	asking, looking shared[string, topic]
+	starting        shared[int, *packer]
+	strays          *strays
+
+	busy    sync.WaitGroup // calls and strays, which Close gives time
+	workers sync.WaitGroup // goroutines that calls have started, which end once the sockets are closed
+	closing chan struct{}  // closed under mu
+	close   func() error
 
 	mu     sync.Mutex
-	closed bool
 	topics map[string]topic
 	// sarama's largest batch is a setting of a producer, so there is one per size in use.
-	packers map[int]sarama.SyncProducer
+	packers map[int]*packer
 }
 
-// alone is the batch size of the packer that sends each record by itself.
-const alone = 0
-
-// New connects. It takes config over, and switches idempotence on if the other settings allow it.
+// New connects, within conn.Patience. It switches idempotence on if the other settings allow it.
 func New(brokers []string, config *sarama.Config, tracer kafka.SaramaTracer, logger watermill.LoggerAdapter) (*Producer, error) {
-	producer := config.Producer
-	if !producer.Idempotent && producer.RequiredAcks == sarama.WaitForAll && producer.Retry.Max > 0 && config.Version.IsAtLeast(sarama.V0_11_0_0) {
-		idempotent := *config
-		idempotent.Producer.Idempotent, idempotent.Net.MaxOpenRequests = true, 1
-		p, err := connect(brokers, &idempotent, tracer, logger)
-		if !errors.Is(err, sarama.ErrClusterAuthorizationFailed) && !errors.Is(err, sarama.ErrUnsupportedVersion) &&
-			!errors.Is(err, sarama.ErrUnsupportedForMessageFormat) {
+	patience := NewDeadline("sarama's Metadata.Timeout", conn.Patience(config))
+	ctx, cancel := context.WithTimeoutCause(context.Background(), patience.after, patience.cause)
+	defer cancel()
+	silence := &silenceLog{logger: logger, brokers: brokers}
+	defer silence.watch(patience.after).Stop()
+
+	try := func(config *sarama.Config) (*Producer, error) {
+		p := &Producer{
+			life: conn.NewLife(config), tracer: tracer, logger: logger, silence: silence, patience: patience,
+			strays: newStrays(), closing: make(chan struct{}), topics: map[string]topic{}, packers: map[int]*packer{},
+		}
+		p.close = sync.OnceValue(p.shutDown)
+		stop := context.AfterFunc(ctx, func() { p.life.End(ErrClosed) })
+		err := p.connect(ctx, brokers)
+		if !stop() {
+			err = patience.cause
+		}
+		if err != nil {
+			return nil, errors.Join(err, p.Close())
+		}
+		return p, nil
+	}
+
+	config = workable(config)
+	if config := idempotent(config); config != nil {
+		p, err := try(config)
+		if !isAny(err, sarama.ErrClusterAuthorizationFailed, sarama.ErrUnsupportedVersion, sarama.ErrUnsupportedForMessageFormat) {
 			return p, err
 		}
 		logger.Error("The cluster refuses an idempotent producer; publishing without, so a retry can write a message twice", err, nil)
 	}
-	return connect(brokers, config, tracer, logger)
+	return try(config)
 }
 
-func connect(brokers []string, config *sarama.Config, tracer kafka.SaramaTracer, logger watermill.LoggerAdapter) (*Producer, error) {
-	client, err := sarama.NewClient(brokers, config)
-	if err != nil {
-		return nil, err
+func (p *Producer) connect(ctx context.Context, brokers []string) (err error) {
+	p.config = withRecordBatches(brokers, p.life.Config)
+	if p.client, err = sarama.NewClient(brokers, p.config); err != nil {
+		return err
 	}
-	p := &Producer{
-		client: client, config: config, tracer: tracer, logger: logger,
-		topics: map[string]topic{}, packers: map[int]sarama.SyncProducer{},
+	if p.looker, err = sarama.NewClient(brokers, lookingConfig(p.config)); err != nil {
+		return err
 	}
-	p.close = sync.OnceValue(p.shutDown)
-	if _, err := p.packer(context.Background(), config.Producer.MaxMessageBytes); err != nil {
-		return nil, errors.Join(err, p.Close())
-	}
-	return p, nil
+	_, err = p.packer(ctx, p.config.Producer.MaxMessageBytes)
+	return err
 }
 
-// Close waits for the work in progress and disconnects. Every call returns once that is done.
+// Close waits up to closeGrace for the work in progress, ends what is left, and
+// disconnects. Every call of Close returns once that is done.
 func (p *Producer) Close() error { return p.close() }
 
-func (p *Producer) shutDown() (err error) {
+func (p *Producer) shutDown() error {
 	p.mu.Lock()
-	p.closed = true
+	close(p.closing)
 	p.mu.Unlock()
-	p.busy.Wait()
 
-	for _, packer := range p.packers {
-		err = errors.Join(err, packer.Close())
+	giveUp := time.AfterFunc(closeGrace, func() {
+		p.life.End(ErrClosed)
+		p.logger.Error("Closing the publisher without the brokers' answers; the messages on their way may be written or not",
+			fmt.Errorf("no answer within %v", closeGrace), nil)
+	})
+	p.busy.Wait()
+	giveUp.Stop()
+	p.life.End(ErrClosed)
+
+	released := make(chan error, 1)
+	go func() { released <- p.release() }()
+	select {
+	case err := <-released:
+		return err
+	case <-time.After(releaseGrace):
+		p.logger.Info("The publisher is disconnected, but sarama's producer has not stopped yet", nil)
+		return nil
 	}
-	return errors.Join(err, p.client.Close())
 }
 
-// Err returns ErrClosed after Close.
+// release stops sarama's goroutines, once the sockets are closed.
+func (p *Producer) release() (err error) {
+	var clients []sarama.Client
+	for _, client := range []sarama.Client{p.client, p.looker} {
+		if client != nil { // connect may have failed
+			clients = append(clients, client)
+			for _, broker := range client.Brokers() {
+				_ = broker.Close() // wakes a request that sleeps off a quota's throttle
+			}
+		}
+	}
+	p.workers.Wait()
+	for _, k := range p.packers {
+		if k.traced != nil {
+			err = errors.Join(err, k.traced.Close())
+		} else {
+			err = errors.Join(err, k.Close())
+		}
+	}
+	for _, client := range clients {
+		err = errors.Join(err, client.Close())
+	}
+	return err
+}
+
+// Closing returns a channel that is closed when Close begins.
+func (p *Producer) Closing() <-chan struct{} { return p.closing }
+
+// Err returns ErrClosed once Close has begun.
 func (p *Producer) Err() error {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.closed {
+	if retry.Stopped(p.closing) {
 		return ErrClosed
 	}
 	return nil
 }
 
-// enter holds Close off until busy.Done.
-func (p *Producer) enter(ctx context.Context) error {
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
+// enter holds Close off until busy.Done, unless Close has begun.
+func (p *Producer) enter() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.closed {
-		return ErrClosed
+	if retry.Stopped(p.closing) {
+		return false
 	}
 	p.busy.Add(1)
-	return nil
-}
-
-// await runs work, which cannot be cancelled, and stops waiting for it when ctx ends. The caller must have entered.
-func await[T any](ctx context.Context, p *Producer, work func() (T, error)) (T, error) {
-	if ctx.Done() == nil {
-		return work()
-	}
-	var (
-		result, none T
-		err          error
-	)
-	done := make(chan struct{})
-	p.busy.Go(func() {
-		defer close(done)
-		result, err = work()
-	})
-	select {
-	case <-done:
-		return result, err
-	case <-ctx.Done():
-		return none, ctx.Err()
-	}
-}
-
-// packer returns the producer whose batches stay within size.
-func (p *Producer) packer(ctx context.Context, size int) (sarama.SyncProducer, error) {
-	existing := func() sarama.SyncProducer {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		return p.packers[size]
-	}
-	if packer := existing(); packer != nil {
-		return packer, nil
-	}
-	return await(ctx, p, func() (sarama.SyncProducer, error) {
-		p.starting.Lock()
-		defer p.starting.Unlock()
-		if packer := existing(); packer != nil {
-			return packer, nil
-		}
-
-		config := *p.config
-		config.Producer.MaxMessageBytes = size
-		if size == alone {
-			config.Producer.MaxMessageBytes = int(sarama.MaxRequestSize)
-			config.Producer.Flush = sarama.NewConfig().Producer.Flush
-			config.Producer.Flush.MaxMessages = 1
-		}
-		packer, err := sarama.NewSyncProducerFromClient(newPackerClient(p.client, &config, p.logger))
-		if err != nil {
-			return nil, err
-		}
-		if p.tracer != nil {
-			packer = p.tracer.WrapSyncProducer(&config, packer)
-		}
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.packers[size] = packer
-		return packer, nil
-	})
+	return true
 }

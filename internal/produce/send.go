@@ -5,36 +5,36 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/IBM/sarama"
 )
 
-// ErrTooLarge marks a record that its topic does not take even alone.
-var ErrTooLarge = errors.New("message too large for its topic")
+// DefaultTimeout is the Java client's delivery.timeout.ms.
+const DefaultTimeout = 2 * time.Minute
 
-// ErrStopped is the result of the records after the one that stopped a call.
-var ErrStopped = fmt.Errorf("an earlier message of the call failed: %w", sarama.ErrMessageNotSubmitted)
+var defaultDeadline = NewDeadline("the limit for a write", DefaultTimeout)
 
-// TooLarge describes a record that needs a batch of size bytes.
-func TooLarge(size, limit int) error {
-	return fmt.Errorf("%w: it takes %d bytes, and the limit is %d", ErrTooLarge, size, limit)
+// Send is SendWithin for DefaultTimeout.
+func (p *Producer) Send(ctx context.Context, records []*sarama.ProducerMessage) []error {
+	return p.SendWithin(ctx, defaultDeadline, records)
 }
 
-// Send writes the records and returns each one's error, or nil if all were
-// written. sarama sets the Partition and Offset of those that were. Once ctx
-// has ended, the others may still be in its hands.
+// SendWithin writes the records and returns each one's error, or nil if all were written. sarama sets
+// the Partition and Offset of those that were. One that fails with ErrUnknown may still be in its hands.
 //
 // It sends runs of records together, and begins no run after a failure.
-func (p *Producer) Send(ctx context.Context, records []*sarama.ProducerMessage) []error {
-	if err := p.enter(ctx); err != nil {
-		return slices.Repeat([]error{err}, len(records))
+func (p *Producer) SendWithin(ctx context.Context, deadline Deadline, records []*sarama.ProducerMessage) []error {
+	c, err := p.begin(ctx, deadline)
+	if err != nil {
+		return each(len(records), beforeSending(err))
 	}
-	defer p.busy.Done()
+	defer c.end()
 
 	for done := 0; done < len(records); {
-		n, failed := p.sendRun(ctx, records[done:])
+		n, failed := p.sendRun(c.ctx, records[done:])
 		if failed != nil {
-			return slices.Concat(make([]error, done), failed, slices.Repeat([]error{ErrStopped}, len(records)-done-n))
+			return slices.Concat(make([]error, done), failed, each(len(records)-done-n, ErrStopped))
 		}
 		done += n
 	}
@@ -46,7 +46,7 @@ func (p *Producer) sendRun(ctx context.Context, records []*sarama.ProducerMessag
 	name := records[0].Topic // a Marshaler may choose it per record
 	t, err := p.topic(ctx, name)
 	if err != nil {
-		return len(records), slices.Repeat([]error{err}, len(records))
+		return len(records), each(len(records), beforeSending(err))
 	}
 
 	// Leaves room for the batch header, and for headers that tracers and interceptors add.
@@ -55,7 +55,12 @@ func (p *Producer) sendRun(ctx context.Context, records []*sarama.ProducerMessag
 		n++
 	}
 	if n == 0 {
-		if err := p.sendAlone(ctx, t, records[0]); err != nil {
+		// The topic's packer is the better choice: a broker keeps the order of one producer's requests, however late they arrive.
+		size := t.pack
+		if p.config.Producer.Flush.Frequency > 0 { // each such record would wait that long
+			size = alone
+		}
+		if err := p.sendOne(ctx, t, size, records[0]); err != nil {
 			return 1, []error{err}
 		}
 		return 1, nil
@@ -68,18 +73,25 @@ func (p *Producer) sendRun(ctx context.Context, records []*sarama.ProducerMessag
 	return n, failed
 }
 
-func (p *Producer) sendAlone(ctx context.Context, t topic, record *sarama.ProducerMessage) error {
+// sendOne sends a record that may be too large for its topic, with the packer of size pack.
+func (p *Producer) sendOne(ctx context.Context, t topic, pack int, record *sarama.ProducerMessage) error {
 	// The limit applies after compression, so then only the broker can tell.
 	if size := BatchHeader + RecordSize(record, 0); size > t.limit && p.config.Producer.Compression == sarama.CompressionNone {
 		t, err := p.refresh(ctx, record.Topic) // it may have been raised
 		if err != nil {
-			return err
+			return beforeSending(err)
+		}
+		if size > t.limit && !t.assumed.IsZero() {
+			return fmt.Errorf("%w, which is sarama's Producer.MaxMessageBytes unless the broker has once told the topic's", TooLarge(size, t.limit))
 		}
 		if size > t.limit {
 			return TooLarge(size, t.limit)
 		}
 	}
-	failed := p.sendPacked(ctx, alone, []*sarama.ProducerMessage{record})
+	failed := p.sendPacked(ctx, pack, []*sarama.ProducerMessage{record})
+	if failed != nil && refusedSize(failed[0]) && record.ByteSize(2) < pack { // another call's records may have shared its batch
+		failed = p.sendPacked(ctx, alone, []*sarama.ProducerMessage{record})
+	}
 	switch {
 	case failed == nil:
 		return nil
@@ -91,22 +103,18 @@ func (p *Producer) sendAlone(ctx context.Context, t topic, record *sarama.Produc
 	}
 }
 
-func refusedSize(err error) bool {
-	return errors.Is(err, sarama.ErrMessageSizeTooLarge) || errors.Is(err, sarama.ErrMessageSetSizeTooLarge)
-}
-
 // resend sends, one by one, the records of batches that the broker refused for
 // their size: the limit has been lowered, or was never told. It leaves out a
 // record that would land behind a later one of its key.
 func (p *Producer) resend(ctx context.Context, records []*sarama.ProducerMessage, failed []error, pack int) []error {
 	t, err := p.refresh(ctx, records[0].Topic)
-	if err != nil {
+	if err != nil { // as it is once ctx has ended, so below sarama has none of the records
 		return failed
 	}
 	keys := make([]string, len(records))
 	lastWritten := map[string]int{}
 	for i, record := range records {
-		if keys[i] = keyOf(record, failed[i]); failed[i] == nil && keys[i] != "" {
+		if keys[i] = keyOf(record.Key); keys[i] != "" && (failed[i] == nil || errors.Is(failed[i], ErrUnknown)) {
 			lastWritten[keys[i]] = i
 		}
 	}
@@ -122,7 +130,7 @@ func (p *Producer) resend(ctx context.Context, records []*sarama.ProducerMessage
 		case lastWritten[keys[i]] > i:
 			failed[i] = fmt.Errorf("not sent again, since a later message of its key is already written: %w", failed[i])
 		default:
-			failed[i] = p.sendAlone(ctx, t, record)
+			failed[i] = p.sendOne(ctx, t, alone, record)
 			stopped = failed[i] != nil
 		}
 	}
@@ -135,62 +143,36 @@ func (p *Producer) resend(ctx context.Context, records []*sarama.ProducerMessage
 	return failed
 }
 
-// keyOf returns "" for a record with no key, or one that sarama may still hold.
-func keyOf(record *sarama.ProducerMessage, err error) string {
-	if err != nil && !refusedSize(err) || record.Key == nil {
-		return ""
-	}
-	key, _ := record.Key.Encode() // sarama has encoded it before
-	if key == nil {
-		return ""
-	}
-	return "=" + string(key) // an empty key is a key
-}
-
-// sendPacked hands the records to one sarama producer, and returns as Send does.
+// sendPacked hands records of one topic to one packer, and returns as SendWithin does.
 func (p *Producer) sendPacked(ctx context.Context, size int, records []*sarama.ProducerMessage) []error {
-	packer, err := p.packer(ctx, size)
-	if err == nil {
-		err = p.sendWith(ctx, packer, records)
+	k, err := p.packer(ctx, size)
+	if err != nil {
+		return each(len(records), beforeSending(err))
 	}
-	if err == nil {
-		return nil
-	}
-	each, ok := errors.AsType[sarama.ProducerErrors](err)
-	if !ok {
-		return slices.Repeat([]error{err}, len(records))
-	}
-
-	causes := make(map[*sarama.ProducerMessage]error, len(each))
-	for _, e := range each {
-		causes[e.Msg] = e.Err
-	}
-	failed, found := make([]error, len(records)), 0
-	for i, record := range records {
-		if failed[i] = causes[record]; failed[i] != nil {
-			found++
-		}
-	}
-	if found < len(each) { // a tracer sent copies: which were written is unknown
-		return slices.Repeat([]error{fmt.Errorf("%w: %s", err, each[0].Err.Error())}, len(records))
-	}
-	return failed
-}
-
-func (p *Producer) sendWith(ctx context.Context, packer sarama.SyncProducer, records []*sarama.ProducerMessage) error {
-	if packer, ok := packer.(sarama.SyncProducerContext); ok && p.tracer == nil && (len(records) > 1 || ctx.Done() != nil) {
-		return packer.SendMessagesContext(ctx, records)
+	if !p.strays.await(ctx, records) {
+		return each(len(records), fmt.Errorf("earlier messages are still unanswered: %w", unsent(ctx)))
 	}
 	if ctx.Err() != nil {
-		return ctx.Err()
+		return each(len(records), unsent(ctx))
 	}
-	_, err := await(ctx, p, func() (_ struct{}, err error) {
-		if len(records) == 1 {
-			_, _, err = packer.SendMessage(records[0]) // all that watermill-kafka calls, so perhaps all that is traced
-		} else {
-			err = packer.SendMessages(records)
-		}
-		return struct{}{}, err
-	})
-	return err
+
+	name := records[0].Topic
+	var f *flight
+	if k.traced != nil {
+		f = p.submitTraced(k, records)
+	} else {
+		f = k.submit(ctx, records)
+	}
+	failed, airborne := f.wait(ctx)
+	if airborne {
+		remove := p.strays.add(name, f)
+		p.busy.Go(func() {
+			select {
+			case <-f.landed:
+				remove()
+			case <-p.life.Context().Done():
+			}
+		})
+	}
+	return failed
 }
