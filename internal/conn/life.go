@@ -23,15 +23,16 @@ type Life struct {
 	dialer *dialer
 }
 
-// NewLife works on a copy of config. If config is from Until, the Life ends with that context at the latest.
+// NewLife works on a copy of config. If config is from Until, the Life also ends with that context, for net.ErrClosed.
 func NewLife(config *sarama.Config) *Life {
-	l, parent := &Life{dialer: newDialer(config)}, context.Background()
+	l := &Life{dialer: newDialer(config)}
+	l.ctx, l.cancel = context.WithCancelCause(context.Background())
 	if outer, ok := config.Net.Proxy.Dialer.(*dialer); ok {
-		l.dialer.dial, parent = outer.dial, outer.ctx
+		l.dialer.dial = outer.dial
+		stop := context.AfterFunc(outer.ctx, func() { l.End(net.ErrClosed) })
+		context.AfterFunc(l.ctx, func() { stop() })
 	}
 	l.dialer.dial = abortable(l.dialer.dial, config.Producer.RequiredAcks != sarama.NoResponse)
-	l.ctx, l.cancel = context.WithCancelCause(parent)
-	context.AfterFunc(l.ctx, l.dialer.sever)
 
 	own := *config
 	own.Net.Proxy.Enable, own.Net.Proxy.Dialer = true, l.dialer
