@@ -51,7 +51,10 @@ func TestAcksInCommitMetadata(t *testing.T) {
 		"millrace/1;acks=2:SUA:2ff75a45":               all,
 		"millrace/1;acks=1:TUA:68572095":               all,                                    // for another offset
 		"millrace/1;acks=2:QgA:c44cccdf":               append([]string{"0/0", "0/1"}, all...), // beyond the end, so of another log
-		"millrace/2;acks=2:TUA:2ff75a45":               all,
+		// From another cluster, through a mirror that keeps the offsets.
+		"millrace/1;topic=N3hFqJ0dR5y0m1nVb2c3Xw:0badcafe;epoch=7:0:9;acks=2:TUA:2ff75a45": {"0/2", "0/6", "0/7", "0/9"},
+		"millrace/1;topic=;epoch=x;acks=2:TUA:2ff75a45":                                    {"0/2", "0/6", "0/7", "0/9"},
+		"millrace/2;acks=2:TUA:2ff75a45":                                                   all,
 	} {
 		for _, s := range []setup{byKey, plain} {
 			t.Run(s.String()+"/"+metadata, func(t *testing.T) {

@@ -20,6 +20,7 @@ var aloneTests = map[string]func(*testing.T){
 	"BufferedRecordDoesNotPinItsFetch":                    testBufferedRecordDoesNotPinItsFetch,
 	"StuckPartitionGivesUpBufferToNewPartitions":          testStuckPartitionGivesUpBufferToNewPartitions,
 	"HalfOfTheKeysStuckNeitherFailsACommitNorFillsMemory": testHalfOfTheKeysStuck,
+	"CompressedBacklogStaysNearTheBound":                  testCompressedBacklog,
 	"RecordsThatWaitPinNoNeighbours":                      testRecordsThatWaitPinNoNeighbours,
 }
 

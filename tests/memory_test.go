@@ -2,6 +2,7 @@ package tests
 
 import (
 	"runtime"
+	"strings"
 	"testing"
 	"time"
 
@@ -155,4 +156,47 @@ func TestRecordKeepsItsBytesAndSharesNoSpareCapacity(t *testing.T) {
 	require.Equal(t, []byte{}, record.Key)
 	require.Nil(t, record.Value)
 	msg.Ack()
+}
+
+func testCompressedBacklog(t *testing.T) {
+	const records = 30_000
+	tp := newTopic(t, 2)
+	settings := producerConfig()
+	settings.Producer.Compression, settings.Producer.MaxMessageBytes = sarama.CompressionZSTD, megabyte
+	producer, err := sarama.NewSyncProducer(tp.brokers, settings)
+	require.NoError(t, err)
+	value := []byte(strings.Repeat(`{"status":"paid","n":1},`, 417))
+	for range records / 1000 {
+		var batch []*sarama.ProducerMessage
+		for i := range int32(1000) {
+			batch = append(batch, tp.nextRecord(i%2, value))
+		}
+		require.NoError(t, producer.SendMessages(batch))
+	}
+	require.NoError(t, producer.Close())
+
+	const slack = 2 * 6 * megabyte // for each partition a fetch and a batch, and the decoder's own buffers
+	for _, bound := range []int{1 << 20, 64 << 20} {
+		config := tp.config(setup{model: plain.model, membership: groupless})
+		config.MaxBufferedBytes = bound
+		before := liveHeap()
+		m := tp.subscribe(config)
+		held := m.next()
+		grown := settledHeap() - before
+		t.Logf("%d bytes under a bound of %d", grown, bound)
+		require.Less(t, grown, bound+slack)
+
+		var l ledger
+		l.ack(held)
+		m.handle(l.ack)
+		l.requireEachOnceInOrder(tp)
+		m.stop()
+	}
+
+	before := liveHeap()
+	config := tp.config(plain)
+	config.MaxBufferedBytes = 1 << 20
+	snapshot := tp.snapshot(config, millrace.SnapshotOptions{})
+	require.Less(t, settledHeap()-before, config.MaxBufferedBytes+slack)
+	require.Len(t, readToEnd(t, snapshot), records)
 }

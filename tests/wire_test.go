@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -21,6 +22,7 @@ type wire struct {
 	dials      int
 	down       bool                           // dials fail
 	silent     bool                           // requests vanish
+	muted      []kmsg.Key                     // these requests vanish
 	broken     map[kmsg.Key]bool              // these requests break their connection
 	unanswered func(key kmsg.Key, n int) bool // the n-th request of its kind arrives, but its answer does not
 }
@@ -68,6 +70,19 @@ func (w *wire) setSilent() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.silent = true
+}
+
+// mute makes the requests of some kinds vanish, and no others.
+func (w *wire) mute(keys ...kmsg.Key) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.silent, w.muted = false, keys
+}
+
+func (w *wire) setUnanswered(unanswered func(key kmsg.Key, n int) bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.unanswered = unanswered
 }
 
 func (w *wire) setBroken(key kmsg.Key, broken bool) {
@@ -119,7 +134,7 @@ func (c *wireConn) Write(request []byte) (int, error) {
 	if c.wire.unanswered != nil && c.wire.unanswered(key, c.wire.requests[key]) {
 		c.deaf.Store(true)
 	}
-	silent, broken := c.wire.silent, c.wire.broken[key]
+	silent, broken := c.wire.silent || slices.Contains(c.wire.muted, key), c.wire.broken[key]
 	c.wire.mu.Unlock()
 
 	switch {

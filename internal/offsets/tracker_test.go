@@ -34,6 +34,7 @@ func TestTrackerNeitherLosesNorForgetsAnAck(t *testing.T) {
 			tracker offsets.Tracker
 			next    int // the record at the frontier
 			lastKey int
+			lost    []entry
 		)
 		frontier := func() int64 { return log[next].offset }
 		admitted := func() (all []int) {
@@ -82,11 +83,30 @@ func TestTrackerNeitherLosesNorForgetsAnAck(t *testing.T) {
 					log[i].span, next, lastKey = nil, i, 0
 				}
 			},
+			// The log's records from some offset on are now others, and those of the old that were admitted finish later.
+			"truncate": func(t *rapid.T) {
+				from := rapid.IntRange(0, len(log)-1).Draw(t, "from")
+				tracker.Truncate(log[from].offset)
+				for i := from; i < len(log); i++ {
+					if log[i].span != nil {
+						lost = append(lost, entry{key: log[i].key, span: log[i].span})
+					}
+					log[i].span, log[i].done = nil, false
+				}
+				next, lastKey = min(next, from), 0
+			},
+			"finish a lost one": func(*rapid.T) {
+				// It waits for the earlier records of its key.
+				if len(lost) > 0 && !slices.ContainsFunc(log, func(e entry) bool { return e.span == lost[0].span }) {
+					tracker.Finish(lost[0].span)
+					lost = lost[1:]
+				}
+			},
 			"change owner": func(t *rapid.T) {
 				base := tracker.Position(frontier())
 				acks, ok := offsets.Unpack(base, offsets.Pack(base, tracker.Acks(frontier()), budget/8))
 				require.True(t, ok)
-				tracker, lastKey = offsets.Tracker{}, 0
+				tracker, lastKey, lost = offsets.Tracker{}, 0, nil
 				tracker.Inherit(acks)
 				next = slices.IndexFunc(log, func(e entry) bool { return e.offset >= base })
 				for i := range log {

@@ -106,3 +106,22 @@ func TestWindowKeepsTheRecordsOfALogThatWasReplaced(t *testing.T) {
 	}
 	require.EqualValues(t, 1, w.Position())
 }
+
+func TestWindowCommitsNeitherPastNorAtTheRecordsThatATruncationTook(t *testing.T) {
+	var w offsets.Window[string]
+	for offset := range int64(4) {
+		w.Push(offset, 10, "old")
+	}
+	w.Truncate(2)
+	require.False(t, w.Shed(0), "they cannot be fetched again")
+	w.Push(2, 10, "new")
+	w.Push(3, 10, "new")
+	require.EqualValues(t, 3, w.PositionAfter([]int64{0, 1, 2}))
+
+	w.At(5)
+	for _, position := range []int64{0, 1, 2, 2, 2, 3} {
+		require.Equal(t, position, w.Position())
+		w.Finish()
+	}
+	require.EqualValues(t, 4, w.Position())
+}

@@ -54,7 +54,7 @@ func (c *coordinator) describe() (state groupState, err error) {
 		case code != sarama.ErrNoError && code != sarama.ErrGroupIDNotFound:
 			return code
 		case code == sarama.ErrNoError && group.State != "Dead":
-			state = groupState{hasMembers: len(group.Members) > 0, hadMembers: group.ProtocolType != ""}
+			state = groupState{hasMembers: len(group.Members) > 0 || group.State != "Empty", hadMembers: group.ProtocolType != ""}
 			return nil
 		}
 		state.hasMembers, err = c.listedAsInUse(broker)
