@@ -86,7 +86,7 @@ func (b *Broker) WaitCaughtUp(group, topic string) {
 			return err
 		}
 		for partition, end := range ends {
-			// The last offset may be a transaction's marker, which nobody commits.
+			// The last offset may be a transaction's marker, which not every client commits.
 			rest := logread.Reader{Client: b.client, Topic: topic, Partition: partition, Next: max(commits[partition], 0), End: end, FetchBytes: 1 << 10}
 			if done, err := rest.Exhausted(); !done {
 				return errors.Join(fmt.Errorf("partition %d is committed at %d, and ends at %d", partition, commits[partition], end), err)

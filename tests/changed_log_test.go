@@ -161,6 +161,26 @@ func TestCommitOfAnEarlierTopicIsDroppedWithItsAcks(t *testing.T) {
 	}
 }
 
+func TestTopicThatIsRecreatedBetweenTwoSessionsIsReadWhole(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	config := tp.fromNewest(plain)
+	w := tap(&config)
+	m := tp.subscribe(config)
+	tp.publish(100)
+	m.ackSome(100)
+	w.setBroken(kmsg.JoinGroup, true)
+	for memberID := range tp.awaitMembers(1) {
+		tp.expel(memberID)
+	}
+	m.logs.await("Released a partition")
+
+	want := tp.recreateWith(150)
+	w.setBroken(kmsg.JoinGroup, false)
+	require.Empty(t, m.requireNew(plain, want))
+	m.logs.await(logReplaced)
+}
+
 func TestStuckRecordOfAnEarlierTopicHoldsNeitherTheNewOneNorItsCommit(t *testing.T) {
 	t.Parallel()
 	tp := newTopic(t, 1)

@@ -15,6 +15,9 @@ import (
 	"github.com/millrace/millrace/internal/retry"
 )
 
+// silenceReminder is how often a coordinator that stays out of reach is logged.
+const silenceReminder = 30 * time.Second
+
 // heartbeats keeps a member's lease.
 //
 // sarama sends heartbeats too, but tells of none that is answered, sends none during a cooperative join, and
@@ -86,7 +89,8 @@ func (h *heartbeats) run(stop <-chan struct{}) {
 	var (
 		next     <-chan time.Time
 		timedOut bool // since the last answer
-		refusals int  // in a row
+		loggedAt time.Time
+		refusals int // in a row
 	)
 	for backoff := retry.NewBackoff(0, min(h.period, time.Second)); ; {
 		select {
@@ -102,6 +106,10 @@ func (h *heartbeats) run(stop <-chan struct{}) {
 		sent := time.Now()
 		out, err := h.beat(session, sent)
 		if err != nil {
+			if time.Since(heardAt) > h.lease.Length() && time.Since(loggedAt) > silenceReminder && !retry.Stopped(stop) {
+				loggedAt = time.Now()
+				h.source.config.Logger.Error("Cannot reach the group's coordinator, so nothing is delivered; will try again", err, nil)
+			}
 			timedOut, next = timedOut || errors.Is(err, os.ErrDeadlineExceeded), time.After(backoff.Next())
 			continue
 		}

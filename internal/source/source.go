@@ -167,6 +167,7 @@ func (s *Source) serve(c *Claim, member sarama.ConsumerGroupSession) {
 	c.logger.Info("Claimed a partition", commitFields(from.Commit))
 	defer func() {
 		last, _ := c.toCommit()
+		s.start.remember(c.partition, last.Log.Topic)
 		c.logger.Info("Released a partition", commitFields(last))
 	}()
 	s.budget.add(c)

@@ -31,7 +31,7 @@ type start struct {
 
 	mu   sync.Mutex
 	pins map[int32]int64       // an offset, sarama.OffsetOldest or byTime
-	logs map[int32]offsets.Log // that those which are offsets belong to; constant after pinStart
+	logs map[int32]offsets.Log // that a pin belongs to, or that this member has last read
 }
 
 // pinStart fails only if the cluster cannot be used. A topic that is missing,
@@ -90,6 +90,7 @@ func pinStart(client logread.Client, config Config) (*start, error) {
 func (s *start) pinned(partition int32) (from offsets.Commit, err error) {
 	s.mu.Lock()
 	pin, ok := s.pins[partition]
+	from.Log = s.logs[partition]
 	s.mu.Unlock()
 	if !ok {
 		pin = s.others
@@ -101,7 +102,7 @@ func (s *start) pinned(partition int32) (from offsets.Commit, err error) {
 	case byTime:
 		from.Offset, err = s.offsetByTime(partition)
 	default:
-		from = offsets.Commit{Offset: pin, Log: s.logs[partition]}
+		from.Offset = pin
 	}
 	return from, err
 }
@@ -124,7 +125,17 @@ func (s *start) offsetByTime(partition int32) (int64, error) {
 func (s *start) unpin(partition int32) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.pins[partition] = sarama.OffsetOldest
+	s.pins[partition], s.logs[partition] = sarama.OffsetOldest, offsets.Log{Topic: s.logs[partition].Topic}
+}
+
+// remember notes which topic a claim has read. The broker deletes a topic's commits
+// with it, so only this lets the partition's next claim say that it was recreated.
+func (s *start) remember(partition int32, topic offsets.Topic) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if pin, ok := s.pins[partition]; !ok || pin < 0 {
+		s.logs[partition] = offsets.Log{Topic: topic}
+	}
 }
 
 // unrecorded reports whether a restart might choose a later start, since no commit is known to hold this one.
