@@ -160,7 +160,7 @@ func TestSaramaConfigThatSaramaWouldHangOrCrashOnWorks(t *testing.T) {
 		"negative Metadata.Timeout": func(c *sarama.Config) { c.Metadata.Timeout = -1 },
 		"long Producer.Timeout":     func(c *sarama.Config) { c.Producer.Timeout = time.Hour },
 		"Fetch.Min out of reach": func(c *sarama.Config) {
-			c.Consumer.Fetch.Min, c.Consumer.MaxWaitTime, c.Net.ReadTimeout = 1<<20, time.Hour, 4*time.Second
+			c.Consumer.Fetch.Min, c.Consumer.MaxWaitTime, c.Net.ReadTimeout = 1<<20, time.Hour, 2*time.Second
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -170,11 +170,12 @@ func TestSaramaConfigThatSaramaWouldHangOrCrashOnWorks(t *testing.T) {
 			change(config.OverwriteSaramaConfig)
 			m := tp.subscribe(config)
 			if config.OverwriteSaramaConfig.Consumer.Fetch.Min > 1 {
-				time.Sleep(17 * time.Second) // a fetch waits at most a quarter of the time since its partition was claimed
+				time.Sleep(13 * time.Second) // a fetch waits at most a quarter of the time since its partition was claimed
 			}
 			pub, _ := tp.publisherWith(func(c *millrace.PublisherConfig) { change(c.OverwriteSaramaConfig) })
 			require.NoError(t, await(t, "Publish returns", inBackground(func() error { return pub.Publish(tp.name, numbered(1, 1, 0)...) })))
 			m.next().Ack()
+			require.Empty(t, m.logs.matching("ERROR"))
 		})
 	}
 }
