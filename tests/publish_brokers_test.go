@@ -51,6 +51,7 @@ func (c limitedConn) Write(request []byte) (int, error) {
 	return 0, io.EOF
 }
 
+// kfake, like Event Hubs, does not tell its socket.request.max.bytes.
 func TestRequestsStayWithinWhatEventHubsTakes(t *testing.T) {
 	t.Parallel()
 	for name, shape := range map[string]struct{ partitions, calls, messages, size int }{
@@ -61,7 +62,7 @@ func TestRequestsStayWithinWhatEventHubsTakes(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			tp, limit := newTopic(t, shape.partitions), &requestLimit{bytes: 1_046_528}
+			tp, limit := newFakeTopic(t, shape.partitions), &requestLimit{bytes: 1_046_528}
 			pub, _ := tp.publisherWith(limit.apply)
 			var callers sync.WaitGroup
 			for call := range shape.calls {
@@ -78,6 +79,16 @@ func TestRequestsStayWithinWhatEventHubsTakes(t *testing.T) {
 			requireKeysInOrder(t, written)
 		})
 	}
+}
+
+func TestPublishGetsPastAProxyThatTakesLessThanItsBroker(t *testing.T) {
+	t.Parallel()
+	tp, limit := newTopic(t, 8), &requestLimit{bytes: 1_046_528}
+	pub, _ := tp.publisherWith(limit.apply)
+	for _, keys := range []int{1, 40} {
+		require.NoError(t, pub.Publish(tp.name, numbered(95, 52_300, keys)...))
+	}
+	require.Len(t, tp.written(), 2*95)
 }
 
 func TestLowerRequestLimitTakesASettingThatTheErrorNames(t *testing.T) {

@@ -17,7 +17,7 @@ func TopicSetting(client sarama.Client, topic, name string) (string, error) {
 			return "", err
 		}
 	}
-	return setting(client, broker, sarama.TopicResource, topic, name)
+	return setting(client.Config().Version, broker, sarama.TopicResource, topic, name)
 }
 
 // BrokerSetting asks any broker for one of its settings. That needs the DescribeConfigs ACL on the cluster.
@@ -26,14 +26,19 @@ func BrokerSetting(client sarama.Client, name string) (string, error) {
 	if broker == nil {
 		return "", sarama.ErrBrokerNotAvailable
 	}
-	return setting(client, broker, sarama.BrokerResource, strconv.Itoa(int(broker.ID())), name)
+	return SettingOfBroker(client.Config().Version, broker, broker.ID(), name)
 }
 
-func setting(client sarama.Client, broker *sarama.Broker, kind sarama.ConfigResourceType, owner, name string) (string, error) {
+// SettingOfBroker is BrokerSetting for a given connection, to the broker with the id.
+func SettingOfBroker(version sarama.KafkaVersion, broker *sarama.Broker, id int32, name string) (string, error) {
+	return setting(version, broker, sarama.BrokerResource, strconv.Itoa(int(id)), name)
+}
+
+func setting(version sarama.KafkaVersion, broker *sarama.Broker, kind sarama.ConfigResourceType, owner, name string) (string, error) {
 	request := &sarama.DescribeConfigsRequest{
 		Resources: []*sarama.ConfigResource{{Type: kind, Name: owner, ConfigNames: []string{name}}},
 	}
-	if client.Config().Version.IsAtLeast(sarama.V1_1_0_0) {
+	if version.IsAtLeast(sarama.V1_1_0_0) {
 		request.Version = 1
 	}
 	response, err := broker.DescribeConfigs(request)

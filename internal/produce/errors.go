@@ -59,7 +59,7 @@ func afterSending(err error) error {
 	case Refused(err) || isAny(err, ErrUnknown, sarama.ErrMessageNotSubmitted):
 		return err
 	case isAny(err, io.EOF, syscall.ECONNRESET, syscall.EPIPE):
-		return fmt.Errorf("%w: %w (the broker hung up; if it limits a request's size, keep messages and sarama's Producer.MaxMessageBytes within that)", ErrUnknown, err)
+		return fmt.Errorf("%w: %w (the broker hung up; if it limits a request's size, lower sarama's Producer.MaxMessageBytes to that, and keep messages within it)", ErrUnknown, err)
 	default:
 		return fmt.Errorf("%w: %w", ErrUnknown, err)
 	}

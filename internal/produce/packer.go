@@ -53,7 +53,7 @@ func (p *Producer) newPacker(size int) (*packer, error) {
 		k.sizing = sizing{most: plain.Producer.MaxMessageBytes}
 	} else {
 		plain.Producer.MaxMessageBytes = size
-		k.sizing = newSizing(size, p.config.Producer.MaxMessageBytes)
+		k.sizing = newSizing(min(size, withMargin(p.config.Producer.MaxMessageBytes)), withMargin(p.requestBytes))
 	}
 
 	padded := plain

@@ -34,6 +34,8 @@ type Producer struct {
 	silence  *silenceLog
 	patience Deadline // of the calls that send nothing
 
+	requestBytes int // from requestLimit
+
 	asking, looking shared[string, topic]
 	starting        shared[int, *packer]
 	strays          *strays
@@ -93,6 +95,7 @@ func (p *Producer) connect(ctx context.Context, brokers []string) (err error) {
 	if p.looker, err = sarama.NewClient(brokers, lookingConfig(p.config)); err != nil {
 		return err
 	}
+	p.requestBytes = p.requestLimit()
 	_, err = p.packer(ctx, p.config.Producer.MaxMessageBytes)
 	return err
 }

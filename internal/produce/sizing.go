@@ -7,7 +7,6 @@ import "github.com/IBM/sarama"
 // MaxRequestSize. It starts a new batch when they reach Producer.MaxMessageBytes, and fails a record that is told as more.
 type sizing struct {
 	// padding is added to each record, which limits requests with no change to the variable.
-	// Some brokers hang up on a large request, as Event Hubs does above 1,046,528 bytes.
 	padding int
 	// most is for Producer.MaxMessageBytes. No record is told as more, so one that
 	// is larger than a batch gets a batch of its own, from the same producer as the others.
@@ -15,10 +14,13 @@ type sizing struct {
 }
 
 func newSizing(batchBytes, requestBytes int) sizing {
-	requestBytes -= requestBytes / 128 // for the request's own fields, and to take 1 MiB below Event Hubs' limit
 	padding := max(0, int(sarama.MaxRequestSize)-10<<10-requestBytes)
 	return sizing{padding: padding, most: batchBytes + padding}
 }
+
+// withMargin leaves room for a request's own fields, and takes 1 MiB below what Event Hubs takes. Batches get the margin too,
+// since sarama retries batch by batch: that gets past a proxy which takes less than its broker has told.
+func withMargin(bytes int) int { return bytes - bytes/128 }
 
 // valueLength returns what sarama is told of the record's Value.
 func (z sizing) valueLength(record *sarama.ProducerMessage) int {
