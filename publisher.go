@@ -22,7 +22,7 @@ type Publisher struct {
 	producer  *produce.Producer
 	traced    bool
 	timeout   time.Duration
-	deadline  produce.Deadline // at timeout
+	deadline  *produce.Deadline // at timeout
 	repeats   *repeats
 }
 
@@ -42,7 +42,7 @@ func NewPublisher(config PublisherConfig, logger watermill.LoggerAdapter) (*Publ
 	}
 	return &Publisher{
 		brokers: config.Brokers, marshaler: config.Marshaler, producer: producer, traced: config.OTELEnabled,
-		timeout: config.PublishTimeout, deadline: produce.NewDeadline("PublishTimeout", config.PublishTimeout), repeats: newRepeats(logger),
+		timeout: config.PublishTimeout, deadline: producer.NewDeadline("PublishTimeout", config.PublishTimeout), repeats: newRepeats(logger),
 	}, nil
 }
 

@@ -76,7 +76,7 @@ func unsent(ctx context.Context) error {
 // whyEnded returns ctx's cause, and with it ctx's error if the caller has given a cause that hides that.
 func whyEnded(ctx context.Context) error {
 	cause := context.Cause(ctx)
-	if isAny(cause, ctx.Err(), ErrClosed, net.ErrClosed) {
+	if isAny(cause, ctx.Err(), context.DeadlineExceeded, ErrClosed, net.ErrClosed) {
 		return cause
 	}
 	return fmt.Errorf("%w: %w", ctx.Err(), cause)

@@ -32,7 +32,8 @@ type Producer struct {
 	tracer   kafka.SaramaTracer // may be nil
 	logger   watermill.LoggerAdapter
 	silence  *silenceLog
-	patience Deadline // of the calls that send nothing
+	patience *Deadline // of the calls that send nothing
+	writing  *Deadline // of Send
 
 	requestBytes int // from requestLimit
 
@@ -53,22 +54,24 @@ type Producer struct {
 
 // New connects, within conn.Patience. It switches idempotence on if the other settings allow it.
 func New(brokers []string, config *sarama.Config, tracer kafka.SaramaTracer, logger watermill.LoggerAdapter) (*Producer, error) {
-	patience := NewDeadline("sarama's Metadata.Timeout", conn.Patience(config))
-	ctx, cancel := context.WithTimeoutCause(context.Background(), patience.after, patience.cause)
+	const setting = "sarama's Metadata.Timeout"
+	patience := conn.Patience(config)
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	silence := &silenceLog{logger: logger, brokers: brokers}
-	defer silence.watch(patience.after).Stop()
+	defer time.AfterFunc(warnAfter(patience), func() { silence.warn(patience) }).Stop()
 
 	try := func(config *sarama.Config) (*Producer, error) {
 		p := &Producer{
-			life: conn.NewLife(config), tracer: tracer, logger: logger, silence: silence, patience: patience,
+			life: conn.NewLife(config), tracer: tracer, logger: logger, silence: silence,
 			strays: newStrays(), closing: make(chan struct{}), topics: map[string]topic{}, packers: map[int]*packer{},
 		}
+		p.patience, p.writing = p.NewDeadline(setting, patience), p.NewDeadline("the limit for a write", DefaultTimeout)
 		p.close = sync.OnceValue(p.shutDown)
 		stop := context.AfterFunc(ctx, func() { p.life.End(ErrClosed) })
 		err := p.connect(ctx, brokers)
-		if !stop() {
-			err = patience.cause
+		if !stop() || ctx.Err() != nil {
+			err = p.patience.cause
 		}
 		if err != nil {
 			return nil, errors.Join(err, p.Close())

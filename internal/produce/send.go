@@ -13,18 +13,16 @@ import (
 // DefaultTimeout is the Java client's delivery.timeout.ms.
 const DefaultTimeout = 2 * time.Minute
 
-var defaultDeadline = NewDeadline("the limit for a write", DefaultTimeout)
-
 // Send is SendWithin for DefaultTimeout.
 func (p *Producer) Send(ctx context.Context, records []*sarama.ProducerMessage) []error {
-	return p.SendWithin(ctx, defaultDeadline, records)
+	return p.SendWithin(ctx, p.writing, records)
 }
 
 // SendWithin writes the records and returns each one's error, or nil if all were written. sarama sets
 // the Partition and Offset of those that were. One that fails with ErrUnknown may still be in its hands.
 //
 // It sends runs of records together, and begins no run after a failure.
-func (p *Producer) SendWithin(ctx context.Context, deadline Deadline, records []*sarama.ProducerMessage) []error {
+func (p *Producer) SendWithin(ctx context.Context, deadline *Deadline, records []*sarama.ProducerMessage) []error {
 	c, err := p.begin(ctx, deadline)
 	if err != nil {
 		return each(len(records), beforeSending(err))
