@@ -83,7 +83,11 @@ func (k *packer) readSuccesses() {
 func (k *packer) readErrors() {
 	for failure := range k.Errors() {
 		if s := takeSlot(failure.Msg); s != nil {
-			s.settle(afterSending(failure.Err))
+			err := failure.Err
+			if k.life.Err() != nil && !Refused(err) { // sarama knows only that its socket was closed
+				err = whyEnded(k.life)
+			}
+			s.settle(afterSending(err))
 		}
 	}
 }

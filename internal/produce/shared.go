@@ -43,8 +43,10 @@ func (s *shared[K, V]) do(ctx context.Context, workers *sync.WaitGroup, key K, w
 
 	select {
 	case <-t.done:
-		return t.result, t.err
+		if t.err == nil || ctx.Err() == nil { // a failure after that may be only its effect
+			return t.result, t.err
+		}
 	case <-ctx.Done():
-		return none, whyEnded(ctx)
 	}
+	return none, whyEnded(ctx)
 }
