@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/internal/conn"
 )
 
 // usualRetention is the brokers' default for offsets.retention.minutes.
@@ -81,24 +83,10 @@ func (c *coordinator) listedAsInUse(broker *sarama.Broker) (bool, error) {
 	return state != "" && state != "Empty" && state != "Dead", nil
 }
 
-// brokerRetention returns the coordinator's offsets.retention.minutes, or 0 if it does not tell.
-func (c *coordinator) brokerRetention() (retention time.Duration) {
-	const name = "offsets.retention.minutes"
-	_ = c.request(func(broker *sarama.Broker) error {
-		response, err := broker.DescribeConfigs(&sarama.DescribeConfigsRequest{Version: 1, Resources: []*sarama.ConfigResource{
-			{Type: sarama.BrokerResource, Name: strconv.Itoa(int(broker.ID())), ConfigNames: []string{name}},
-		}})
-		if err != nil {
-			return err
-		}
-		for _, resource := range response.Resources {
-			for _, entry := range resource.Configs {
-				if minutes, err := strconv.Atoi(entry.Value); err == nil && entry.Name == name {
-					retention = min(time.Duration(minutes), 100*365*24*60) * time.Minute // the largest setting would overflow
-				}
-			}
-		}
-		return nil
-	})
-	return retention
+// brokerRetention returns the brokers' offsets.retention.minutes, or 0 if they do not tell.
+func (c *coordinator) brokerRetention() time.Duration {
+	const century = 100 * 365 * 24 * 60 // the largest setting would overflow a Duration
+	setting, _ := conn.BrokerSetting(c.client, "offsets.retention.minutes")
+	minutes, _ := strconv.Atoi(setting)
+	return time.Duration(min(minutes, century)) * time.Minute
 }
