@@ -17,7 +17,7 @@ import (
 const shownPerRule = 5
 
 // totals counts a killed node once, though every scenario beside it records it.
-type totals struct{ messages, faults, violations int }
+type totals struct{ messages, faults, commits, excused, violations int }
 
 // judge checks each scenario under dir and prints the result. A violation is an error.
 func judge(out io.Writer, dir string) (total totals, err error) {
@@ -42,7 +42,11 @@ func judge(out io.Writer, dir string) (total totals, err error) {
 		for _, fault := range h.Faults {
 			faults[fault] = true
 		}
-		total = totals{total.messages + report.Messages, len(faults), total.violations + len(report.Violations)}
+		total.faults = len(faults)
+		total.messages += report.Messages
+		total.commits += report.Commits
+		total.excused += report.FaultRepeats
+		total.violations += len(report.Violations)
 	}
 	if total == (totals{}) {
 		return total, fmt.Errorf("%s has no directory with a history", dir)
@@ -53,7 +57,8 @@ func judge(out io.Writer, dir string) (total totals, err error) {
 	if err := table.Flush(); err != nil {
 		return total, err
 	}
-	_, err = fmt.Fprintf(out, "\n%s%d messages, %d faults, %d violations\n", &details, total.messages, total.faults, total.violations)
+	_, err = fmt.Fprintf(out, "\n%s%d messages, %d faults, %d commits, %d repeats excused by a fault, %d violations\n",
+		&details, total.messages, total.faults, total.commits, total.excused, total.violations)
 	if total.violations > 0 {
 		err = fmt.Errorf("the histories in %s break the rules", dir)
 	}

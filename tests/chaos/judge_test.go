@@ -22,19 +22,22 @@ func TestAViolationOnDiskFailsTheCommand(t *testing.T) {
 	require.NoError(t, os.Mkdir(filepath.Join(dir, "one"), 0o755))
 	events, err := history.Create(filepath.Join(dir, "one"), "driver")
 	require.NoError(t, err)
-	delivery := history.Delivery{Process: 1, Begin: 1, End: 2, Outcome: history.Done}
+	delivery := history.Delivery{Process: 1, Made: 1, Begin: 1, End: 2, Outcome: history.Done}
 	require.NoError(t, events.Add(history.History{
-		Scenario:   workload.Scenario{Name: "one"},
-		Publishes:  []history.Publish{{Count: 1}},
-		Deliveries: []history.Delivery{delivery},
-		Records:    []history.Record{{}},
-		Ends:       []history.End{{Offset: 1, Committed: 1}},
+		Scenario:    workload.Scenario{Name: "one"},
+		Publishes:   []history.Publish{{Count: 1}},
+		Deliveries:  []history.Delivery{delivery},
+		Claims:      []history.Turn{{Process: 1}},
+		Generations: []history.Generation{{Members: map[history.Process][]int32{1: {0}}}},
+		Commits:     []history.Commit{{Offset: 1, Stored: 5}},
+		Records:     []history.Record{{}},
+		Ends:        []history.End{{Offset: 1, Committed: 1}},
 	}))
 	total, err := judge(&out, dir)
 	require.NoError(t, err)
-	assert.Equal(t, totals{messages: 1}, total)
+	assert.Equal(t, totals{messages: 1, commits: 1}, total)
 
-	delivery.Begin, delivery.End = 3, 4
+	delivery.Made, delivery.Begin, delivery.End = 3, 3, 4
 	require.NoError(t, events.Add(history.History{Deliveries: []history.Delivery{delivery}}))
 	require.NoError(t, events.Close())
 	_, err = judge(&out, dir)

@@ -5,14 +5,13 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"errors"
-	"io"
 	"log"
 	"os"
 	"os/signal"
 	"syscall"
 
 	"github.com/millrace/millrace/tests/chaos/internal/drive"
+	"github.com/millrace/millrace/tests/chaos/internal/history"
 	"github.com/millrace/millrace/tests/chaos/internal/member"
 )
 
@@ -46,9 +45,18 @@ func runMember(ctx context.Context, argument string) error {
 	if err := json.Unmarshal([]byte(argument), &config); err != nil {
 		return err
 	}
+	lingers := make(chan history.Time, 1)
 	go func() {
-		_, err := io.Copy(io.Discard, os.Stdin)
-		log.Fatal(errors.Join(errors.New("the driver is gone"), err))
+		for input := json.NewDecoder(os.Stdin); ; {
+			var until history.Time
+			if err := input.Decode(&until); err != nil {
+				log.Fatalf("the driver is gone: %v", err)
+			}
+			select {
+			case lingers <- until:
+			default: // no message has come since the last
+			}
+		}
 	}()
-	return member.Run(ctx, config)
+	return member.Run(ctx, config, lingers)
 }

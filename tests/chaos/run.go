@@ -9,9 +9,11 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/millrace/millrace/tests/chaos/internal/cluster"
 	"github.com/millrace/millrace/tests/chaos/internal/drive"
+	"github.com/millrace/millrace/tests/chaos/internal/history"
 	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
 
@@ -27,6 +29,7 @@ type options struct {
 	seed        uint64
 	short       bool
 	only        *regexp.Regexp // nil for all
+	kinds       []history.Kind // nil for all
 	dir, script string
 }
 
@@ -42,6 +45,15 @@ func parseOptions(args []string) (o options, err error) {
 		o.only, err = regexp.Compile(pattern)
 		return err
 	})
+	flags.Func("faults", fmt.Sprintf("inflict only these `kinds`, with commas between them, of %v", history.Kinds), func(list string) error {
+		for name := range strings.SplitSeq(list, ",") {
+			if !slices.Contains(history.Kinds, history.Kind(name)) {
+				return fmt.Errorf("%q is not a kind of fault", name)
+			}
+			o.kinds = append(o.kinds, history.Kind(name))
+		}
+		return nil
+	})
 	flags.StringVar(&o.dir, "dir", "", "a new directory for the histories (default: a temporary one, kept only after a failure)")
 	flags.StringVar(&o.script, "cluster", "tests/kafka/cluster.sh", "the script that started the cluster")
 	if err = flags.Parse(args); err == nil && flags.NArg() > 0 {
@@ -54,9 +66,12 @@ func parseOptions(args []string) (o options, err error) {
 func (o options) waves() (waves []drive.Wave) {
 	halves := workload.Scenarios(o.seed)
 	all := slices.Concat(halves[:]...)
-	wave := drive.Wave{Seed: o.seed, Rounds: 4, Messages: (leastMessages + len(all) - 1) / len(all)}
+	wave := drive.Wave{Seed: o.seed, Rounds: 2, Kinds: history.Kinds, Messages: (leastMessages + len(all) - 1) / len(all)}
 	if o.short {
-		wave.Rounds, wave.Messages = 1, 10_000
+		wave.Rounds, wave.Messages = 1, 20_000
+	}
+	if o.kinds != nil {
+		wave.Kinds = o.kinds
 	}
 	switch {
 	case o.only != nil:
@@ -101,7 +116,7 @@ func run(ctx context.Context, o options) error {
 	switch {
 	case err != nil:
 		return err
-	case !o.short && o.only == nil && (total.messages < leastMessages || total.faults < leastFaults):
+	case !o.short && o.only == nil && o.kinds == nil && (total.messages < leastMessages || total.faults < leastFaults):
 		return fmt.Errorf("a full run needs %d messages and %d faults", leastMessages, leastFaults)
 	case o.dir == "":
 		return os.RemoveAll(dir)

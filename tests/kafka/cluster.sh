@@ -9,6 +9,7 @@ usage: cluster.sh start [1|3]      start an empty cluster and print its addresse
        cluster.sh restart [NODE]   restart one node, or each in turn; data is kept
        cluster.sh kill NODE        end one node with SIGKILL; data is kept
        cluster.sh up NODE          start a node that was killed
+       cluster.sh data NODE        print the directory that holds a node's partitions
        cluster.sh brokers          print the addresses, once no restart is under way
        cluster.sh secured          print node 1's SASL_SSL address and its certificate's file, with a comma
 
@@ -208,6 +209,11 @@ restart() {
   done
 }
 
+data() {
+  require_node "${1:-}"
+  echo "$dir/node$1/data"
+}
+
 brokers() {
   [[ -n $(nodes) ]] || fail "no cluster is running"
   sed -n 's|^advertised.listeners=PLAINTEXT://\([^,]*\).*|\1|p' "$dir"/node?/server.properties | paste -sd, -
@@ -219,7 +225,7 @@ secured() {
 }
 
 case ${1:-} in
-  start | stop | restart | up | brokers | secured) lock; "$@" ;;
+  start | stop | restart | up | data | brokers | secured) lock; "$@" ;;
   kill) lock; kill_node "${2:-}" ;;
   *) usage ;;
 esac

@@ -19,6 +19,7 @@ const (
 	Commit   Rule = "commit"
 	Order    Rule = "order"
 	Hold     Rule = "hold"
+	Owner    Rule = "owner"
 	Overlap  Rule = "overlap"
 	Limit    Rule = "limit"
 	Repeat   Rule = "repeat"
@@ -38,8 +39,8 @@ type Violation struct {
 type Report struct {
 	Violations []Violation
 
-	Messages, Letters int
-	Faults            map[history.Kind]int
+	Messages, Letters, Commits int
+	Faults                     map[history.Kind]int
 
 	// The repeats that a hard fault explains, and those behind a nack in their batch.
 	FaultRepeats, BatchRepeats int
@@ -47,7 +48,7 @@ type Report struct {
 	// Strict is the share of deliveries whose repeat no hard fault would have explained.
 	Strict float64
 
-	// LongestWait is that of a message for its handler, not counting hard faults.
+	// LongestWait is that of a message for its handler, not counting faults.
 	LongestWait time.Duration
 }
 
@@ -56,26 +57,34 @@ type checker struct {
 	*history.History
 	report Report
 
-	messages []*message // each partition's in order
-	at       map[history.Place]*message
-	hard     []history.Fault                        // by Begin
+	logs     []*partitionLog // each partition's from the oldest
+	messages []*message      // of all logs, each partition's as they were written
+	at       map[identity]*message
+	claims   map[ownedPartition][]*claim            // by their beginnings
+	outages  []history.Fault                        // all but the graceful ones, by Begin
 	nacks    map[ownedPartition][]*history.Delivery // the live ones
 }
 
 // History applies every rule.
 func History(h *history.History) Report {
 	c := &checker{History: new(*h)}
-	c.report = Report{Messages: len(h.Records), Letters: len(h.Letters), Faults: map[history.Kind]int{}}
+	c.indexLogs()
+	c.report = Report{Messages: len(c.messages), Letters: len(h.Letters), Commits: len(h.Commits), Faults: map[history.Kind]int{}}
 	c.indexFaults()
 	c.indexMessages()
+	c.indexClaims()
 
 	c.checkLog()
 	c.checkLoss()
+	c.checkCommits() // also notes what each commit covers, on which the excuses rest
+	c.indexExcuses()
 	c.checkOrder()
+	c.checkOwners()
 	c.checkOverlaps()
 	c.checkRepeats()
 	c.checkAccounts()
 	c.checkStalls()
+	c.checkComebacks()
 	c.checkExits()
 	c.checkStrictness()
 	return c.report

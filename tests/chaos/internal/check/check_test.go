@@ -27,7 +27,8 @@ type verdict struct {
 	detail string
 }
 
-func judge(t *testing.T, verdicts []verdict) {
+// judge takes the rules that cannot hold once those of the verdicts are broken.
+func judge(t *testing.T, verdicts []verdict, implied ...check.Rule) {
 	t.Helper()
 	for _, v := range verdicts {
 		ran := 0
@@ -45,6 +46,7 @@ func judge(t *testing.T, verdicts []verdict) {
 					assert.Empty(t, violations)
 					return
 				}
+				violations = slices.DeleteFunc(violations, func(v check.Violation) bool { return slices.Contains(implied, v.Rule) })
 				require.NotEmpty(t, violations)
 				assert.Contains(t, violations[0].Detail, v.detail)
 				for _, violation := range violations {
@@ -59,15 +61,16 @@ func judge(t *testing.T, verdicts []verdict) {
 func TestGoodHistoryPassesAndIsCounted(t *testing.T) {
 	for _, scenario := range scenarios() {
 		s := goodStory(scenario)
-		s.fault(history.Kill, 1, after, after)
+		s.crash(last, 1)
 		s.deliver(2, records-1, after+4000, history.Done)
 
 		report := check.History(&s.History)
 		assert.Empty(t, report.Violations, scenario.Name)
 		assert.Equal(t, records, report.Messages)
 		assert.Equal(t, 2, report.Letters)
+		assert.Equal(t, 2, report.Commits)
 		assert.Equal(t, map[history.Kind]int{history.Kill: 1}, report.Faults)
 		assert.Equal(t, 1, report.FaultRepeats)
-		assert.InDelta(t, 1-3/float64(len(s.Deliveries)), report.Strict, 1e-9)
+		assert.InDelta(t, 1-1/float64(len(s.Deliveries)), report.Strict, 1e-9)
 	}
 }

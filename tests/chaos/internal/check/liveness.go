@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -15,58 +16,105 @@ const (
 	// The time from SIGTERM to the exit. docs/guarantees.md allows 15 s more while brokers do not answer.
 	longestExit        = workload.DrainTimeout + 4*time.Second
 	longestExitInFault = workload.DrainTimeout + 15*time.Second
+
+	// reconnect is how long after a hard fault a member may still be without its connections.
+	reconnect = 2 * time.Second
 )
 
-// checkStalls bounds how long a record waits once it is published and all before it in its partition are
-// settled, and released if held. So a backlog is no stall while it moves. It reports each partition's worst.
+// checkStalls reports the longest wait in each log, if it is too long.
 func (c *checker) checkStalls() {
 	published := c.publications()
-	var warm history.Time // the first fault, which waits for a new cluster to get going
-	if len(c.Faults) > 0 {
-		warm = c.Faults[0].Begin
-	}
-	worst, waits, cleared := map[int32]*message{}, map[int32]time.Duration{}, map[int32]history.Time{}
-	for _, m := range c.messages {
-		if m.settled == never {
-			continue
-		}
-		if p := published[m.ID]; p.confirmed {
-			if wait := c.healthyTime(max(p.returned, cleared[m.Partition], warm), m.settled); wait > waits[m.Partition] {
-				worst[m.Partition], waits[m.Partition] = m, wait
-			}
-		}
-		cleared[m.Partition] = max(cleared[m.Partition], m.settled)
-		if m.succeeded != never && slices.ContainsFunc(m.letters, func(l *history.Letter) bool { return l.Held }) {
-			cleared[m.Partition] = max(cleared[m.Partition], m.succeeded)
-		}
-	}
-	for _, end := range c.Ends {
-		m, wait := worst[end.Partition], waits[end.Partition]
+	for _, log := range c.logs {
+		m, wait := c.longestWaitIn(log, published)
 		if c.report.LongestWait = max(c.report.LongestWait, wait); wait > longestWait {
-			c.violate(Stall, "%v waited until %v, for %v beside the hard faults", m.Place, m.settled, wait.Round(time.Millisecond))
+			c.violate(Stall, "%v waited until %v, for %v beside the faults", m.Place, m.settled, wait.Round(time.Millisecond))
 		}
 	}
 }
 
-// healthyTime is the part of a span with no hard fault. A kill lasts until the group can know of it.
+// longestWaitIn counts a record's wait from when it is published and all before it in its
+// log are settled, and released if held. So a backlog is no stall while it moves.
+func (c *checker) longestWaitIn(log *partitionLog, published map[workload.ID]publication) (worst *message, longest time.Duration) {
+	var cleared history.Time
+	if len(c.Faults) > 0 { // the first waits for a new cluster to get going
+		cleared = slices.MinFunc(c.Faults, byBegin).Begin
+	}
+	for _, m := range log.messages {
+		if m.settled == never {
+			continue
+		}
+		if p := published[m.ID]; p.confirmed && m.log == log {
+			if wait := c.healthyTime(max(p.returned, cleared), m.settled); wait > longest {
+				worst, longest = m, wait
+			}
+		}
+		cleared = max(cleared, m.settled)
+		if m.succeeded != never && slices.ContainsFunc(m.letters, func(l *history.Letter) bool { return l.Held }) {
+			cleared = max(cleared, m.succeeded)
+		}
+	}
+	return worst, longest
+}
+
+// healthyTime is the part of a span in which no fault holds up the group.
 func (c *checker) healthyTime(from, to history.Time) (healthy time.Duration) {
-	for _, f := range c.hard {
+	for _, f := range c.outages {
 		if f.Begin >= to {
 			break
 		}
 		healthy += max(f.Begin.Sub(from), 0)
-		if from = max(from, f.End); f.Kind == history.Kill {
+		switch {
+		case f.Kind == history.Kill: // it lasts until the group can know of it
 			from = max(from, f.End.Add(workload.SessionTimeout))
+		case f.Process != 0: // the group waits no longer for one member
+			from = max(from, min(f.End, f.Begin.Add(workload.RebalanceTimeout)))
+		default:
+			from = max(from, f.End)
 		}
 	}
 	return healthy + max(to.Sub(from), 0)
+}
+
+// checkComebacks wants a member that a fault has put out of the group to join it again by itself.
+func (c *checker) checkComebacks() {
+	for _, f := range c.outages {
+		if f.Process == 0 || f.Kind == history.Kill {
+			continue
+		}
+		back := min(c.inGroupFrom(f.Process, f.End), c.stopOf(f.Process))
+		if wait := c.healthyTime(f.End, back); wait > longestWait {
+			c.violate(Stall, "%v stayed out of the group for %v after its %s ended at %v", f.Process, wait.Round(time.Millisecond), f.Kind, f.End)
+		}
+	}
+}
+
+// inGroupFrom returns the first time from the given one on at which the process is in the group, or never.
+func (c *checker) inGroupFrom(p history.Process, from history.Time) history.Time {
+	for i, g := range c.Generations {
+		replaced := i+1 < len(c.Generations) && c.Generations[i+1].Stored <= from
+		if _, in := g.Members[p]; in && !replaced {
+			return max(from, g.Stored)
+		}
+	}
+	return never
+}
+
+// stopOf returns when the process was killed or asked to stop, or never.
+func (c *checker) stopOf(p history.Process) history.Time {
+	if i := slices.IndexFunc(c.Exits, func(e history.Exit) bool { return e.Process == p }); i >= 0 {
+		return cmp.Or(c.Exits[i].Asked, c.Exits[i].At)
+	}
+	if i := slices.IndexFunc(c.outages, func(f history.Fault) bool { return f.Process == p && f.Kind == history.Kill }); i >= 0 {
+		return c.outages[i].Begin
+	}
+	return never
 }
 
 // checkExits wants a member to exit only when asked, and then soon and without an error.
 func (c *checker) checkExits() {
 	for _, exit := range c.Exits {
 		limit := longestExit
-		if c.zombie(exit.Process, exit.Asked, exit.At) {
+		if c.hit(exit.Process, exit.Asked.Add(-reconnect), exit.At) {
 			limit = longestExitInFault
 		}
 		switch took := exit.At.Sub(exit.Asked); {

@@ -26,7 +26,7 @@ func (c *checker) publications() map[workload.ID]publication {
 	return all
 }
 
-// checkLog compares the log with what was published.
+// checkLog compares the logs with what was published.
 func (c *checker) checkLog() {
 	published, found, newest := c.publications(), map[workload.ID]*message{}, map[lane]*message{}
 	for _, m := range c.messages {
@@ -54,20 +54,12 @@ func (c *checker) checkLog() {
 	}
 }
 
-// checkLoss wants every record to have succeeded or been ignored, and committed.
+// checkLoss wants every record of the surviving log to have succeeded or been ignored.
 func (c *checker) checkLoss() {
 	for _, m := range c.messages {
 		ignored := slices.ContainsFunc(m.letters, func(l *history.Letter) bool { return l.Resolution == history.Ignored })
-		if m.succeeded == never && !ignored {
-			c.violate(Lost, "%v neither succeeded nor was ignored (%d deliveries, %d dead letters)", m.Place, len(m.live), len(m.letters))
-		}
-	}
-	if len(c.Ends) == 0 {
-		c.violate(Commit, "the history ends before the log was read")
-	}
-	for _, end := range c.Ends {
-		if max(end.Committed, 0) != end.Offset {
-			c.violate(Commit, "partition %d ends at %d, but its commit is %d", end.Partition, end.Offset, end.Committed)
+		if m.succeeded == never && !ignored && !m.gone {
+			c.violate(Lost, "%v neither succeeded nor was ignored (message %d, %d deliveries, %d dead letters)", m.Place, m.ID, len(m.live), len(m.letters))
 		}
 	}
 }

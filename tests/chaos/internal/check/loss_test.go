@@ -48,36 +48,34 @@ func TestEveryRecordMustSucceedOrBeIgnored(t *testing.T) {
 			s.deliver(1, last-1, turn(last-1)-100, history.Nacked)
 			s.move(last, turn(last-1)-100)
 		}, check.Lost, "0/49 neither"},
-		{"commit short of the end", "", func(s *story) { s.Ends[0].Committed-- }, check.Commit, "its commit is 49"},
-		{"commit beyond the end", "", func(s *story) { s.Ends[0].Committed++ }, check.Commit, "its commit is 51"},
-		{"run cut short", "", func(s *story) { s.Ends = nil }, check.Commit, "before the log was read"},
-	})
+	}, check.Commit)
 }
 
 func TestDeadLettersMustBalance(t *testing.T) {
 	judge(t, []verdict{
 		{"acked with no letter", "", func(s *story) { s.deliver(1, 10, turn(10)-100, history.Failed) }, check.Accounts, "without a dead letter"},
 		{"unresolved", "", func(s *story) {
-			s.fault(history.Kill, 1, turn(poison)+400, turn(poison)+400)
+			s.crash(poison, 1)
 			s.park(2, poison, after, "")
 		}, check.Accounts, "0-2 of 0/5 is still unresolved"},
 		{"a copy after a kill", "", func(s *story) {
-			s.fault(history.Kill, 1, turn(poison)+400, turn(poison)+400)
+			s.crash(poison, 1)
 			s.park(2, poison, after, history.Copy)
 		}, "", ""},
 		{"a copy of nothing", "", func(s *story) { s.letter(curable).Resolution = history.Copy }, check.Accounts, `as "copy"`},
 		{"ignored by nobody", "", func(s *story) { s.letter(curable).Resolution = history.Ignored }, check.Accounts, `as "ignored"`},
 		{"resolved by a replay that failed", "", func(s *story) {
-			s.fault(history.Kill, 1, turn(poison)+400, turn(poison)+400)
+			s.crash(poison, 1)
 			s.park(2, poison, after, history.Replayed)
 		}, check.Accounts, `as "replayed"`},
 		{"parked for a transient error", "", func(s *story) {
 			s.forget(nacked)
+			s.deliver(1, nacked, turn(nacked)-5, history.Failed)
 			s.park(1, nacked, turn(nacked), history.Replayed)
-			s.Requests = append(s.Requests, history.Order{Place: s.Records[nacked].Place})
+			s.Requests = append(s.Requests, history.Order{ID: s.Records[nacked].ID, At: ms(0)})
 			s.replay(1, nacked, turn(nacked)+100, history.Done)
 		}, check.Accounts, "does not fail for good"},
-		{"held behind nothing", "", func(s *story) { s.hold(2, turn(2), turn(2)+100) }, check.Accounts, "held behind nothing"},
+		{"held behind nothing", "partition-held key-held", func(s *story) { s.hold(2, turn(2), turn(2)+100) }, check.Accounts, "held behind nothing"},
 		{"replayed unasked", "", func(s *story) { s.Requests = s.Requests[1:] }, check.Accounts, "was not requested"},
 		{"a replay of no letter", "", func(s *story) {
 			s.replay(1, poison, after, history.Failed)
@@ -93,6 +91,13 @@ func TestWorkMustGoOnAndStopsMustEnd(t *testing.T) {
 			s.stall()
 			s.fault(history.Broker, 0, turn(40), turn(60))
 		}, "", ""},
+		{"a stall while one member is cut off for long", "", func(s *story) {
+			s.stall()
+			s.stall()
+			s.fault(history.Blackout, 3, turn(40), turn(80))
+		}, check.Stall, "0/40 waited"},
+		{"a member that comes back", "", func(s *story) { comeBack(s, 14_000) }, "", ""},
+		{"a member that stays out", "", func(s *story) { comeBack(s, 16_000) }, check.Stall, "member-3 stayed out"},
 		{"a stall long after a node is back", "", func(s *story) {
 			s.stall()
 			s.fault(history.Broker, 0, turn(40), turn(42))
@@ -118,10 +123,22 @@ func TestWorkMustGoOnAndStopsMustEnd(t *testing.T) {
 		{"a slow stop", "", func(s *story) { s.Exits[0].At = s.Exits[0].Asked.Add(9 * time.Second) }, check.Exit, "took 9s"},
 		{"a slow stop while a node is down", "", func(s *story) {
 			s.Exits[0].At = s.Exits[0].Asked.Add(9 * time.Second)
+			s.commit(records, after-100, "")
 			s.fault(history.Broker, 0, after, after+20_000)
 		}, "", ""},
 		{"a stop with an error", "", func(s *story) { s.Exits[0].Error = "exit status 1" }, check.Exit, "exit status 1"},
 		{"a crash", "", func(s *story) { s.Exits[0].Asked = 0 }, check.Exit, "by itself"},
-		{"faults from start to end", "", func(s *story) { s.fault(history.Broker, 0, 0, after) }, check.Vacuous, "only 0 of"},
+		{"faults from start to end", "", func(s *story) {
+			s.fault(history.Broker, 0, 0, after)
+			s.claim(2, after)
+		}, check.Vacuous, "only 2 of"},
 	})
+}
+
+// comeBack cuts member 3 off, and has it in the group again that many ms afterwards.
+func comeBack(s *story, later int64) {
+	s.fault(history.Hole, 3, 0, 6000)
+	s.assign(1, 4000)
+	delete(s.Generations[1].Members, 3)
+	s.assign(1, 6000+later)
 }

@@ -7,23 +7,45 @@ import (
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/tests/chaos/internal/history"
+	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
 
 // never is later than every time.
 const never = history.Time(math.MaxInt64)
 
-// message is a record of the log, and all that happened to it.
+// message is a record of some log, and all that happened to it.
 type message struct {
 	history.Record
+	log           *partitionLog       // to which it was written
+	gone          bool                // a change of the log removed it
 	live, replays []*history.Delivery // by Begin
 	letters       []*history.Letter
 
 	// When each first happened, or never.
 	settled   history.Time // it was done live or parked, so its partition may go on
+	acked     history.Time // a member could count it as finished
+	covered   history.Time // a stored commit said that it is finished
 	succeeded history.Time // live or in a replay
 	requested history.Time // by the operator
 	ignored   history.Time // by the operator
 }
+
+func newMessage(r history.Record, gone bool) *message {
+	return &message{Record: r, gone: gone, settled: never, acked: never, covered: never, succeeded: never, requested: never, ignored: never}
+}
+
+// before reports whether m was written before another message of its partition.
+func (m *message) before(other *message) bool {
+	return cmp.Or(cmp.Compare(m.log.age, other.log.age), cmp.Compare(m.Offset, other.Offset)) < 0
+}
+
+// identity tells apart the records that have had one place.
+type identity struct {
+	place history.Place
+	id    workload.ID
+}
+
+func (c *checker) messageOf(d *history.Delivery) *message { return c.at[identity{d.Place, d.ID}] }
 
 // ownedPartition is a partition as one process sees it.
 type ownedPartition struct {
@@ -35,30 +57,31 @@ func isReplay(d *history.Delivery) bool { return d.ReplayOf != history.Stamp{} }
 
 // indexMessages gives each event to its record, and reports those that have none.
 func (c *checker) indexMessages() {
-	c.at, c.nacks = map[history.Place]*message{}, map[ownedPartition][]*history.Delivery{}
-	for _, r := range c.Records {
-		m := &message{Record: r, settled: never, succeeded: never, requested: never, ignored: never}
-		c.messages, c.at[r.Place] = append(c.messages, m), m
-	}
 	c.indexDeliveries()
 	for i := range c.Letters {
 		letter := &c.Letters[i]
-		if m := c.at[letter.Of.Place]; m == nil || m.Record != letter.Of {
-			c.violate(Phantom, "dead letter %s is of message %d at %v, which the log does not hold", letter.Entry, letter.Of.ID, letter.Of.Place)
-		} else {
-			m.letters, m.settled = append(m.letters, letter), min(m.settled, letter.Parked)
+		m := c.at[identity{letter.Of.Place, letter.Of.ID}]
+		if m == nil || m.Record != letter.Of {
+			c.violate(Phantom, "dead letter %s is of message %d at %v, which no log held", letter.Entry, letter.Of.ID, letter.Of.Place)
+			continue
+		}
+		m.letters, m.settled = append(m.letters, letter), min(m.settled, letter.Parked)
+		if c.Scenario.HoldKeys { // a held record, or one that is found parked already, reaches no handler
+			m.acked = min(m.acked, letter.Parked)
 		}
 	}
-	for _, order := range c.Requests {
-		if m := c.at[order.Place]; m != nil {
-			m.requested = min(m.requested, order.At)
-		}
+	requested, ignored := firstOrders(c.Requests), firstOrders(c.Ignores)
+	for _, m := range c.messages {
+		m.requested, m.ignored = cmp.Or(requested[m.ID], never), cmp.Or(ignored[m.ID], never)
 	}
-	for _, order := range c.Ignores {
-		if m := c.at[order.Place]; m != nil {
-			m.ignored = min(m.ignored, order.At)
-		}
+}
+
+func firstOrders(orders []history.Order) map[workload.ID]history.Time {
+	first := map[workload.ID]history.Time{}
+	for _, order := range orders {
+		first[order.ID] = min(cmp.Or(first[order.ID], never), order.At)
 	}
+	return first
 }
 
 // indexDeliveries also sorts them by Begin. The members of a batch stay side by side, in their order.
@@ -68,18 +91,18 @@ func (c *checker) indexDeliveries() {
 		return cmp.Or(cmp.Compare(a.Begin, b.Begin), cmp.Compare(a.Process, b.Process))
 	})
 	c.Deliveries = slices.DeleteFunc(c.Deliveries, func(d history.Delivery) bool {
-		m := c.at[d.Place]
-		phantom := m == nil || m.ID != d.ID
+		phantom := c.messageOf(&d) == nil
 		if phantom {
-			c.violate(Phantom, "%s had message %d, which the log does not hold there", describe(&d), d.ID)
+			c.violate(Phantom, "%s had message %d, which no log held there", describe(&d), d.ID)
 		}
 		return phantom
 	})
 
+	c.nacks = map[ownedPartition][]*history.Delivery{}
 	lastNack := map[ownedPartition]*history.Delivery{}
 	for i := range c.Deliveries {
 		d := &c.Deliveries[i]
-		m, owned := c.at[d.Place], ownedPartition{d.Process, d.Partition}
+		m, owned := c.messageOf(d), ownedPartition{d.Process, d.Partition}
 		if isReplay(d) {
 			if m.replays = append(m.replays, d); d.Outcome == history.Done {
 				m.succeeded = min(m.succeeded, d.End)
@@ -92,8 +115,10 @@ func (c *checker) indexDeliveries() {
 		switch {
 		case d.Outcome == history.Nacked:
 			c.nacks[owned], lastNack[owned] = append(c.nacks[owned], d), d
-		case d.Outcome == history.Done && !void:
-			m.settled, m.succeeded = min(m.settled, d.End), min(m.succeeded, d.End)
+		case d.Outcome == history.Failed:
+			m.acked = min(m.acked, d.End)
+		case !void:
+			m.settled, m.acked, m.succeeded = min(m.settled, d.End), min(m.acked, d.End), min(m.succeeded, d.End)
 		}
 	}
 }
@@ -104,7 +129,7 @@ func sameCall(a, b *history.Delivery) bool { return a.Process == b.Process && a.
 type lane struct {
 	partition int32
 	key       string
-	offset    int64
+	id        workload.ID
 }
 
 func partitionLane(m *message) lane { return lane{partition: m.Partition} }
@@ -116,7 +141,7 @@ func (c *checker) laneOf(m *message) lane {
 	case model == millrace.KeyConcurrent:
 		return keyLane(m)
 	case model == millrace.Unordered, model == millrace.Batch && !c.Scenario.BatchHandler:
-		return lane{partition: m.Partition, offset: m.Offset}
+		return lane{partition: m.Partition, id: m.ID}
 	}
 	return partitionLane(m)
 }

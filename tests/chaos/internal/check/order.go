@@ -13,23 +13,30 @@ func (c *checker) checkOrder() {
 	case c.Scenario.BatchHandler:
 		c.checkCalls()
 	case c.Scenario.Model == millrace.Batch:
-		c.checkBatchWindow()
+		for _, log := range c.logs {
+			c.checkBatchWindow(log)
+		}
 	default:
 		c.checkLanes()
 		c.checkRewinds()
 	}
 	if c.Scenario.HoldKeys {
-		c.checkHolds()
+		for _, log := range c.logs {
+			c.checkHolds(log)
+		}
 	}
 }
 
-// lastSettled maps each message to the one before it in its lane that was settled last, if there is one.
+// lastSettled maps each message to the one before it in its lane and log that was settled last, if there is one.
 func (c *checker) lastSettled() map[*message]*message {
-	before, last := map[*message]*message{}, map[lane]*message{}
-	for _, m := range c.messages {
-		l := c.laneOf(m)
-		if before[m] = last[l]; last[l] == nil || m.settled > last[l].settled {
-			last[l] = m
+	before := map[*message]*message{}
+	for _, log := range c.logs {
+		last := map[lane]*message{}
+		for _, m := range log.messages {
+			l := c.laneOf(m)
+			if before[m] = last[l]; last[l] == nil || m.settled > last[l].settled {
+				last[l] = m
+			}
 		}
 	}
 	return before
@@ -51,19 +58,24 @@ func (c *checker) checkLanes() {
 	}
 }
 
-// checkRewinds keeps repeats in order too: a process goes back in a lane only over what a fault left uncommitted.
+// checkRewinds keeps repeats in order too: a claim never goes back in a lane, nor from a new log to an old one.
 func (c *checker) checkRewinds() {
-	last := map[ownedLane]*history.Delivery{}
+	type claimedLane struct {
+		claim *claim
+		lane  lane
+	}
+	last := map[claimedLane]*message{}
 	for i := range c.Deliveries {
 		d := &c.Deliveries[i]
 		if isReplay(d) {
 			continue
 		}
-		l := ownedLane{d.Process, c.laneOf(c.at[d.Place])}
-		if before := last[l]; before != nil && d.Offset < before.Offset && !c.atRisk(d.Process, before.End) {
-			c.violate(Order, "%s went back from %v", describe(d), before.Place)
+		m := c.messageOf(d)
+		l := claimedLane{c.claimOf(d), c.laneOf(m)}
+		if last[l] != nil && m.before(last[l]) {
+			c.violate(Order, "%s went back from %v", describe(d), last[l].Place)
 		}
-		last[l] = d
+		last[l] = m
 	}
 }
 
@@ -75,14 +87,17 @@ func (c *checker) checkCalls() {
 		if isReplay(d) {
 			continue
 		}
-		switch previous := last[d.Partition]; {
+		switch m, previous := c.messageOf(d), last[d.Partition]; {
 		case previous == nil || !sameCall(previous, d):
-			c.requireSettled(before[c.at[d.Place]], d)
-		case d.Offset <= previous.Offset:
+			c.requireSettled(before[m], d)
+		case !c.messageOf(previous).before(m):
 			c.violate(Order, "%s is behind %v in its batch", describe(d), previous.Place)
 		default:
-			for offset := previous.Offset + 1; offset < d.Offset; offset++ {
-				c.requireSettled(c.at[history.Place{Partition: d.Partition, Offset: offset}], d)
+			for _, between := range slices.Backward(m.log.messages[:m.Offset]) {
+				if !c.messageOf(previous).before(between) {
+					break
+				}
+				c.requireSettled(between, d)
 			}
 		}
 		last[d.Partition] = d
@@ -90,41 +105,41 @@ func (c *checker) checkCalls() {
 }
 
 // checkBatchWindow is for a Router, which runs a batch in no order: only what is a whole batch earlier must be settled.
-func (c *checker) checkBatchWindow() {
-	window, last := map[int32][]*message{}, map[int32]*message{}
-	for _, m := range c.messages {
+func (c *checker) checkBatchWindow(log *partitionLog) {
+	var window []*message
+	var last *message
+	for _, m := range log.messages {
 		if len(m.letters) > 0 { // a batch that comes again leaves it out, and so reaches further
 			continue
 		}
-		p := m.Partition
-		if window[p] = append(window[p], m); len(window[p]) > workload.Width {
-			if left := window[p][0]; last[p] == nil || left.settled > last[p].settled {
-				last[p] = left
+		if window = append(window, m); len(window) > workload.Width {
+			if last == nil || window[0].settled > last.settled {
+				last = window[0]
 			}
-			window[p] = window[p][1:]
+			window = window[1:]
 		}
-		if len(m.live) > 0 {
-			c.requireSettled(last[p], m.live[0])
+		if m.log == log && len(m.live) > 0 {
+			c.requireSettled(last, m.live[0])
 		}
 	}
 }
 
 // checkHolds wants all earlier records of a key to have succeeded or been ignored before a delivery or a replay.
-func (c *checker) checkHolds() {
+func (c *checker) checkHolds(log *partitionLog) {
 	over := func(m *message) history.Time { return min(m.succeeded, m.ignored) }
-	last := map[lane]*message{}
-	for _, m := range c.messages {
+	last := map[string]*message{}
+	for _, m := range log.messages {
 		if m.Key == "" {
 			continue
 		}
-		earlier := last[keyLane(m)]
+		earlier := last[m.Key]
 		for _, d := range slices.Concat(m.live, m.replays) {
-			if earlier != nil && over(earlier) > d.Begin {
+			if m.log == log && earlier != nil && over(earlier) > d.Begin {
 				c.violate(Hold, "%s overtook %v of key %s", describe(d), earlier.Place, m.Key)
 			}
 		}
 		if earlier == nil || over(m) > over(earlier) {
-			last[keyLane(m)] = m
+			last[m.Key] = m
 		}
 	}
 }

@@ -23,14 +23,14 @@ func TestOrderIsTheModels(t *testing.T) {
 			s.move(2, turn(nacked)+50)
 		}, check.Order, "overtook 0/1"},
 		{"repeats out of order", "default partition key", func(s *story) {
-			s.fault(history.Kill, 1, turn(last)+100, turn(last)+100)
+			s.crash(last-1, 2)
 			s.deliver(2, last, after, history.Done)
 			s.deliver(2, last-1, after+100, history.Done)
 		}, check.Order, "went back from 0/49"},
 		{"a batch in order", "batch-handler", func(s *story) { s.move(11, turn(10)) }, "", ""},
 		{"a batch with a gap", "batch-handler", func(s *story) { s.move(12, turn(10)) }, check.Order, "overtook 0/11"},
 		{"a batch backwards", "batch-handler", func(s *story) {
-			s.fault(history.Kill, 1, turn(last)+100, turn(last)+100)
+			s.crash(last-1, 2)
 			s.deliver(2, last, after, history.Done)
 			s.deliver(2, last-1, after, history.Done)
 		}, check.Order, "is behind 0/49 in its batch"},
@@ -52,24 +52,15 @@ func TestHeldKeysWaitForTheirHead(t *testing.T) {
 }
 
 func TestOnlyWhatTheModelAllowsRunsAtOnce(t *testing.T) {
-	twoOwners := func(s *story) {
-		s.replay(2, poison, turn(10)+5, history.Failed)
-	}
 	judge(t, []verdict{
-		{"two owners", "", twoOwners, check.Overlap, "0/5 in member-2"},
-		{"two owners at a graceful stop", "", func(s *story) {
-			twoOwners(s)
-			s.fault(history.Term, 1, turn(10), turn(11))
-		}, check.Overlap, "0/5 in member-2"},
-		{"a zombie beside the owner", "", func(s *story) {
-			twoOwners(s)
-			s.fault(history.Hole, 1, turn(5), turn(10))
-		}, "", ""},
 		{"a replay beside its key", "partition key partition-held key-held batch-handler", func(s *story) {
 			s.replay(1, poison, turn(10)+5, history.Failed)
 		}, check.Overlap, "beside the delivery of 0/10"},
 		{"a replay beside another key", "key unordered batch", func(s *story) { s.replay(1, poison, turn(otherKey)+5, history.Failed) }, "", ""},
 		{"a record beside itself", "unordered batch", func(s *story) { s.deliver(1, 10, turn(10)-5, history.Nacked) }, check.Overlap, "0/10"},
+		{"a record beside itself, cancelled", "unordered", func(s *story) {
+			s.deliver(1, 10, turn(10)-5, history.Nacked).Cancelled = ms(turn(10) - 1)
+		}, "", ""},
 		{"two partitions at once", "partition", secondPartition, "", ""},
 		{"two partitions at once", "default", secondPartition, check.Limit, "made 2 in flight"},
 		{"all slots taken", "unordered", func(s *story) { crowd(s, workload.Width) }, "", ""},
@@ -79,7 +70,11 @@ func TestOnlyWhatTheModelAllowsRunsAtOnce(t *testing.T) {
 
 func secondPartition(s *story) {
 	s.move(last, turn(last-1))
-	s.Records[last].Partition, s.first(last).Partition = 1, 1
+	place := history.Place{Partition: 1}
+	s.Records[last].Place, s.first(last).Place = place, place
+	s.Generations[0].Members[1] = []int32{0, 1}
+	s.Claims = append(s.Claims, history.Turn{Process: 1, Partition: 1, At: ms(0)})
+	s.endAt(last)
 }
 
 func crowd(s *story, n int64) {

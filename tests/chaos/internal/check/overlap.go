@@ -8,47 +8,34 @@ import (
 	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
 
-// ownedLane is a lane as one process sees it.
-type ownedLane struct {
-	process history.Process
-	lane    lane
-}
-
-// checkOverlaps looks at what else is in flight as each delivery begins. Replays count like any other.
+// checkOverlaps looks at what else a process has in flight as each delivery begins. Replays count like
+// any other. A delivery whose context was cancelled does not: its place may be given away at that moment.
 func (c *checker) checkOverlaps() {
-	var inFlight []*history.Delivery
+	inFlight := map[history.Process][]*history.Delivery{}
 	for i := range c.Deliveries {
 		d := &c.Deliveries[i]
-		inFlight = slices.DeleteFunc(inFlight, func(other *history.Delivery) bool { return other.End <= d.Begin })
-		own := 1
-		for _, other := range inFlight {
-			clash := c.clash(other, d)
-			if !clash && other.Process != d.Process || c.zombie(other.Process, other.Begin, other.End) {
-				continue
-			}
-			if other.Process == d.Process {
-				own++
-			}
-			// A zombie may run beside the new owner, but has no excuse for running beside its own live deliveries.
-			if clash && (other.Process == d.Process || !c.zombie(d.Process, d.Begin, d.Begin)) {
+		others := slices.DeleteFunc(inFlight[d.Process], func(other *history.Delivery) bool { return other.End <= d.Begin })
+		for _, other := range others {
+			if c.clash(other, d) {
 				c.violate(Overlap, "%s ran beside %s", describe(d), describe(other))
 			}
 		}
-		if limit := c.limit(); limit > 0 && own > limit {
-			c.violate(Limit, "%s made %d in flight, where %d may be", describe(d), own, limit)
+		if limit := c.limit(); limit > 0 && len(others) >= limit {
+			c.violate(Limit, "%s made %d in flight, where %d may be", describe(d), len(others)+1, limit)
 		}
-		inFlight = append(inFlight, d)
+		if d.Cancelled == 0 {
+			others = append(others, d)
+		}
+		inFlight[d.Process] = others
 	}
 }
 
-// clash reports whether the two must not run at once.
+// clash reports whether two deliveries of one process must not run at once.
 func (c *checker) clash(a, b *history.Delivery) bool {
 	switch {
-	case a.Process != b.Process:
-		return a.Partition == b.Partition
 	case c.Scenario.BatchHandler:
 		return !sameCall(a, b)
-	case c.laneOf(c.at[a.Place]) != c.laneOf(c.at[b.Place]):
+	case c.laneOf(c.messageOf(a)) != c.laneOf(c.messageOf(b)):
 		return false
 	}
 	// Where nothing is ordered, a record's replay may run beside a repeat of it.

@@ -11,7 +11,7 @@ import (
 
 // act is a process taking up a record, or a dead letter.
 type act struct {
-	*history.Delivery                 // for a parking, only the place, the process and the times
+	*history.Delivery                 // for a parking that no recorded delivery made, one with no outcome
 	letter            *history.Letter // set for a parking
 }
 
@@ -20,7 +20,7 @@ func (a act) final() bool { return a.letter != nil || a.Outcome == history.Done 
 
 func (a act) String() string {
 	if a.letter != nil {
-		return fmt.Sprintf("the parking of %v in %v (%v)", a.Place, a.Process, a.Begin)
+		return fmt.Sprintf("the parking of %v in %v (%v)", a.Place, a.Process, a.letter.Parked)
 	}
 	return describe(a.Delivery)
 }
@@ -33,9 +33,8 @@ func (c *checker) checkRepeats() {
 			acts = append(acts, act{Delivery: d})
 		}
 		for _, letter := range m.letters {
-			acts = append(acts, act{parkingOf(m, letter), letter})
+			acts = append(acts, parkingOf(m, letter))
 		}
-		slices.SortStableFunc(acts, func(a, b act) int { return cmp.Compare(a.Begin, b.Begin) })
 		c.explainRepeats(acts)
 
 		byLetter := map[history.Stamp][]act{}
@@ -48,13 +47,12 @@ func (c *checker) checkRepeats() {
 	}
 }
 
-// parkingOf takes the end of the delivery that wrote the letter, if one did: the ack came no sooner.
-func parkingOf(m *message, letter *history.Letter) *history.Delivery {
-	parking := &history.Delivery{Place: m.Place, Process: letter.Stamp.Process, Begin: letter.Parked, End: letter.Parked}
+func parkingOf(m *message, letter *history.Letter) act {
 	if i := slices.IndexFunc(m.live, func(d *history.Delivery) bool { return wrote(d, letter) }); i >= 0 {
-		parking.End = m.live[i].End
+		return act{m.live[i], letter}
 	}
-	return parking
+	at := letter.Parked
+	return act{&history.Delivery{Place: m.Place, ID: m.ID, Process: letter.Stamp.Process, Made: at, Begin: at, End: at}, letter}
 }
 
 func wrote(d *history.Delivery, letter *history.Letter) bool {
@@ -62,24 +60,67 @@ func wrote(d *history.Delivery, letter *history.Letter) bool {
 }
 
 // explainRepeats judges each act by the last final one before it, so one fault excuses one repeat.
+// Acts are in the order of their making: what a frozen process finishes late still came first.
 func (c *checker) explainRepeats(acts []act) {
+	slices.SortStableFunc(acts, func(a, b act) int { return cmp.Compare(a.Made, b.Made) })
 	var last act
 	for _, again := range acts {
-		switch {
-		case last.Delivery == nil:
-		case c.behindNack(last, again):
-			c.report.BatchRepeats++
-		case c.atRisk(last.Process, last.End),
-			last.letter != nil && last.letter.Held && c.atRisk(last.Process, last.End.Add(heldWrite)),
-			c.zombie(again.Process, again.Begin, again.Begin) && again.Process != last.Process:
-			c.report.FaultRepeats++
-		default:
-			c.violate(Repeat, "%v repeated %v", again, last)
+		if last.Delivery != nil {
+			c.explainRepeat(last, again)
 		}
 		if again.final() {
 			last = again
 		}
 	}
+}
+
+func (c *checker) explainRepeat(first, again act) {
+	was, is := c.claimOf(first.Delivery), c.claimOf(again.Delivery)
+	switch stored := c.storedAt(first.Delivery); {
+	case was == nil || is == nil: // the rule Owner reports that
+	case stored <= is.began:
+		c.violate(Repeat, "%v repeated %v, which was stored as finished at %v, before its claim began", again, first, stored)
+	case c.behindNack(first, again):
+		c.report.BatchRepeats++
+	case was != is && was.struck, c.unconfirmed(first, again):
+		c.report.FaultRepeats++
+	case was == is:
+		c.violate(Repeat, "%v repeated %v, within one claim", again, first)
+	default:
+		c.violate(Repeat, "%v repeated %v, whose claim no hard fault had cut short", again, first)
+	}
+}
+
+// storedAt returns when Kafka first held that the work of the delivery is finished, or never.
+func (c *checker) storedAt(d *history.Delivery) history.Time {
+	m := c.messageOf(d)
+	if !isReplay(d) {
+		return m.covered
+	}
+	i := slices.IndexFunc(m.letters, func(l *history.Letter) bool { return l.Stamp == d.ReplayOf })
+	if i < 0 || m.letters[i].Resolved == 0 {
+		return never
+	}
+	// What is written while a node is down may be unreadable until that node is out of the in-sync set, or back.
+	resolved := m.letters[i].Resolved
+	for _, f := range c.outages {
+		if f.Kind == history.Broker && f.Begin <= resolved && resolved <= f.End {
+			return f.End
+		}
+	}
+	return resolved
+}
+
+// unconfirmed reports whether first is a parking whose confirmation a hard fault may have kept from its member.
+func (c *checker) unconfirmed(first, again act) bool {
+	if first.letter == nil || first.Outcome == history.Failed {
+		return false
+	}
+	until := first.End
+	if first.letter.Held { // no handler sees when its write ends
+		until = min(again.Made, c.claimOf(first.Delivery).released)
+	}
+	return c.hit(first.Process, first.letter.Parked, until)
 }
 
 // behindNack reports whether an earlier record of the partition was nacked in the batch of first.
@@ -88,14 +129,14 @@ func (c *checker) behindNack(first, again act) bool {
 		return false
 	}
 	return slices.ContainsFunc(c.nacks[ownedPartition{first.Process, first.Partition}], func(nack *history.Delivery) bool {
-		if nack.Offset >= first.Offset || nack.End > again.Begin {
+		if !c.messageOf(nack).before(c.messageOf(first.Delivery)) || nack.End > again.Begin {
 			return false
 		}
 		if c.Scenario.BatchHandler {
 			return nack.End == first.End
 		}
 		// A Router does not show where batches end. But one is over by the time its nacked record comes again.
-		return !slices.ContainsFunc(c.at[nack.Place].live, func(d *history.Delivery) bool {
+		return !slices.ContainsFunc(c.messageOf(nack).live, func(d *history.Delivery) bool {
 			return d.Process == nack.Process && nack.Begin < d.Begin && d.Begin < first.Begin
 		})
 	})

@@ -3,58 +3,128 @@ package check_test
 import (
 	"testing"
 
-	"github.com/stretchr/testify/assert"
-
 	"github.com/millrace/millrace/tests/chaos/internal/check"
 	"github.com/millrace/millrace/tests/chaos/internal/history"
 )
 
-func TestOnlyAHardFaultCloseByExplainsARepeat(t *testing.T) {
-	// repeat has member 2 run the last record again, after a fault that many ms after its first run.
-	repeat := func(kind history.Kind, victim history.Process, later int64) func(*story) {
-		return func(s *story) {
-			s.fault(kind, victim, turn(last)+later, turn(last)+later+100)
-			s.deliver(2, last, after+10_000, history.Done)
-		}
+const (
+	notCutShort = "whose claim no hard fault had cut short"
+	wasStored   = "which was stored as finished"
+)
+
+// repeatAfter has member 2 run the last record again, which no commit covers, after a fault.
+func repeatAfter(kind history.Kind, victim history.Process, begin, end int64) func(*story) {
+	return func(s *story) {
+		s.fault(kind, victim, begin, end)
+		s.storeAllBut(last, 1)
+		s.handOver()
+		s.deliver(2, last, after, history.Done)
 	}
-	const repeated = "repeated the delivery of 0/49 in member-1"
+}
+
+func TestOnlyAHardFaultOfItsMemberExcusesARepeat(t *testing.T) {
+	repeat := func(kind history.Kind, victim history.Process) func(*story) {
+		return repeatAfter(kind, victim, turn(last)+100, turn(last)+200)
+	}
 	judge(t, []verdict{
-		{"kill", "", repeat(history.Kill, 1, 100), "", ""},
-		{"freeze", "", repeat(history.Freeze, 1, 100), "", ""},
-		{"reset", "", repeat(history.Reset, 1, 100), "", ""},
-		{"hole", "", repeat(history.Hole, 1, 100), "", ""},
-		{"broker", "", repeat(history.Broker, 0, 100), "", ""},
-		{"term", "", repeat(history.Term, 1, 100), check.Repeat, repeated},
-		{"join", "", repeat(history.Join, 2, 100), check.Repeat, repeated},
-		{"grow", "", repeat(history.Grow, 0, 100), check.Repeat, repeated},
-		{"kill of another member", "", repeat(history.Kill, 3, 100), check.Repeat, repeated},
-		{"kill long after", "", repeat(history.Kill, 1, 3100), check.Repeat, repeated},
-		{"freeze long before", "", repeat(history.Freeze, 1, -3000), check.Repeat, repeated},
-		{"the repeater is a zombie", "", repeat(history.Freeze, 2, 10_500), "", ""},
+		{"kill", "", repeat(history.Kill, 1), "", ""},
+		{"freeze", "", repeat(history.Freeze, 1), "", ""},
+		{"reset", "", repeat(history.Reset, 1), "", ""},
+		{"hole", "", repeat(history.Hole, 1), "", ""},
+		{"coordinator", "", repeat(history.Coordinator, 1), "", ""},
+		{"blackout", "", repeat(history.Blackout, 1), "", ""},
+		{"broker", "", repeat(history.Broker, 0), "", ""},
+		{"term", "", repeat(history.Term, 1), check.Repeat, notCutShort},
+		{"join", "", repeat(history.Join, 2), check.Repeat, notCutShort},
+		{"grow", "", repeat(history.Grow, 0), check.Repeat, notCutShort},
+		{"unclean", "", repeat(history.Unclean, 0), check.Repeat, notCutShort},
+		{"recreate", "", repeat(history.Recreate, 0), check.Repeat, notCutShort},
+		{"kill of another member", "", repeat(history.Kill, 3), check.Repeat, notCutShort},
+		{"freeze of the repeater", "", repeat(history.Freeze, 2), check.Repeat, notCutShort},
 		{"two repeats for one kill", "", func(s *story) {
-			repeat(history.Kill, 1, 100)(s)
-			s.deliver(3, last, after+11_000, history.Done)
+			repeat(history.Kill, 1)(s)
+			s.release(2, after+100)
+			s.claim(3, after+200)
+			s.deliver(3, last, after+300, history.Done)
 		}, check.Repeat, "repeated the delivery of 0/49 in member-2"},
-		{"a parked record runs again", "", func(s *story) { s.deliver(2, poison, after, history.Nacked) }, check.Repeat, "repeated the parking of 0/5"},
-		{"parked twice", "", func(s *story) { s.park(2, poison, after, history.Copy) }, check.Repeat, "repeated the parking of 0/5"},
-		{"replayed twice", "", func(s *story) { s.replay(2, curable, after, history.Done) }, check.Repeat, "repeated the replay of 0/3"},
-		{"replayed twice for a kill", "", func(s *story) {
-			s.fault(history.Kill, 1, turn(curable)+300, turn(curable)+300)
-			s.replay(2, curable, after, history.Done)
-		}, "", ""},
+		{"within one claim", "", func(s *story) {
+			s.fault(history.Reset, 1, turn(last)+100, turn(last)+200)
+			s.deliver(1, last, after, history.Done)
+		}, check.Repeat, "within one claim"},
 	})
 }
 
-func TestAnotherMembersFaultDelaysOnlyACooperativeCommit(t *testing.T) {
-	for _, scenario := range scenarios() {
-		s := goodStory(scenario)
-		s.fault(history.Freeze, 3, after, after+6000)
-		s.deliver(2, last, after+20_000, history.Done)
-		assert.Len(t, check.History(&s.History).Violations, 1, "%s, with no fault of its own", scenario.Name)
+func TestAFaultExcusesOnlyTheClaimThatItCutShort(t *testing.T) {
+	judge(t, []verdict{
+		{"nothing made since is stored", "", repeatAfter(history.Hole, 1, turn(last-2), turn(last-1)+1), "", ""},
+		{"it has recovered", "", repeatAfter(history.Hole, 1, turn(last-2), turn(last-1)-1), check.Repeat, notCutShort},
+		{"a node is back", "", repeatAfter(history.Broker, 0, turn(10), turn(20)), check.Repeat, notCutShort},
+		{"after the release", "", repeatAfter(history.Kill, 1, after-199, after-199), check.Repeat, notCutShort},
+		{"before the claim", "", func(s *story) {
+			s.commit(last, turn(last)-600, "")
+			s.release(1, turn(last)-200)
+			s.claim(1, turn(last)-100)
+			repeatAfter(history.Freeze, 1, turn(last)-500, turn(last)-300)(s)
+		}, check.Repeat, notCutShort},
+	})
+}
 
-		s.fault(history.Kill, 1, after+7000, after+7000)
-		assert.Equal(t, scenario.Cooperative, len(check.History(&s.History).Violations) == 0, scenario.Name)
+func TestNoFaultExcusesTheRepeatOfWhatIsStored(t *testing.T) {
+	judge(t, []verdict{
+		{"below the commit", "", func(s *story) {
+			s.crash(last, 1)
+			s.deliver(2, last-1, after, history.Done)
+		}, check.Repeat, wasStored},
+		{"in its acks", "", func(s *story) {
+			s.crash(10, 1)
+			s.deliver(2, 11, after, history.Done)
+		}, check.Repeat, wasStored},
+		{"between its acks", "", func(s *story) {
+			s.crash(10, 1)
+			s.deliver(2, 10, after, history.Done)
+		}, "", ""},
+		{"a parked record runs again", "", func(s *story) {
+			s.crash(last, 1)
+			s.deliver(2, poison, after, history.Nacked)
+		}, check.Repeat, "repeated the parking of 0/5"},
+		{"parked twice", "", func(s *story) {
+			s.crash(last, 1)
+			s.park(2, poison, after, history.Copy)
+		}, check.Repeat, "repeated the parking of 0/5"},
+		{"a replay whose outcome is stored", "", func(s *story) {
+			s.crash(last, 1)
+			s.replay(2, curable, after, history.Done)
+		}, check.Repeat, wasStored},
+		{"a replay whose outcome is not", "", func(s *story) {
+			s.crash(last, 1)
+			s.letter(curable).Resolved = ms(after + 100)
+			s.replay(2, curable, after, history.Done)
+		}, "", ""},
+		{"the same after a graceful stop", "", func(s *story) {
+			s.handOver()
+			s.letter(curable).Resolved = ms(after + 100)
+			s.replay(2, curable, after, history.Done)
+		}, check.Repeat, notCutShort},
+	})
+}
+
+func TestAParkingIsRepeatedOnlyIfAFaultHidItsConfirmation(t *testing.T) {
+	twice := func(s *story) {
+		s.deliver(1, poison, turn(poison)-100, history.Nacked)
+		s.park(1, poison, turn(poison)-95, history.Copy)
 	}
+	judge(t, []verdict{
+		{"with no fault", "", twice, check.Repeat, "within one claim"},
+		{"in a reset", "", func(s *story) {
+			twice(s)
+			s.fault(history.Reset, 1, turn(poison)-93, turn(poison)-50)
+		}, "", ""},
+		{"confirmed in a reset", "", func(s *story) {
+			twice(s)
+			s.Deliveries[len(s.Deliveries)-1].Outcome = history.Failed
+			s.fault(history.Reset, 1, turn(poison)-93, turn(poison)-50)
+		}, check.Repeat, "within one claim"},
+	})
 }
 
 func TestANackRepeatsOnlyWhatIsBehindItInItsBatch(t *testing.T) {

@@ -1,8 +1,13 @@
 package check_test
 
 import (
+	"cmp"
+	"encoding/base64"
 	"fmt"
+	"hash/crc32"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/millrace/millrace/tests/chaos/internal/history"
@@ -31,9 +36,13 @@ func turn(offset int64) int64 { return 1000 * offset }
 // after is when the good story is over, in ms.
 const after = 1000 * records
 
+// atLast is when the good story makes its only commit, in ms. All that a test adds comes before it.
+const atLast = 3 * after
+
 // goodStory keeps every promise of every model: member 1 finishes each record before the next.
 func goodStory(scenario workload.Scenario) *story {
-	s := &story{history.History{Scenario: scenario}}
+	s := &story{history.History{Scenario: scenario, TopicID: "first"}}
+	s.claim(1, -1000)
 	fates := map[int64]workload.Fate{nacked: workload.Nacks, curable: workload.Curable, poison: workload.Poison}
 	id := workload.ID(0)
 	for offset := range int64(records) {
@@ -53,14 +62,16 @@ func goodStory(scenario workload.Scenario) *story {
 			s.deliver(1, offset, t+100, history.Done)
 		case curable, poison:
 			s.deliver(1, offset, t, history.Failed)
-			s.Requests = append(s.Requests, history.Order{Place: record.Place, At: ms(t + 100)})
+			s.Requests = append(s.Requests, history.Order{ID: id, At: ms(t + 100)})
 			if offset == curable {
 				s.park(1, offset, t+5, history.Replayed)
 				s.replay(1, offset, t+200, history.Done)
+				s.letter(offset).Resolved = ms(t + 300)
 			} else {
 				s.park(1, offset, t+5, history.Ignored)
 				s.replay(1, offset, t+200, history.Failed)
-				s.Ignores = append(s.Ignores, history.Order{Place: record.Place, At: ms(t + 300)})
+				s.Ignores = append(s.Ignores, history.Order{ID: id, At: ms(t + 300)})
+				s.letter(offset).Resolved = ms(t + 310)
 			}
 		default:
 			s.deliver(1, offset, t, history.Done)
@@ -68,20 +79,96 @@ func goodStory(scenario workload.Scenario) *story {
 	}
 	s.Exits = []history.Exit{{Process: 1, Asked: ms(after + 5000), At: ms(after + 5100)}}
 	s.Ends = []history.End{{Offset: records, Committed: records}}
+	s.commit(records, atLast, "")
 	return s
 }
 
+// claim has the group give the partition to the process, which begins at once.
+func (s *story) claim(p history.Process, at int64) {
+	s.assign(p, at-1)
+	s.Claims = append(s.Claims, history.Turn{Process: p, At: ms(at)})
+}
+
+// assign adds a generation that holds members 1 to 3.
+func (s *story) assign(p history.Process, at int64) {
+	members := map[history.Process][]int32{1: nil, 2: nil, 3: nil}
+	members[p] = []int32{0}
+	s.Generations = append(s.Generations, history.Generation{Members: members, Stored: ms(at)})
+}
+
+func (s *story) release(p history.Process, at int64) {
+	s.Releases = append(s.Releases, history.Turn{Process: p, At: ms(at)})
+}
+
+// handOver moves the partition from member 1 to member 2, once the good story is over.
+func (s *story) handOver() {
+	s.release(1, after-200)
+	s.claim(2, after-100)
+}
+
+// storeAllBut commits the good story just before it is over, but for count records from the offset on.
+func (s *story) storeAllBut(offset, count int64) {
+	fields := ""
+	if rest := records - offset - count; rest > 0 {
+		fields = acks(offset, count, rest)
+	}
+	s.commit(offset, after-300, fields)
+}
+
+// crash kills member 1 once the good story is over, with count records from the offset on not stored. Member 2 takes over.
+func (s *story) crash(offset, count int64) {
+	s.storeAllBut(offset, count)
+	s.fault(history.Kill, 1, after-200, after-200)
+	s.claim(2, after-100)
+}
+
+// endAt moves the partition's end, and the last commit with it.
+func (s *story) endAt(offset int64) {
+	s.Ends[0].Offset, s.Ends[0].Committed, s.Commits[len(s.Commits)-1].Offset = offset, offset, offset
+}
+
+// commit takes the metadata's fields, each with its semicolon.
+func (s *story) commit(offset, at int64, fields string) {
+	s.store(history.Commit{Offset: offset, Metadata: "millrace/1" + fields, Stored: ms(at)})
+}
+
+func (s *story) store(commit history.Commit) {
+	s.Commits = append(s.Commits, commit)
+	slices.SortStableFunc(s.Commits, func(a, b history.Commit) int { return cmp.Compare(a.Stored, b.Stored) })
+}
+
+// acks encodes the field for runs of unfinished and finished offsets from the base on.
+func acks(base int64, runs ...int64) string {
+	bits := ""
+	for i, run := range runs {
+		if i == 0 {
+			run++
+		}
+		digits := strconv.FormatInt(run, 2)
+		bits += strings.Repeat("0", len(digits)-1) + digits
+	}
+	packed := make([]byte, (len(bits)+7)/8)
+	for i, bit := range []byte(bits) {
+		packed[i/8] |= (bit - '0') << (7 - i%8)
+	}
+	text := fmt.Sprintf("%d:%s", base, base64.RawURLEncoding.EncodeToString(packed))
+	return fmt.Sprintf(";acks=%s:%08x", text, crc32.ChecksumIEEE([]byte(text)))
+}
+
 // deliver adds a delivery of 10 ms.
-func (s *story) deliver(p history.Process, offset, begin int64, outcome history.Outcome) {
-	r := s.Records[offset]
+func (s *story) deliver(p history.Process, offset, begin int64, outcome history.Outcome) *history.Delivery {
+	return s.deliverRecord(p, s.Records[offset], begin, outcome)
+}
+
+func (s *story) deliverRecord(p history.Process, r history.Record, begin int64, outcome history.Outcome) *history.Delivery {
 	s.Deliveries = append(s.Deliveries, history.Delivery{
-		Place: r.Place, ID: r.ID, Process: p, Begin: ms(begin), End: ms(begin + 10), Outcome: outcome,
+		Place: r.Place, ID: r.ID, Process: p, Made: ms(begin), Begin: ms(begin), End: ms(begin + 10), Outcome: outcome,
 	})
+	return &s.Deliveries[len(s.Deliveries)-1]
 }
 
 func (s *story) replay(p history.Process, offset, begin int64, outcome history.Outcome) {
-	s.deliver(p, offset, begin, outcome)
-	s.Deliveries[len(s.Deliveries)-1].ReplayOf = s.letter(offset).Stamp
+	s.deliver(p, offset, begin, outcome).ReplayOf = s.letter(offset).Stamp
 }
 
 func (s *story) park(p history.Process, offset, at int64, resolution history.Resolution) {
@@ -121,7 +208,7 @@ func (s *story) stall() {
 	const from, by = 40, 20 * time.Second
 	for i := range s.Deliveries {
 		if d := &s.Deliveries[i]; d.Offset >= from {
-			d.Begin, d.End = d.Begin.Add(by), d.End.Add(by)
+			d.Made, d.Begin, d.End = d.Made.Add(by), d.Begin.Add(by), d.End.Add(by)
 		}
 	}
 }

@@ -49,19 +49,20 @@ func Open(ctx context.Context, script string) (*Cluster, error) {
 // Close leaves the cluster running.
 func (c *Cluster) Close() { c.client.Close() }
 
-// Crash kills a node, starts it again after a while, and returns once every replica is in sync.
-// It starts the node even if ctx ends.
-func (c *Cluster) Crash(ctx context.Context, node int, down time.Duration) error {
+// Crash kills a node, and starts it again after a while. It calls whileDown in between,
+// unless that is nil. It starts the node even if ctx ends.
+func (c *Cluster) Crash(ctx context.Context, node int, down time.Duration, whileDown func() error) (err error) {
 	own, cancel := context.WithTimeout(context.WithoutCancel(ctx), down+3*time.Minute)
 	defer cancel()
 	if _, err := c.command(own, "kill", strconv.Itoa(node)); err != nil {
 		return err
 	}
-	_ = Sleep(ctx, down)
-	if _, err := c.command(own, "up", strconv.Itoa(node)); err != nil {
-		return err
+	if whileDown != nil {
+		err = whileDown()
 	}
-	return Retry(ctx, func() error { return c.inSync(ctx) })
+	_ = Sleep(ctx, down)
+	_, failed := c.command(own, "up", strconv.Itoa(node))
+	return errors.Join(err, failed)
 }
 
 func (c *Cluster) command(ctx context.Context, args ...string) (string, error) {

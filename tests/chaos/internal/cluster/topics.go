@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 
@@ -12,7 +13,8 @@ import (
 )
 
 // Create makes a topic that is on every node, and takes writes while two are in sync.
-func (c *Cluster) Create(ctx context.Context, topic string, partitions int32) error {
+// It returns the topic's id, as Kafka's tools show it.
+func (c *Cluster) Create(ctx context.Context, topic string, partitions int32) (id string, err error) {
 	request := kmsg.NewPtrCreateTopicsRequest()
 	request.Topics = []kmsg.CreateTopicsRequestTopic{{
 		Topic: topic, NumPartitions: partitions, ReplicationFactor: Nodes,
@@ -23,12 +25,49 @@ func (c *Cluster) Create(ctx context.Context, topic string, partitions int32) er
 		err = kerr.ErrorForCode(response.Topics[0].ErrorCode)
 	}
 	if err != nil {
-		return fmt.Errorf("cannot create %s: %w", topic, err)
+		return "", fmt.Errorf("cannot create %s: %w", topic, err)
 	}
-	return Retry(ctx, func() error {
-		_, err := c.ends(ctx, topic)
+	created := response.Topics[0].TopicID
+	return base64.RawURLEncoding.EncodeToString(created[:]), Retry(ctx, func() error {
+		if err := c.onEveryNode(ctx, topic, func(t kmsg.MetadataResponseTopic) bool { return t.TopicID == created }); err != nil {
+			return err
+		}
+		_, err := c.Offsets(ctx, topic)
 		return err
 	})
+}
+
+// Delete returns once no node knows the topic.
+func (c *Cluster) Delete(ctx context.Context, topic string) error {
+	request := kmsg.NewPtrDeleteTopicsRequest()
+	request.TopicNames, request.Topics = []string{topic}, []kmsg.DeleteTopicsRequestTopic{{Topic: &topic}}
+	response, err := request.RequestWith(ctx, c.client)
+	if err == nil {
+		err = kerr.ErrorForCode(response.Topics[0].ErrorCode)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot delete %s: %w", topic, err)
+	}
+	return Retry(ctx, func() error {
+		return c.onEveryNode(ctx, topic, func(t kmsg.MetadataResponseTopic) bool { return t.ErrorCode == kerr.UnknownTopicOrPartition.Code })
+	})
+}
+
+// configure changes one setting of a topic.
+func (c *Cluster) configure(ctx context.Context, topic, name, value string) error {
+	request := kmsg.NewPtrIncrementalAlterConfigsRequest()
+	request.Resources = []kmsg.IncrementalAlterConfigsRequestResource{{
+		ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: topic,
+		Configs: []kmsg.IncrementalAlterConfigsRequestResourceConfig{{Name: name, Op: kmsg.IncrementalAlterConfigOpSet, Value: &value}},
+	}}
+	response, err := request.RequestWith(ctx, c.client)
+	if err == nil {
+		err = kerr.ErrorForCode(response.Resources[0].ErrorCode)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot set %s of %s: %w", name, topic, err)
+	}
+	return nil
 }
 
 // Grow raises a topic's number of partitions.
@@ -49,7 +88,7 @@ func (c *Cluster) Grow(ctx context.Context, topic string, partitions int32) erro
 
 // Ends returns each partition's end, and the commit of the group that has the topic's name.
 func (c *Cluster) Ends(ctx context.Context, topic string) ([]history.End, error) {
-	offsets, err := c.ends(ctx, topic)
+	offsets, err := c.Offsets(ctx, topic)
 	if err != nil {
 		return nil, err
 	}
@@ -80,8 +119,8 @@ func (c *Cluster) Ends(ctx context.Context, topic string) ([]history.End, error)
 	return ends, nil
 }
 
-// ends returns the high watermarks, by partition.
-func (c *Cluster) ends(ctx context.Context, topic string) ([]int64, error) {
+// Offsets returns the high watermarks, by partition.
+func (c *Cluster) Offsets(ctx context.Context, topic string) ([]int64, error) {
 	described, err := c.describe(ctx, []kmsg.MetadataRequestTopic{{Topic: &topic}})
 	if err != nil {
 		return nil, err
@@ -111,27 +150,4 @@ func (c *Cluster) ends(ctx context.Context, topic string) ([]int64, error) {
 		}
 	}
 	return ends, nil
-}
-
-func (c *Cluster) inSync(ctx context.Context) error {
-	topics, err := c.describe(ctx, nil)
-	for _, t := range topics {
-		for _, p := range t.Partitions {
-			if len(p.ISR) < len(p.Replicas) {
-				return fmt.Errorf("only nodes %v are in sync for %s/%d", p.ISR, *t.Topic, p.Partition)
-			}
-		}
-	}
-	return err
-}
-
-// describe takes nil for all topics.
-func (c *Cluster) describe(ctx context.Context, topics []kmsg.MetadataRequestTopic) ([]kmsg.MetadataResponseTopic, error) {
-	request := kmsg.NewPtrMetadataRequest()
-	request.Topics = topics
-	response, err := request.RequestWith(ctx, c.client)
-	if err != nil {
-		return nil, err
-	}
-	return response.Topics, nil
 }

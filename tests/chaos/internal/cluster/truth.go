@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -24,38 +25,64 @@ func (c *Cluster) Truth(ctx context.Context, topic string) (truth history.Histor
 	}); err != nil {
 		return truth, err
 	}
-	if err := c.read(ctx, topic, func(r *kgo.Record) error {
-		id, err := workload.ParseID(r.Value)
-		place := history.Place{Partition: r.Partition, Offset: r.Offset}
-		truth.Records = append(truth.Records, history.Record{Place: place, ID: id, Key: string(r.Key)})
-		return err
-	}); err != nil {
+	if truth.Records, err = c.Records(ctx, topic); err != nil {
 		return truth, err
 	}
-	resolutions, err := c.resolutions(ctx, workload.QueueOf(topic)+".state")
+	if err := c.readGroup(ctx, topic, &truth); err != nil {
+		return truth, err
+	}
+	resolutions, err := c.resolutions(ctx, stateOf(topic))
 	if err != nil {
 		return truth, err
 	}
 	err = c.read(ctx, workload.QueueOf(topic), func(r *kgo.Record) error {
 		letter, err := decodeLetter(r)
-		letter.Resolution = resolutions[letter.Entry]
+		letter.Resolution, letter.Resolved = resolutions[letter.Entry].How, resolutions[letter.Entry].stored
 		truth.Letters = append(truth.Letters, letter)
 		return err
 	})
 	return truth, err
 }
 
-func (c *Cluster) resolutions(ctx context.Context, topic string) (map[string]history.Resolution, error) {
-	byEntry := map[string]history.Resolution{}
+// KeepEvidence sets up the topics that Truth reads: no commit is compacted away, and the queue's
+// state says when it was stored. It fails until the group has committed and parked.
+func (c *Cluster) KeepEvidence(ctx context.Context, topic string) error {
+	return errors.Join(
+		c.configure(ctx, offsetsTopic, "min.compaction.lag.ms", strconv.FormatInt((24*time.Hour).Milliseconds(), 10)),
+		c.configure(ctx, stateOf(topic), "message.timestamp.type", "LogAppendTime"),
+	)
+}
+
+// Records reads a scenario's topic.
+func (c *Cluster) Records(ctx context.Context, topic string) (records []history.Record, err error) {
+	err = c.read(ctx, topic, func(r *kgo.Record) error {
+		id, err := workload.ParseID(r.Value)
+		place := history.Place{Partition: r.Partition, Offset: r.Offset}
+		records = append(records, history.Record{Place: place, ID: id, Key: string(r.Key)})
+		return err
+	})
+	return records, err
+}
+
+func stateOf(topic string) string { return workload.QueueOf(topic) + ".state" }
+
+// resolution is the last word on how an entry was resolved, and the time of the first.
+type resolution struct {
+	How    history.Resolution
+	stored history.Time
+}
+
+func (c *Cluster) resolutions(ctx context.Context, topic string) (map[string]resolution, error) {
+	byEntry := map[string]resolution{}
 	return byEntry, c.read(ctx, topic, func(r *kgo.Record) error {
 		_, rest, _ := strings.Cut(string(r.Key), "/")
 		entry, resolved := strings.CutSuffix(rest, "/resolved")
 		if !resolved {
 			return nil
 		}
-		var fact struct{ How history.Resolution }
+		fact := resolution{stored: cmp.Or(byEntry[entry].stored, timeOf(r).Add(time.Millisecond))}
 		err := json.Unmarshal(r.Value, &fact)
-		byEntry[entry] = fact.How
+		byEntry[entry] = fact
 		return err
 	})
 }
@@ -83,7 +110,7 @@ func decodeLetter(r *kgo.Record) (history.Letter, error) {
 func (c *Cluster) read(ctx context.Context, topic string, visit func(*kgo.Record) error) error {
 	var ends []int64
 	if err := Retry(ctx, func() (err error) {
-		if ends, err = c.ends(ctx, topic); errors.Is(err, kerr.UnknownTopicOrPartition) {
+		if ends, err = c.Offsets(ctx, topic); errors.Is(err, kerr.UnknownTopicOrPartition) {
 			return nil
 		}
 		return err

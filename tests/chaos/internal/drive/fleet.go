@@ -10,6 +10,7 @@ import (
 	"github.com/millrace/millrace/tests/chaos/internal/cluster"
 	"github.com/millrace/millrace/tests/chaos/internal/history"
 	"github.com/millrace/millrace/tests/chaos/internal/member"
+	"github.com/millrace/millrace/tests/chaos/internal/proxy"
 )
 
 const (
@@ -24,13 +25,14 @@ type fleet struct {
 	config     member.Config // of the newest member
 	members    []*process
 	partitions int32
+	fetches    proxy.Gate // of every member
 }
 
 // fill starts members until there are n. They are killed when ctx ends.
 func (f *fleet) fill(ctx context.Context, n int) error {
 	for len(f.members) < n {
 		f.config.Process++
-		p, err := spawn(ctx, f.config)
+		p, err := spawn(ctx, f.config, &f.fetches)
 		if err != nil {
 			return err
 		}
@@ -45,12 +47,10 @@ func (f *fleet) suffer(ctx context.Context, steps []step) error {
 		if err := cluster.Sleep(ctx, s.pause); err != nil {
 			return err
 		}
-		fault := history.Fault{Kind: s.kind, Begin: history.Now()}
-		var err error
-		if fault.Process, err = f.inflict(ctx, s); err != nil {
+		fault, err := f.inflict(ctx, s)
+		if err != nil {
 			return fmt.Errorf("%s for %v: %w", s.kind, fault.Process, err)
 		}
-		fault.End = history.Now()
 		if err := errors.Join(f.events.Add(history.History{Faults: []history.Fault{fault}}), f.fill(ctx, leastMembers)); err != nil {
 			return err
 		}
@@ -58,39 +58,51 @@ func (f *fleet) suffer(ctx context.Context, steps []step) error {
 	return nil
 }
 
-// inflict returns when the fault is over, and says whom it concerned.
-func (f *fleet) inflict(ctx context.Context, s step) (history.Process, error) {
+// inflict returns when the fault is over.
+func (f *fleet) inflict(ctx context.Context, s step) (fault history.Fault, err error) {
 	i := s.victim % len(f.members)
 	victim := f.members[i]
+	if s.linger {
+		victim.linger(history.Now().Add(lingerLead + s.lasts))
+		if err := cluster.Sleep(ctx, lingerLead); err != nil {
+			return fault, err
+		}
+	}
+
+	fault = history.Fault{Kind: s.kind, Process: victim.id, Begin: history.Now()}
+	heal := func() {}
 	switch s.kind {
 	case history.Join:
-		err := f.fill(ctx, len(f.members)+1)
-		return f.config.Process, err
+		err = f.fill(ctx, len(f.members)+1)
+		fault.Process = f.config.Process
 	case history.Grow:
 		f.partitions++
-		return 0, f.cluster.Grow(ctx, f.config.Topic, f.partitions)
+		fault.Process, err = 0, f.cluster.Grow(ctx, f.config.Topic, f.partitions)
 	case history.Term:
 		f.members = slices.Delete(f.members, i, i+1)
-		return victim.id, f.record(victim.term())
+		err = f.record(victim.term())
 	case history.Kill:
 		if f.members = slices.Delete(f.members, i, i+1); !victim.kill() {
-			return victim.id, f.record(victim.exit)
+			err = f.record(victim.exit)
 		}
-		return victim.id, nil
 	case history.Freeze:
-		if err := freeze(victim.cmd.Process); err != nil {
-			return victim.id, err
-		}
-		return victim.id, errors.Join(cluster.Sleep(ctx, s.lasts), thaw(victim.cmd.Process))
+		err = freeze(victim.cmd.Process)
+		heal = func() { err = errors.Join(err, thaw(victim.cmd.Process)) }
 	case history.Reset:
-		defer victim.proxy.Reset()()
-		return victim.id, cluster.Sleep(ctx, s.lasts)
-	case history.Hole:
-		defer victim.proxy.Silence()()
-		return victim.id, cluster.Sleep(ctx, s.lasts)
+		heal = victim.proxy.Reset()
+	case history.Hole, history.Blackout:
+		heal = victim.proxy.Silence()
+	case history.Coordinator:
+		heal = victim.proxy.SilenceCoordinator()
 	default:
-		return 0, errors.New("not a fault of one scenario")
+		err = errors.New("not a fault of one member")
 	}
+	if err == nil {
+		err = cluster.Sleep(ctx, s.lasts)
+	}
+	fault.End = history.Now()
+	heal()
+	return fault, err
 }
 
 // stop ends all members at once, gracefully.

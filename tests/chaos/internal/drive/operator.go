@@ -41,7 +41,7 @@ func (o *operator) round(ctx context.Context) error {
 	for _, e := range entries {
 		o.busy.Store(true)
 		id, err := workload.ParseID(e.Record.Value)
-		order := history.Order{Place: history.Place{Partition: e.Record.Partition, Offset: e.Record.Offset}, At: history.Now()}
+		order := history.Order{ID: id, At: history.Now()}
 		switch {
 		case err != nil:
 			return err

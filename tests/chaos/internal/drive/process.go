@@ -3,6 +3,7 @@ package drive
 import (
 	"context"
 	"encoding/json"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,7 +16,8 @@ import (
 )
 
 // MemberCommand is the argument with which the driver runs its own program as a member.
-// The next one is a member.Config in JSON. The member must exit when its input closes.
+// The next one is a member.Config in JSON. The member's input is times in JSON, until which
+// a message is to linger. The member must exit when that input closes.
 const MemberCommand = "member"
 
 // termPatience is when a member that outlasts its SIGTERM is killed. The checker allows less.
@@ -25,6 +27,7 @@ const termPatience = 40 * time.Second
 type process struct {
 	id    history.Process
 	cmd   *exec.Cmd
+	input io.Writer // open for as long as the driver lives
 	proxy *proxy.Proxy
 
 	exited chan struct{}
@@ -32,9 +35,9 @@ type process struct {
 }
 
 // spawn starts a member, which is killed when ctx ends.
-func spawn(ctx context.Context, config member.Config) (_ *process, err error) {
+func spawn(ctx context.Context, config member.Config, fetches *proxy.Gate) (_ *process, err error) {
 	p := &process{id: config.Process, exited: make(chan struct{})}
-	if p.proxy, err = proxy.New(config.Brokers); err != nil {
+	if p.proxy, err = proxy.New(config.Brokers, fetches); err != nil {
 		return nil, err
 	}
 	config.Proxies = p.proxy.Addresses
@@ -70,10 +73,15 @@ func (p *process) start(ctx context.Context, config member.Config) error {
 
 	p.cmd = exec.CommandContext(ctx, self, MemberCommand, string(argument))
 	p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = output, output, ownGroup()
-	if _, err := p.cmd.StdinPipe(); err != nil { // open for as long as the driver lives
+	if p.input, err = p.cmd.StdinPipe(); err != nil {
 		return err
 	}
 	return p.cmd.Start()
+}
+
+// linger makes the member's next message take until the given time, unless its context is cancelled.
+func (p *process) linger(until history.Time) {
+	_ = json.NewEncoder(p.input).Encode(until) // if the member has gone, its exit says so
 }
 
 // term asks the member to stop, and waits for it.

@@ -3,6 +3,7 @@ package drive
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -28,8 +29,11 @@ type producer struct {
 	rate      float64 // messages a second
 	quota     int
 
+	// turn guards the rest. Whoever else holds it keeps run from publishing, and may publish itself.
+	turn      sync.Mutex
 	next      workload.ID
 	confirmed int
+	extra     int // published in bursts
 }
 
 // run returns once enough is closed and the quota is confirmed.
@@ -38,20 +42,38 @@ func (p *producer) run(ctx context.Context, enough <-chan struct{}) error {
 		if err := cluster.Sleep(ctx, publishEvery); err != nil {
 			return err
 		}
-		due := int(time.Since(began).Seconds()*p.rate) - int(p.next)
-		select {
-		case <-enough:
-			if due = p.quota - p.confirmed; due <= 0 {
-				return nil
-			}
-		default:
-		}
-		if due > 0 {
-			if err := p.publish(ctx, min(due, mostPerCall)); err != nil {
-				return err
-			}
+		if done, err := p.catchUp(ctx, began, enough); done || err != nil {
+			return err
 		}
 	}
+}
+
+func (p *producer) catchUp(ctx context.Context, began time.Time, enough <-chan struct{}) (done bool, err error) {
+	p.turn.Lock()
+	defer p.turn.Unlock()
+	due := int(time.Since(began).Seconds()*p.rate) - int(p.next) + p.extra
+	select {
+	case <-enough:
+		due = p.quota - p.confirmed
+		done = due <= 0
+	default:
+	}
+	if due > 0 {
+		err = p.publish(ctx, min(due, mostPerCall))
+	}
+	return done, err
+}
+
+// pause waits for the call under way. Until resume is first called, only burst publishes.
+func (p *producer) pause() (resume func()) {
+	p.turn.Lock()
+	return sync.OnceFunc(p.turn.Unlock)
+}
+
+// burst publishes on top of the steady rate, during a pause.
+func (p *producer) burst(ctx context.Context, count int) error {
+	p.extra += count
+	return p.publish(ctx, count)
 }
 
 func (p *producer) publish(ctx context.Context, count int) error {

@@ -10,29 +10,44 @@ import (
 )
 
 const (
-	// outage is the least that a freeze or a hole lasts.
+	// outage is the least that a freeze or a silence lasts.
 	outage = workload.SessionTimeout + time.Second
+	// blackout outlasts every timeout of a member, and their retries.
+	blackout = 6 * workload.SessionTimeout
+	// lingerLead is the time that a member gets to begin a lingering message before it is cut off.
+	lingerLead = 2 * publishEvery
 	// nodeDown is how long a killed node waits to be started. It serves again some seconds later.
 	nodeDown = 3 * time.Second
 	// roundTime is about what a round takes. It only sets the pace of publishing.
-	roundTime = 55 * time.Second
+	roundTime = 125 * time.Second
 )
 
 // phase is a stretch that all scenarios go through together, so that no killed node disturbs a calm one.
 type phase struct {
 	name   string
 	faults []history.Kind // for each scenario, in an order of its own
-	crash  bool           // a node is killed meanwhile
+	around history.Kind   // what happens to the cluster meanwhile, if anything
 }
 
-var (
-	calm  = phase{name: "graceful faults", faults: []history.Kind{history.Join, history.Term, history.Grow, history.Join, history.Term}}
-	rough = phase{name: "hard faults", faults: []history.Kind{history.Kill, history.Freeze, history.Reset, history.Hole}}
-	crash = phase{name: "a node is killed", faults: []history.Kind{history.Join, history.Term, history.Kill}, crash: true}
-)
+// round has every kind of fault. The topic is recreated first, while new records can soon outgrow the old ones.
+var round = []phase{
+	{name: "the topics are recreated", around: history.Recreate, faults: []history.Kind{history.Term}},
+	{name: "graceful faults", faults: []history.Kind{history.Join, history.Term, history.Grow, history.Join, history.Term}},
+	{name: "hard faults", faults: []history.Kind{history.Kill, history.Freeze, history.Reset, history.Hole, history.Coordinator, history.Blackout}},
+	{name: "unclean elections", around: history.Unclean, faults: []history.Kind{history.Term}},
+	{name: "a node is killed", around: history.Broker, faults: []history.Kind{history.Join, history.Term, history.Kill}},
+}
 
-func phases(rounds int) []phase {
-	return slices.Repeat([]phase{calm, rough, crash}, rounds)
+// phases returns a round with only the given kinds of fault.
+func phases(kinds []history.Kind) (chosen []phase) {
+	unwanted := func(kind history.Kind) bool { return !slices.Contains(kinds, kind) }
+	for _, p := range round {
+		p.faults = slices.DeleteFunc(slices.Clone(p.faults), unwanted)
+		if p.around == "" && len(p.faults) > 0 || !unwanted(p.around) {
+			chosen = append(chosen, p)
+		}
+	}
+	return chosen
 }
 
 // step is one fault. All its choices come from the seed, and none from the state of the run.
@@ -40,7 +55,8 @@ type step struct {
 	pause  time.Duration // before it
 	kind   history.Kind
 	victim int           // modulo the number of members
-	lasts  time.Duration // Freeze, Hole and Reset
+	lasts  time.Duration // zero for a fault that needs no healing
+	linger bool          // a handler is at work throughout, so that there is one to cancel
 }
 
 func (p phase) steps(random *rand.Rand) []step {
@@ -53,11 +69,20 @@ func (p phase) steps(random *rand.Rand) []step {
 		switch s.kind {
 		case history.Freeze, history.Hole:
 			s.lasts = between(outage, outage+2*time.Second)
+		case history.Coordinator:
+			// Records still arrive, so a member that is not kept busy has something to hand out.
+			s.lasts, s.linger = between(outage+time.Second, outage+3*time.Second), random.IntN(4) == 0
+		case history.Blackout:
+			s.lasts, s.linger = blackout, true
 		case history.Reset:
 			s.lasts = between(0, time.Second)
 		default:
 		}
 		steps[i] = s
+	}
+	// A changed log is to be found by the member that was reading it, or else by its next owner.
+	if (p.around == history.Recreate || p.around == history.Unclean) && random.IntN(2) == 0 {
+		return nil
 	}
 	return steps
 }

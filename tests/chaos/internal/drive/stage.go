@@ -27,6 +27,7 @@ const settleTimeout = 90 * time.Second
 // stage is all that one scenario runs on.
 type stage struct {
 	topic    string
+	topicID  string
 	cluster  *cluster.Cluster
 	events   *history.Writer
 	logger   watermill.LoggerAdapter
@@ -56,7 +57,7 @@ func (s *stage) open(ctx context.Context, w Wave, scenario workload.Scenario) er
 		return err
 	}
 	s.closers = append(s.closers, s.events.Close)
-	if err := s.cluster.Create(ctx, s.topic, firstPartitions); err != nil {
+	if s.topicID, err = s.cluster.Create(ctx, s.topic, firstPartitions); err != nil {
 		return err
 	}
 
@@ -83,7 +84,7 @@ func (s *stage) open(ctx context.Context, w Wave, scenario workload.Scenario) er
 		cluster: s.cluster, events: s.events, partitions: firstPartitions,
 		config: member.Config{Scenario: scenario, Topic: s.topic, Dir: dir, Brokers: brokers},
 	}
-	return s.events.Add(history.History{Scenario: scenario})
+	return s.events.Add(history.History{Scenario: scenario, TopicID: s.topicID})
 }
 
 // work publishes and operates until the faults are over, lets the members finish, and records what Kafka holds.
@@ -123,7 +124,7 @@ func (s *stage) underWay(ctx context.Context) error {
 	if slices.ContainsFunc(ends, func(end history.End) bool { return end.Committed <= 0 }) || !s.operator.busy.Load() {
 		return errors.New("the members have not begun to commit and to park")
 	}
-	return nil
+	return s.cluster.KeepEvidence(ctx, s.topic)
 }
 
 // settle waits until all is committed and the queue is empty. If that does not come, the checker says what is left.
@@ -141,7 +142,7 @@ func (s *stage) unfinished(ctx context.Context) error {
 		return err
 	}
 	for _, end := range ends {
-		if max(end.Committed, 0) < end.Offset {
+		if max(end.Committed, 0) != end.Offset {
 			return fmt.Errorf("partition %d is committed up to %d of %d", end.Partition, end.Committed, end.Offset)
 		}
 	}

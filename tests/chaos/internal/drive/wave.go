@@ -20,9 +20,10 @@ type Wave struct {
 	Cluster   *cluster.Cluster
 	Scenarios []workload.Scenario
 	Dir       string // gets a directory for each scenario
-	Rounds    int    // each has every kind of fault
-	Messages  int    // the least for each scenario
-	Seed      uint64 // chooses the nodes to kill
+	Rounds    int
+	Kinds     []history.Kind // the faults of each round
+	Messages  int            // the least for each scenario
+	Seed      uint64         // chooses the nodes to kill
 }
 
 // Run returns when the histories are complete. However it ends, no member outlives it.
@@ -69,31 +70,58 @@ func (w Wave) inflict(ctx context.Context, stages []*stage) error {
 		}
 	}
 	node := int(w.Seed % cluster.Nodes)
-	for _, p := range phases(w.Rounds) {
-		log.Print(p.name)
-		var group errgroup.Group // with no context of its own: the members outlive the phase
-		for _, s := range stages {
-			group.Go(func() error { return s.named(s.fleet.suffer(ctx, p.steps(s.random))) })
-		}
-		if p.crash {
-			node = node%cluster.Nodes + 1
-			group.Go(func() error { return w.crash(ctx, node, stages) })
-		}
-		if err := group.Wait(); err != nil {
-			return err
+	for i := range w.Rounds {
+		for _, p := range phases(w.Kinds) {
+			log.Print(p.name)
+			if p.around == history.Broker || p.around == history.Unclean {
+				node = node%cluster.Nodes + 1
+			}
+			if err := w.play(ctx, p, stages, node, i == 0); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-func (w Wave) crash(ctx context.Context, node int, stages []*stage) error {
+// play goes through a phase. If outgrow is set, the members see a changed log only once it is longer than the old one.
+func (w Wave) play(ctx context.Context, p phase, stages []*stage, node int, outgrow bool) error {
+	suffer := func(s *stage) error { return s.fleet.suffer(ctx, p.steps(s.random)) }
+	switch p.around {
+	case history.Recreate:
+		return each(stages, func(s *stage) error { return s.recreate(ctx, outgrow, suffer) })
+	case history.Unclean:
+		return w.cutLogs(ctx, stages, node, outgrow, suffer)
+	case history.Broker:
+		return w.outage(ctx, stages, suffer, func() error { return w.Cluster.Crash(ctx, node, nodeDown, nil) })
+	default:
+		return each(stages, suffer)
+	}
+}
+
+// outage runs crash while each stage suffers, and records a killed node until all is in sync again.
+func (w Wave) outage(ctx context.Context, stages []*stage, suffer func(*stage) error, crash func() error) error {
+	suffered := make(chan error, 1)
+	go func() { suffered <- each(stages, suffer) }()
 	fault := history.Fault{Kind: history.Broker, Begin: history.Now()}
-	err := w.Cluster.Crash(ctx, node, nodeDown)
+	err := crash()
+	if err == nil {
+		err = w.Cluster.AwaitSync(ctx)
+	}
 	fault.End = history.Now()
 	for _, s := range stages {
 		err = errors.Join(err, s.events.Add(history.History{Faults: []history.Fault{fault}}))
 	}
-	return err
+	return errors.Join(err, <-suffered)
+}
+
+// each runs do for all stages at once.
+func each(stages []*stage, do func(*stage) error) error {
+	var group errgroup.Group // with no context of its own: the members outlive the phase
+	for _, s := range stages {
+		group.Go(func() error { return s.named(do(s)) })
+	}
+	return group.Wait()
 }
 
 func (s *stage) named(err error) error {

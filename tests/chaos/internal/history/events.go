@@ -13,24 +13,40 @@ type History struct {
 
 	// From the members; those of one process are in the order of their ends.
 	Deliveries []Delivery `json:",omitempty"`
+	Claims     []Turn     `json:",omitempty"`
+	Releases   []Turn     `json:",omitempty"`
 
-	// From the driver.
-	Publishes []Publish `json:",omitempty"`
-	Faults    []Fault   `json:",omitempty"`
-	Exits     []Exit    `json:",omitempty"`
-	Requests  []Order   `json:",omitempty"`
-	Ignores   []Order   `json:",omitempty"`
+	// From the driver. TopicID is that of the topic as it was first created.
+	TopicID   string      `json:",omitempty"`
+	Changes   []LogChange `json:",omitempty"`
+	Publishes []Publish   `json:",omitempty"`
+	Faults    []Fault     `json:",omitempty"`
+	Exits     []Exit      `json:",omitempty"`
+	Requests  []Order     `json:",omitempty"`
+	Ignores   []Order     `json:",omitempty"`
 
-	// From Kafka, after all processes have ended. Records are in each partition's order.
-	Records []Record `json:",omitempty"`
-	Letters []Letter `json:",omitempty"`
-	Ends    []End    `json:",omitempty"`
+	// From Kafka, after all processes have ended. Each list is in the order of its log.
+	Records     []Record     `json:",omitempty"`
+	Letters     []Letter     `json:",omitempty"`
+	Ends        []End        `json:",omitempty"`
+	Commits     []Commit     `json:",omitempty"`
+	Generations []Generation `json:",omitempty"`
 }
 
 // Process numbers a scenario's members from 1. A restarted member is a new one.
 type Process int
 
-func (p Process) String() string { return fmt.Sprintf("member-%d", int(p)) }
+const processFormat = "member-%d"
+
+func (p Process) String() string { return fmt.Sprintf(processFormat, int(p)) }
+
+// ParseProcess reads a process's name, which is also its Kafka client id.
+func ParseProcess(name string) (p Process, err error) {
+	if _, err := fmt.Sscanf(name, processFormat, &p); err != nil {
+		return 0, fmt.Errorf("%q is not a member of this test: %w", name, err)
+	}
+	return p, nil
+}
 
 // Place is where a record is in the source topic.
 type Place struct {
@@ -40,11 +56,20 @@ type Place struct {
 
 func (p Place) String() string { return fmt.Sprintf("%d/%d", p.Partition, p.Offset) }
 
-// Record is in the source topic.
+// Record is or was in the source topic. Only its ID identifies it, since a log that changes uses offsets again.
 type Record struct {
 	Place
 	ID  workload.ID
 	Key string `json:",omitempty"`
+}
+
+// LogChange says that a partition lost its records from an offset on, and gave their offsets to new ones.
+type LogChange struct {
+	Partition int32
+	Parting   int64    // the first offset at which the logs differ
+	Lost      []Record `json:",omitempty"`
+	TopicID   string   // of the new log
+	At        Time     // just before the change
 }
 
 // Outcome is how a delivery was answered.
@@ -63,7 +88,9 @@ type Delivery struct {
 	Place
 	ID         workload.ID
 	Process    Process
+	Made       Time // when the Unmarshaler ran, which is before the message is handed out
 	Begin, End Time
+	Cancelled  Time `json:",omitempty"` // when its context ended; zero if that was not before End
 	Outcome    Outcome
 	ReplayOf   Stamp `json:",omitzero"` // zero for a live record
 }
@@ -95,6 +122,7 @@ type Letter struct {
 	Parked     Time // just before it was written
 	Held       bool `json:",omitempty"`
 	Resolution Resolution
+	Resolved   Time `json:",omitempty"` // when the broker stored the first resolved fact
 }
 
 // End compares a partition with the group's last commit, which is -1 if there is none.
@@ -113,7 +141,7 @@ type Publish struct {
 
 // Order is recorded before the operator asks for a replay, or ignores an entry.
 type Order struct {
-	Place
+	ID workload.ID
 	At Time
 }
 

@@ -1,5 +1,7 @@
 package history
 
+import "slices"
+
 // Kind is a kind of fault.
 type Kind string
 
@@ -10,24 +12,35 @@ const (
 	Grow Kind = "grow" // one more partition
 )
 
-// Hard faults.
+// Hard faults, which can keep a member from committing.
 const (
-	Kill   Kind = "kill"   // SIGKILL
-	Freeze Kind = "freeze" // SIGSTOP, beyond the session timeout
-	Reset  Kind = "reset"  // connections are reset
-	Hole   Kind = "hole"   // connections carry nothing, beyond the session timeout
-	Broker Kind = "broker" // SIGKILL for a Kafka node, until it is in sync again
+	Kill        Kind = "kill"        // SIGKILL
+	Freeze      Kind = "freeze"      // SIGSTOP, beyond the session timeout
+	Reset       Kind = "reset"       // connections are reset
+	Hole        Kind = "hole"        // connections carry nothing, beyond the session timeout
+	Coordinator Kind = "coordinator" // only the requests to the group's coordinator are held up, for as long
+	Blackout    Kind = "blackout"    // a hole of many session timeouts
+	Broker      Kind = "broker"      // SIGKILL for a Kafka node, until it is in sync again
+)
+
+// Changes of the log. They interrupt the work, but excuse no repeat.
+const (
+	Unclean  Kind = "unclean"  // a partition loses its last records, and gets a new leader epoch
+	Recreate Kind = "recreate" // the topic is deleted and created again
 )
 
 // Kinds lists them all.
-var Kinds = []Kind{Term, Join, Grow, Kill, Freeze, Reset, Hole, Broker}
+var Kinds = []Kind{Term, Join, Grow, Kill, Freeze, Reset, Hole, Coordinator, Blackout, Broker, Unclean, Recreate}
+
+// Graceful reports whether the group should work on through the fault.
+func (k Kind) Graceful() bool { return slices.Contains([]Kind{Term, Join, Grow}, k) }
 
 // Hard reports whether the fault can keep a member from committing.
-func (k Kind) Hard() bool { return k != Term && k != Join && k != Grow }
+func (k Kind) Hard() bool { return !k.Graceful() && k != Unclean && k != Recreate }
 
-// Fault is something that the driver did.
+// Fault is something that the driver did. A frozen member is thawed only after End.
 type Fault struct {
 	Kind       Kind
-	Process    Process `json:",omitempty"` // zero for Grow and Broker
+	Process    Process `json:",omitempty"` // zero for a fault of the topic or of a node
 	Begin, End Time
 }

@@ -95,6 +95,10 @@ func (h *History) read(path string) error {
 func (h *History) add(more *History) {
 	h.Scenario = cmp.Or(h.Scenario, more.Scenario)
 	h.Deliveries = append(h.Deliveries, more.Deliveries...)
+	h.Claims = append(h.Claims, more.Claims...)
+	h.Releases = append(h.Releases, more.Releases...)
+	h.TopicID = cmp.Or(h.TopicID, more.TopicID)
+	h.Changes = append(h.Changes, more.Changes...)
 	h.Publishes = append(h.Publishes, more.Publishes...)
 	h.Faults = append(h.Faults, more.Faults...)
 	h.Exits = append(h.Exits, more.Exits...)
@@ -103,4 +107,6 @@ func (h *History) add(more *History) {
 	h.Records = append(h.Records, more.Records...)
 	h.Letters = append(h.Letters, more.Letters...)
 	h.Ends = append(h.Ends, more.Ends...)
+	h.Commits = append(h.Commits, more.Commits...)
+	h.Generations = append(h.Generations, more.Generations...)
 }

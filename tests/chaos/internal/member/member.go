@@ -43,14 +43,18 @@ func (p Proxies) Dial(network, address string) (net.Conn, error) {
 	return cluster.Loopback{}.Dial(network, proxy)
 }
 
-// Run consumes until ctx ends, and then stops gracefully.
-func Run(ctx context.Context, config Config) (err error) {
-	logger := watermill.NewSlogLogger(slog.New(slog.NewTextHandler(os.Stderr, nil)))
+// Run consumes until ctx ends, and then stops gracefully. For each time that comes from
+// lingers, the next message takes until then, unless its context is cancelled.
+func Run(ctx context.Context, config Config, lingers <-chan history.Time) (err error) {
 	events, err := history.Create(config.Dir, config.Process.String())
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, events.Close()) }()
+	logger := claimLogger{
+		LoggerAdapter: watermill.NewSlogLogger(slog.New(slog.NewTextHandler(os.Stderr, nil))),
+		process:       config.Process, events: events,
+	}
 
 	queue, err := dlq.New(config.queue(), logger)
 	if err != nil {
@@ -67,7 +71,7 @@ func Run(ctx context.Context, config Config) (err error) {
 		return err
 	}
 
-	r := &recorder{process: config.Process, events: events, queue: queue, worker: newWorker(config.Scenario)}
+	r := &recorder{process: config.Process, events: events, queue: queue, worker: newWorker(config.Scenario, lingers)}
 	if config.Scenario.BatchHandler {
 		millrace.AddBatchHandler(router, "chaos", config.Topic, subscriber, r.handleBatch)
 	} else {
@@ -78,6 +82,7 @@ func Run(ctx context.Context, config Config) (err error) {
 
 func (c Config) sarama() *sarama.Config {
 	config := millrace.DefaultSaramaSubscriberConfig()
+	config.ClientID = c.Process.String() // the stored assignments name members by it
 	config.Net.Proxy.Enable, config.Net.Proxy.Dialer = true, c.Proxies
 	config.Net.ReadTimeout, config.Net.WriteTimeout = workload.NetTimeout, workload.NetTimeout
 	config.Metadata.RefreshFrequency = workload.MetadataRefresh
@@ -107,6 +112,7 @@ func (c Config) subscriber(queue *dlq.Queue) millrace.SubscriberConfig {
 	config := millrace.SubscriberConfig{
 		Brokers:               c.Brokers,
 		OverwriteSaramaConfig: c.sarama(),
+		Unmarshaler:           timedUnmarshaler{},
 		ConsumerGroup:         c.Topic,
 		ConsumerModel:         c.Scenario.Model,
 		CooperativeRebalance:  c.Scenario.Cooperative,

@@ -25,13 +25,14 @@ type recorder struct {
 
 func (r *recorder) handle(msg *message.Message) error {
 	d := r.begin(msg, history.Now())
-	_, err := r.queue.Middleware(func(*message.Message) ([]*message.Message, error) {
-		return nil, r.worker.attempt(&d)
+	cancelled := watch(msg.Context())
+	_, err := r.queue.Middleware(func(msg *message.Message) ([]*message.Message, error) {
+		return nil, r.worker.attempt(msg.Context(), &d)
 	})(msg)
 	if err != nil {
 		d.Outcome = history.Nacked
 	}
-	r.end([]history.Delivery{d})
+	r.end([]history.Delivery{d}, cancelled())
 	return err
 }
 
@@ -43,10 +44,11 @@ func (r *recorder) handleBatch(ctx context.Context, msgs []*message.Message) err
 		deliveries[i] = r.begin(msg, now)
 		of[msg] = &deliveries[i]
 	}
-	err := r.queue.BatchMiddleware(func(_ context.Context, part []*message.Message) error {
+	cancelled := watch(ctx)
+	err := r.queue.BatchMiddleware(func(ctx context.Context, part []*message.Message) error {
 		failed := millrace.BatchError{}
 		for i, msg := range part {
-			failed[i] = r.worker.attempt(of[msg])
+			failed[i] = r.worker.attempt(ctx, of[msg])
 		}
 		return failed
 	})(ctx, msgs)
@@ -57,7 +59,7 @@ func (r *recorder) handleBatch(ctx context.Context, msgs []*message.Message) err
 			deliveries[i].Outcome = history.Nacked
 		}
 	}
-	r.end(deliveries)
+	r.end(deliveries, cancelled())
 	return err
 }
 
@@ -74,6 +76,9 @@ func (r *recorder) begin(msg *message.Message, now history.Time) history.Deliver
 	}
 	var err error
 	d.ID, err = workload.ParseID(msg.Payload)
+	if err == nil {
+		d.Made, err = madeAt(msg)
+	}
 	if err == nil && isReplay(record) {
 		err = json.Unmarshal([]byte(msg.Metadata.Get(history.StampHeader)), &d.ReplayOf)
 	}
@@ -83,12 +88,27 @@ func (r *recorder) begin(msg *message.Message, now history.Time) history.Deliver
 	return d
 }
 
-func (r *recorder) end(deliveries []history.Delivery) {
+func (r *recorder) end(deliveries []history.Delivery, cancelled history.Time) {
 	now := history.Now()
 	for i := range deliveries {
-		deliveries[i].End = now
+		deliveries[i].End, deliveries[i].Cancelled = now, cancelled
 	}
 	if err := r.events.Add(history.History{Deliveries: deliveries}); err != nil {
 		log.Fatalf("cannot record a delivery: %v", err)
+	}
+}
+
+// watch returns a function, to be called once, that says when ctx ended, or zero if it has not.
+func watch(ctx context.Context) (cancelled func() history.Time) {
+	ended := make(chan history.Time, 1)
+	stop := context.AfterFunc(ctx, func() { ended <- history.Now() })
+	return func() history.Time {
+		switch {
+		case !stop():
+			return <-ended
+		case ctx.Err() != nil:
+			return history.Now()
+		}
+		return 0
 	}
 }

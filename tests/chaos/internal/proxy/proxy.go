@@ -3,8 +3,12 @@ package proxy
 
 import (
 	"context"
+	"encoding/binary"
+	"io"
 	"net"
 	"sync"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/tests/chaos/internal/cluster"
 )
@@ -18,16 +22,17 @@ type Proxy struct {
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
 
+	everything, coordinator Gate
+	fetches                 *Gate
+
 	mu        sync.Mutex
 	open      map[*net.TCPConn]struct{} // the member's ends
 	resetting bool
-	flowing   chan struct{} // closed while bytes may pass
 }
 
-// New starts to listen.
-func New(brokers []string) (*Proxy, error) {
-	p := &Proxy{Addresses: map[string]string{}, open: map[*net.TCPConn]struct{}{}, flowing: make(chan struct{})}
-	close(p.flowing)
+// New starts to listen. Fetch requests wait at the given gate, which proxies may share.
+func New(brokers []string, fetches *Gate) (*Proxy, error) {
+	p := &Proxy{Addresses: map[string]string{}, open: map[*net.TCPConn]struct{}{}, fetches: fetches}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	for _, broker := range brokers {
 		listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
@@ -67,13 +72,11 @@ func (p *Proxy) Reset() (heal func()) {
 
 // Silence lets nothing pass, not even a close, until heal is called. What was sent
 // meanwhile then arrives late, as when a network comes back.
-func (p *Proxy) Silence() (heal func()) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	flowing := make(chan struct{})
-	p.flowing = flowing
-	return func() { close(flowing) }
-}
+func (p *Proxy) Silence() (heal func()) { return p.everything.Shut() }
+
+// SilenceCoordinator holds back the requests of the group protocol, commits included, until heal
+// is called. Other requests flow, also to the same broker, unless they are behind one on its connection.
+func (p *Proxy) SilenceCoordinator() (heal func()) { return p.coordinator.Shut() }
 
 // Close ends all connections, and waits for their goroutines.
 func (p *Proxy) Close() {
@@ -96,28 +99,62 @@ func (p *Proxy) serve(member *net.TCPConn, address string) {
 	defer context.AfterFunc(p.ctx, hangUp)()
 	p.workers.Go(func() {
 		defer hangUp()
-		p.forward(member, broker)
+		p.forwardResponses(member, broker)
 	})
 	defer hangUp()
-	p.forward(broker, member)
+	p.forwardRequests(broker, member)
 }
 
-func (p *Proxy) forward(to, from net.Conn) {
+func (p *Proxy) forwardResponses(member, broker net.Conn) {
 	buffer := make([]byte, 32<<10)
 	for {
-		n, err := from.Read(buffer)
-		p.mu.Lock()
-		flowing := p.flowing
-		p.mu.Unlock()
-		select {
-		case <-flowing:
-		case <-p.ctx.Done():
+		n, err := broker.Read(buffer)
+		if !p.everything.pass(p.ctx) {
 			return
 		}
-		if _, failed := to.Write(buffer[:n]); err != nil || failed != nil {
+		if _, failed := member.Write(buffer[:n]); err != nil || failed != nil {
 			return
 		}
 	}
+}
+
+func (p *Proxy) forwardRequests(broker, member net.Conn) {
+	for {
+		request, key, err := readRequest(member)
+		if gate := p.gateFor(key); err == nil && gate != nil && !gate.pass(p.ctx) {
+			return
+		}
+		if !p.everything.pass(p.ctx) || err != nil {
+			return
+		}
+		if _, err := broker.Write(request); err != nil {
+			return
+		}
+	}
+}
+
+// gateFor returns nil for a request that only Silence holds back.
+func (p *Proxy) gateFor(key kmsg.Key) *Gate {
+	switch key {
+	case kmsg.JoinGroup, kmsg.SyncGroup, kmsg.Heartbeat, kmsg.LeaveGroup, kmsg.OffsetCommit, kmsg.OffsetFetch, kmsg.DescribeGroups:
+		return &p.coordinator
+	case kmsg.Fetch:
+		return p.fetches
+	default:
+		return nil
+	}
+}
+
+// readRequest returns a whole request. It begins with the size of the rest, and then its key.
+func readRequest(member io.Reader) (request []byte, key kmsg.Key, err error) {
+	const sizeBytes, keyBytes = 4, 2
+	head := make([]byte, sizeBytes+keyBytes)
+	if _, err := io.ReadFull(member, head); err != nil {
+		return nil, 0, err
+	}
+	request = make([]byte, sizeBytes+max(binary.BigEndian.Uint32(head), keyBytes))
+	_, err = io.ReadFull(member, request[copy(request, head):])
+	return request, kmsg.Key(binary.BigEndian.Uint16(head[sizeBytes:])), err
 }
 
 func (p *Proxy) admit(conn *net.TCPConn) bool {

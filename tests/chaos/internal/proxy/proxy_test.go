@@ -9,13 +9,14 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/tests/chaos/internal/cluster"
 	"github.com/millrace/millrace/tests/chaos/internal/proxy"
 )
 
 // toEcho returns a proxy for a server that echoes, and a way to connect through it.
-func toEcho(t *testing.T) (*proxy.Proxy, func() (net.Conn, error)) {
+func toEcho(t *testing.T, fetches *proxy.Gate) (*proxy.Proxy, func() (net.Conn, error)) {
 	t.Helper()
 	server, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	require.NoError(t, err)
@@ -28,7 +29,7 @@ func toEcho(t *testing.T) (*proxy.Proxy, func() (net.Conn, error)) {
 			}(conn)
 		}
 	}()
-	p, err := proxy.New([]string{server.Addr().String()})
+	p, err := proxy.New([]string{server.Addr().String()}, fetches)
 	require.NoError(t, err)
 	t.Cleanup(p.Close)
 	return p, func() (net.Conn, error) {
@@ -37,12 +38,15 @@ func toEcho(t *testing.T) (*proxy.Proxy, func() (net.Conn, error)) {
 			return nil, err
 		}
 		t.Cleanup(func() { _ = conn.Close() })
-		return conn, echo(conn, 10*time.Second)
+		return conn, echo(conn, kmsg.Metadata, 10*time.Second)
 	}
 }
 
-func echo(conn net.Conn, patience time.Duration) error {
-	if _, err := conn.Write([]byte{1}); err != nil {
+// requestBytes is the size of a request that is nothing but its length and key.
+const requestBytes = 6
+
+func echo(conn net.Conn, key kmsg.Key, patience time.Duration) error {
+	if _, err := conn.Write([]byte{0, 0, 0, 2, 0, byte(key)}); err != nil {
 		return err
 	}
 	return receive(conn, patience)
@@ -52,29 +56,50 @@ func receive(conn net.Conn, patience time.Duration) error {
 	if err := conn.SetReadDeadline(time.Now().Add(patience)); err != nil {
 		return err
 	}
-	_, err := conn.Read(make([]byte, 1))
+	_, err := io.ReadFull(conn, make([]byte, requestBytes))
 	return err
 }
 
 func TestSilenceHoldsBytesBackUntilItHeals(t *testing.T) {
-	p, connect := toEcho(t)
+	p, connect := toEcho(t, &proxy.Gate{})
 	conn, err := connect()
 	require.NoError(t, err)
 
 	heal := p.Silence()
-	assert.ErrorIs(t, echo(conn, 100*time.Millisecond), os.ErrDeadlineExceeded)
+	assert.ErrorIs(t, echo(conn, kmsg.Metadata, 100*time.Millisecond), os.ErrDeadlineExceeded)
 	heal()
 	assert.NoError(t, receive(conn, 10*time.Second))
 }
 
+func TestAGateHoldsBackOnlyItsOwnRequests(t *testing.T) {
+	var fetches proxy.Gate
+	p, connect := toEcho(t, &fetches)
+	for _, c := range []struct {
+		shut        func() func()
+		held, flows kmsg.Key
+	}{
+		{p.SilenceCoordinator, kmsg.Heartbeat, kmsg.Fetch},
+		{p.SilenceCoordinator, kmsg.OffsetCommit, kmsg.Produce},
+		{fetches.Shut, kmsg.Fetch, kmsg.Heartbeat},
+	} {
+		open := c.shut()
+		conn, err := connect()
+		require.NoError(t, err)
+		assert.NoError(t, echo(conn, c.flows, 10*time.Second), c.flows.Name())
+		assert.ErrorIs(t, echo(conn, c.held, 100*time.Millisecond), os.ErrDeadlineExceeded, c.held.Name())
+		open()
+		assert.NoError(t, receive(conn, 10*time.Second), c.held.Name())
+	}
+}
+
 func TestResetEndsOldAndNewConnectionsUntilItHeals(t *testing.T) {
-	p, connect := toEcho(t)
+	p, connect := toEcho(t, &proxy.Gate{})
 	conn, err := connect()
 	require.NoError(t, err)
 
 	heal := p.Reset()
 	_, refused := connect()
-	for _, err := range []error{echo(conn, 10*time.Second), refused} {
+	for _, err := range []error{echo(conn, kmsg.Metadata, 10*time.Second), refused} {
 		assert.Error(t, err)
 		assert.NotErrorIs(t, err, os.ErrDeadlineExceeded)
 	}
