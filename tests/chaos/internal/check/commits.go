@@ -17,6 +17,9 @@ type commit struct {
 // finished returns all that the commit says is finished.
 func (k commit) finished() []span { return append([]span{{0, k.Offset}}, k.acks...) }
 
+// reach returns the offset after the highest finished one.
+func (k commit) reach() int64 { return k.finished()[len(k.acks)].to }
+
 // commitTrail follows the commits of one partition through its logs.
 type commitTrail struct {
 	logs []*partitionLog // from the one that the last commit was of
@@ -63,7 +66,7 @@ func (c *checker) recreatedBy(at history.Time) bool {
 }
 
 // follow returns what is wrong with the next commit. A member notices a changed log only after a
-// while, so the commit is taken to be of the oldest log for which it is right. The trail never goes back.
+// while, so the commit is taken to be of the oldest log that it may be of and is right for. The trail never goes back.
 func (t *commitTrail) follow(stored history.Commit, recreated bool) error {
 	if stored.Deleted {
 		t.last = commit{}
@@ -80,11 +83,13 @@ func (t *commitTrail) follow(stored history.Commit, recreated bool) error {
 
 	k, of := commit{stored, parsed}, -1
 	err = fmt.Errorf("has the metadata %q, which is of no log that it could be of", stored.Metadata)
-	for i, l := range t.logs {
-		if l.since <= k.Stored && (k.topicID == "" || k.topicID == l.topicID) {
-			if of, err = i, t.verify(k, i); err == nil {
-				break
-			}
+	for i := range t.logs {
+		if !t.mayBeOf(k, i) {
+			continue
+		}
+		of, err = i, t.verify(k, i)
+		if err == nil {
+			break
 		}
 	}
 	if of >= 0 {
@@ -92,6 +97,20 @@ func (t *commitTrail) follow(stored history.Commit, recreated bool) error {
 	}
 	t.last = k
 	return err
+}
+
+// mayBeOf reports whether logs[i] existed when k was stored, and fits the topic and the epoch that k names.
+func (t *commitTrail) mayBeOf(k commit, i int) bool {
+	l := t.logs[i]
+	switch {
+	case l.since > k.Stored, k.topicID != "" && k.topicID != l.topicID:
+		return false
+	case k.epoch == noEpoch:
+		return true
+	case k.epoch < l.epoch:
+		return k.reach() <= l.parting
+	}
+	return i+1 == len(t.logs) || t.logs[i+1].topicID != l.topicID || k.epoch < t.logs[i+1].epoch
 }
 
 // shared returns the offset below which logs[i] is the same as logs[0].
@@ -106,8 +125,8 @@ func (t *commitTrail) shared(i int) int64 {
 // verify takes k as a commit of logs[i].
 func (t *commitTrail) verify(k commit, i int) error {
 	l, shared, finished := t.logs[i], t.shared(i), k.finished()
-	if reach := finished[len(finished)-1].to; reach > l.end() {
-		return fmt.Errorf("reaches %d, beyond the log's end at %d", reach, l.end())
+	if k.reach() > l.end() {
+		return fmt.Errorf("reaches %d, beyond the log's end at %d", k.reach(), l.end())
 	}
 	for _, s := range finished {
 		for offset := max(s.from, min(t.passed, shared)); offset < s.to; offset++ {

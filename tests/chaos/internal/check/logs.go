@@ -12,6 +12,7 @@ import (
 type partitionLog struct {
 	partition int32
 	topicID   string
+	epoch     int32        // of its first leader
 	age       int          // how many changes came before it
 	since     history.Time // zero for the first
 	parting   int64
@@ -53,7 +54,7 @@ func (c *checker) logsBehind(partition int32, surviving []*message) []*partition
 		case change.Partition == partition:
 			changes = append(changes, change)
 			logs = append(logs, &partitionLog{
-				partition: partition, topicID: change.TopicID, age: len(logs), since: change.At, parting: change.Parting,
+				partition: partition, topicID: change.TopicID, epoch: change.Epoch, age: len(logs), since: change.At, parting: change.Parting,
 			})
 		case len(changes) == 0 && !c.changedWith(change, partition): // the partition was added to a recreated topic
 			logs[0].topicID = change.TopicID

@@ -18,7 +18,7 @@ func newTurn(offset int64) int64 { return after + 1000 + 100*offset }
 // change replaces the records from an offset on once the good story is over. Member 1 then runs the new ones.
 func (s *story) change(from int64, topicID string) (lost []history.Record) {
 	lost, id := slices.Clone(s.Records[from:]), s.Records[last].ID
-	s.Changes = append(s.Changes, history.LogChange{Parting: from, Lost: lost, TopicID: topicID, At: ms(after)})
+	s.Changes = append(s.Changes, history.LogChange{Parting: from, Lost: lost, TopicID: topicID, Epoch: 2, At: ms(after)})
 	s.Records = s.Records[:from]
 	for offset := from; offset < grown; offset++ {
 		for id++; s.Scenario.Fate(id) != workload.Fine; {
@@ -109,15 +109,19 @@ func TestACommitIsJudgedByItsOwnLog(t *testing.T) {
 		{"back before the cut", "", afterCut(parting, after-50, ""), check.Commit, "goes back to 40"},
 		{"back, but not far enough", "", afterCut(parting+1, after+100, ""), check.Commit, "passes 0/40"},
 		{"before the member has noticed", "", afterCut(records, after+100, ""), "", ""},
+		{"in the old epoch", "", afterCut(records, after+100, ";epoch=0:0:50"), "", ""},
+		{"back to the parting in the old epoch", "", afterCut(parting, after+100, ";epoch=0:0:40"), "", ""},
+		{"the old offset in the new epoch", "", afterCut(records, after+100, ";epoch=2:40:50"), check.Commit, "passes 0/40"},
+		{"new records in the old epoch", "", afterCut(grown, newTurn(grown), ";epoch=0:0:55"), check.Commit, "beyond the log's end"},
 		{"on from the old position", "", afterCut(records+1, after+100, ""), check.Commit, "passes 0/40"},
 		{"of the old log after one of the new", "", func(s *story) {
 			afterCut(parting, after+100, "")(s)
 			s.commit(records, after+200, "")
 		}, check.Commit, "passes 0/40"},
-		{"of the deleted topic", "", afterRecreation(records, after+100, ";topic=first"), "", ""},
-		{"of the new topic", "", afterRecreation(1, newTurn(1), ";topic=second"), "", ""},
-		{"the old offset in the new topic", "", afterRecreation(records, after+100, ";topic=second"), check.Commit, "passes 0/0"},
-		{"old acks in the new topic", "", afterRecreation(0, after+100, acks(0, 1, 2)+";topic=second"), check.Commit, "claims an ack of 0/1"},
+		{"of the deleted topic", "", afterRecreation(records, after+100, ";topic=first:0000abcd"), "", ""},
+		{"of the new topic", "", afterRecreation(1, newTurn(1), ";topic=second:0000abcd"), "", ""},
+		{"the old offset in the new topic", "", afterRecreation(records, after+100, ";topic=second:0000abcd"), check.Commit, "passes 0/0"},
+		{"old acks in the new topic", "", afterRecreation(0, after+100, acks(0, 1, 2)+";topic=second:0000abcd"), check.Commit, "claims an ack of 0/1"},
 		{"of no topic that there was", "", afterRecreation(0, after+100, ";topic=third"), check.Commit, "of no log"},
 	})
 }

@@ -16,10 +16,14 @@ type span struct{ from, to int64 }
 type metadata struct {
 	acks    []span // finished beyond the offset, ascending
 	topicID string // empty if it names none
+	epoch   int32  // the leader epoch of the highest finished offset, or noEpoch
 }
+
+const noEpoch = -1
 
 // parseMetadata follows docs/architecture.md. Where a member would ignore a damaged field, it fails: only members wrote these.
 func parseMetadata(offset int64, text string) (m metadata, err error) {
+	m.epoch = noEpoch
 	fields := strings.Split(text, ";")
 	if text != "" && fields[0] != "millrace/1" {
 		return m, errors.New("it is of another format")
@@ -29,7 +33,9 @@ func parseMetadata(offset int64, text string) (m metadata, err error) {
 		case "acks":
 			m.acks, err = parseAcks(offset, value)
 		case "topic":
-			m.topicID = value
+			m.topicID, _, _ = strings.Cut(value, ":")
+		case "epoch":
+			_, err = fmt.Sscanf(value, "%d:", &m.epoch)
 		}
 		if err != nil {
 			return m, err

@@ -14,12 +14,16 @@ func (c *Cluster) Confine(ctx context.Context, topic string, partition int32, no
 	return c.reassign(ctx, topic, partition, []int32{int32(node)})
 }
 
-// ElectUnclean lets a replica that is not in sync lead the partition, if it has no leader.
-func (c *Cluster) ElectUnclean(ctx context.Context, topic string, partition int32) error {
+// ElectUnclean lets a replica that is not in sync lead the partition, if it has no leader. It returns that leader's epoch.
+func (c *Cluster) ElectUnclean(ctx context.Context, topic string, partition int32) (epoch int32, err error) {
 	const unclean = 1
 	request := kmsg.NewPtrElectLeadersRequest()
 	request.ElectionType, request.Topics = unclean, []kmsg.ElectLeadersRequestTopic{{Topic: topic, Partitions: []int32{partition}}}
-	return Retry(ctx, func() error {
+	elected := func(p kmsg.MetadataResponseTopicPartition) bool {
+		epoch = p.LeaderEpoch
+		return p.Partition == partition && p.Leader > 0
+	}
+	err = Retry(ctx, func() error {
 		response, err := request.RequestWith(ctx, c.client)
 		if err == nil {
 			err = kerr.ErrorForCode(response.ErrorCode)
@@ -27,11 +31,12 @@ func (c *Cluster) ElectUnclean(ctx context.Context, topic string, partition int3
 		if err != nil {
 			return err
 		}
-		if code := response.Topics[0].Partitions[0].ErrorCode; code != kerr.ElectionNotNeeded.Code {
+		if code := response.Topics[0].Partitions[0].ErrorCode; code != 0 && code != kerr.ElectionNotNeeded.Code {
 			return kerr.ErrorForCode(code)
 		}
-		return nil
+		return c.onEveryNode(ctx, topic, func(t kmsg.MetadataResponseTopic) bool { return slices.ContainsFunc(t.Partitions, elected) })
 	})
+	return epoch, err
 }
 
 // Spread gives a confined partition a replica on every node again.

@@ -130,7 +130,10 @@ func (w Wave) cutLogs(ctx context.Context, stages []*stage, node int, outgrow bo
 		if err := w.Cluster.Crash(ctx, node, nodeDown, whileDown); err != nil {
 			return err
 		}
-		return each(stages, func(s *stage) error { return s.cluster.ElectUnclean(ctx, s.topic, cuts[s].partition) })
+		return each(stages, func(s *stage) (err error) {
+			cuts[s].logs[0].Epoch, err = s.cluster.ElectUnclean(ctx, s.topic, cuts[s].partition)
+			return err
+		})
 	}); err != nil {
 		return err
 	}

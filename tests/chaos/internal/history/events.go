@@ -69,6 +69,7 @@ type LogChange struct {
 	Parting   int64    // the first offset at which the logs differ
 	Lost      []Record `json:",omitempty"`
 	TopicID   string   // of the new log
+	Epoch     int32    // the first leader epoch of the new log
 	At        Time     // just before the change
 }
 
