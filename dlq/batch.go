@@ -46,7 +46,9 @@ func (q *Queue) BatchMiddleware(h millrace.BatchHandlerFunc) millrace.BatchHandl
 			}
 			members[i] = &member{index: i, msg: msg, original: originals[i], delivery: memberOf(ctx, msg)}
 		}
+		first := members[0].delivery
 		if s.settle(members, results, err, true); len(s.nacked) > 0 {
+			q.slowLoop(first, s.halt)
 			return s.nacked
 		}
 		return nil

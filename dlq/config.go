@@ -50,7 +50,8 @@ type Config struct {
 	// HoldKeys keeps each key's order: while a key has an unresolved entry, its later messages
 	// are parked behind that as Held, without running. Once it is resolved they are replayed
 	// in order. Nil and empty keys are never held. The subscriber needs this queue as its
-	// DeadLetters, a ConsumerGroup, and a model other than Batch and Unordered.
+	// DeadLetters, a ConsumerGroup, and a model other than Batch and Unordered. When a held key's
+	// offsets go back, the queue reads the source topic to tell new records from repeated ones.
 	HoldKeys bool
 
 	// RetrySchedule replays an entry by itself after each of these delays, each counted

@@ -23,6 +23,9 @@ const longestRetryInterval = time.Minute
 // letter. It is nacked instead if that write fails, the queue is full, the
 // error is Transient, or its subscriber is stopping or losing the partition.
 //
+// A message that was read from the queue's own topics, also by way of other queues, is never
+// parked, since it would be read again. It is nacked after a second, with an error that says so.
+//
 // A replay gets one attempt, and its failure updates its entry. For a handler from
 // millrace.AddBatchHandler, it acts as BatchMiddleware.
 func (q *Queue) Middleware(h message.HandlerFunc) message.HandlerFunc {
@@ -60,6 +63,7 @@ func (q *Queue) recoverFrom(err error, h message.HandlerFunc, msg *message.Messa
 		return nil, err
 	}
 	failure := q.park(d, err, attempts)
+	q.slowLoop(d, failure)
 	if failure != nil && !errors.Is(failure, err) {
 		// Not wrapped: the Router does not log an error that is context.Canceled.
 		failure = fmt.Errorf("%w; the handler's error: %s", failure, err.Error())

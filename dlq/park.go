@@ -36,6 +36,9 @@ func (q *Queue) park(d delivery, cause error, attempts int) error {
 
 	letter, err := d.letter(q.config)
 	if err == nil {
+		err = q.refuseLoop(&letter.Record)
+	}
+	if err == nil {
 		err = q.describe(&letter, d, cause, attempts)
 	}
 	if err == nil {
@@ -73,6 +76,9 @@ func (q *Queue) describe(letter *format.Letter, d delivery, cause error, attempt
 	}
 	if letter.Replayable && verdictOn(cause) != permanent {
 		letter.Schedule = q.config.RetrySchedule
+	}
+	if letter.Holds {
+		return d.owner().Place(letter)
 	}
 	return nil
 }

@@ -35,7 +35,8 @@ const (
 // With a Handler or ToTopic it also takes Queued entries, and nothing keeps another
 // operator or a consumer from running the same entry at the same time.
 //
-// Held entries are passed over, and naming one without its head is an error.
+// Held entries are passed over, and naming one without its head is an error. But after the state
+// topic was deleted nothing is released by itself, so they get requests too, which Wait does not wait for.
 //
 // A failed entry is no error. Beside an error, the Result counts what the broker has confirmed.
 func (q *Queue) Process(ctx context.Context, query Query, o ProcessOptions) (Result, error) {
@@ -72,6 +73,7 @@ type processor struct {
 
 type match struct {
 	id         format.ID
+	stamp      format.Stamp
 	replayable bool
 	replays    int // when it matched
 }
@@ -122,13 +124,19 @@ func (p *processor) list(query Query) error {
 				refusal = fmt.Errorf("entry %s is held behind %s; process or ignore that one first", found.ID, status.HeldBy)
 			}
 		}
-		return status.Held || status.Queued && p.options.replays()
+		return p.waitsForHead(status) || status.Queued && p.options.replays()
 	}
 	err := p.find(search{query: query, whole: true, passOver: passOver}, func(found *store.Found) bool {
-		p.todo = append(p.todo, match{found.ID, found.Letter.Replayable, found.Status.Replays})
+		p.todo = append(p.todo, match{found.ID, format.StampOf(found.Stored), found.Letter.Replayable, found.Status.Replays})
 		return true
 	})
 	return cmp.Or(err, refusal)
+}
+
+// waitsForHead reports whether an entry is held, and needs no request. One whose
+// state was deleted is not released by itself, so it gets a request for when its turn comes.
+func (p *processor) waitsForHead(status ledger.Status) bool {
+	return status.Held && (!status.InDoubt || status.Requested || !p.options.replays())
 }
 
 // openTopics fails before an entry has run whose outcome could not be stored.
@@ -223,7 +231,7 @@ func (p *processor) freshen() error {
 // overtaken reports whether someone else has seen to an entry since it matched.
 func (p *processor) overtaken(m match) bool {
 	status := p.Status(m.id)
-	return status.Resolved || status.Held || p.options.replays() && (status.Queued || status.Replays != m.replays)
+	return status.Resolved || p.waitsForHead(status) || p.options.replays() && (status.Queued || status.Replays != m.replays)
 }
 
 // prepare takes up to size entries off the list. Those before an error are still to be run.
@@ -259,7 +267,7 @@ func (p *processor) load(m match) (j job, overtaken bool, err error) {
 	if o.Edit == nil && (o.replays() || o.DryRun) {
 		return job{match: m}, false, nil
 	}
-	letter, err := p.loader.Letter(m.id)
+	letter, err := p.loader.Letter(m.id, m.stamp)
 	if letter == nil || err != nil {
 		return job{}, err == nil, err
 	}

@@ -66,7 +66,7 @@ func sourceOf(j job) sourceRecord {
 	if r.Offset == format.Unknown {
 		_, _ = fmt.Fprint(hash, j.id)
 	}
-	_, _ = fmt.Fprintf(hash, "%q %d %d %d %q %d", r.Topic, r.Partition, r.Offset, r.Timestamp.UnixMilli(), r.Key, len(r.Value))
+	_, _ = fmt.Fprintf(hash, "%q %d %d %d %q %q %d", r.Topic, r.Partition, r.Offset, r.Timestamp.UnixMilli(), r.Key, ledger.UUIDOf(r), len(r.Value))
 	_, _ = hash.Write(r.Value)
 	return sourceRecord(hash.Sum(nil))
 }

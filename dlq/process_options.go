@@ -27,7 +27,7 @@ type ProcessOptions struct {
 	// sees it. Entries that several groups made of one record are written once.
 	ToTopic string
 
-	// DryRun only counts the matches.
+	// DryRun only counts the matches, and changes nothing.
 	DryRun bool
 
 	// Wait returns only once each replay has an outcome, which needs its consumer to

@@ -35,7 +35,9 @@ func (p *processor) request(jobs []job) error {
 	p.result.Queued += len(confirmed)
 	if p.options.Wait || p.options.MaxFailures > 0 {
 		for _, request := range confirmed {
-			p.awaited[request.ID] = request.Request
+			if !p.Status(request.ID).Held { // its turn may never come
+				p.awaited[request.ID] = request.Request
+			}
 		}
 	}
 	return err

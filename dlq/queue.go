@@ -25,6 +25,9 @@ import (
 // No call waits more than a minute for an answer from the brokers, or sarama's Metadata.Timeout
 // if that is set; its error is then a context.DeadlineExceeded. A call that gets answers goes on
 // for as long as its work takes. Parking a message takes at most 20 s, or that bound if it is shorter.
+//
+// A call fails if one of the topics is deleted or truncated under it. After the state topic was deleted,
+// earlier entries are unresolved again and run only by Process; the Queue logs an error that says so.
 type Queue struct {
 	config   Config
 	store    store.Config
@@ -91,7 +94,6 @@ func (l link) Open(claim replay.Claim) replay.Feed { return l.queue.follower.Ope
 
 func (l link) Hold(ctx context.Context) error {
 	d := delivery{ctx: ctx, own: msgctx.From(ctx)}
-	d.handler = d.owner().HandlerAhead(d.own.Record)
 	return l.queue.park(d, errHeld, 0)
 }
 

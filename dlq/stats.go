@@ -19,7 +19,7 @@ func (q *Queue) Totals() Totals {
 
 // Len returns the number of unresolved entries in the topic, from all who share it. The
 // first call reads the whole queue, and goes on with that if ctx ends; later ones read
-// only what is new. For that the Queue keeps about 300 bytes per entry.
+// only what is new. For that the Queue keeps about 350 bytes per entry. It changes nothing.
 func (q *Queue) Len(ctx context.Context) (int, error) {
 	n, err := q.follower.Len(ctx)
 	if err != nil {

@@ -36,8 +36,11 @@ func (q *Queue) operate(ctx context.Context, what string, operation func(*view) 
 
 // open fixes the ends, and reads the state.
 func (v *view) open() (err error) {
-	if _, err := v.Locate(); err != nil {
+	if err := v.Locate(); err != nil {
 		return err
+	}
+	if v.StateID() == "" {
+		v.writer.MissState()
 	}
 	if v.ends, err = v.Ends(); err != nil {
 		return err
@@ -86,6 +89,7 @@ func (v *view) find(s search, visit func(*store.Found) (more bool)) error {
 	if err := v.Confirm(); err != nil {
 		return err
 	}
+	v.LogDoubts()
 	return selector.unknown()
 }
 

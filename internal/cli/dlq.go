@@ -70,10 +70,11 @@ The exit status is 1 if the command fails, or an entry fails again.`,
 // session is one run of a dlq command.
 type session struct {
 	*queueFlags
-	ctx   context.Context
-	cmd   *cobra.Command
-	out   io.Writer
-	queue *dlq.Queue
+	ctx      context.Context
+	cmd      *cobra.Command
+	out      io.Writer
+	queue    *dlq.Queue
+	warnings *warnings
 }
 
 // run returns a cobra RunE that gives work the queue.
@@ -89,8 +90,9 @@ func (f *queueFlags) run(work func(s *session, args []string) error) func(*cobra
 		if f.topic = strings.TrimSpace(f.topic); f.topic == "" {
 			return errors.New("no queue: give --topic or MILLRACE_TOPIC, such as orders.dlq")
 		}
-		s := &session{queueFlags: f, ctx: cmd.Context(), cmd: cmd, out: cmd.OutOrStdout()}
-		if s.queue, err = dlq.New(dlq.Config{Brokers: brokers, Topic: f.topic, OverwriteSaramaConfig: config}, nil); err != nil {
+		s := &session{queueFlags: f, ctx: cmd.Context(), cmd: cmd, out: cmd.OutOrStdout(), warnings: &warnings{}}
+		defer s.warnings.show(cmd)
+		if s.queue, err = dlq.New(dlq.Config{Brokers: brokers, Topic: f.topic, OverwriteSaramaConfig: config}, s.warnings); err != nil {
 			return err
 		}
 		if f.timeout > 0 {
@@ -109,5 +111,6 @@ func (f *queueFlags) run(work func(s *session, args []string) error) func(*cobra
 
 // reading shows a spinner while a large queue is read.
 func reading[T any](s *session, read func() (T, error)) (T, error) {
+	defer s.warnings.show(s.cmd) // before any question
 	return console.Spin(s.cmd.ErrOrStderr(), "reading "+s.topic, read)
 }

@@ -50,6 +50,7 @@ type feed struct {
 	owed           atomic.Bool           // whether any are returned
 	syncErr        atomic.Pointer[error] // of the last try to catch up
 	idle, caughtUp atomic.Bool
+	ages           ages
 
 	// run's own.
 	nextDue time.Time     // zero if nothing is scheduled
@@ -102,6 +103,9 @@ func (d *feed) run() {
 		case err != nil && d.ctx.Err() == nil:
 			d.offer(nil)
 			d.config.Logger.Error("Cannot load dead letters, so replays wait; will try again", err, nil)
+			if d.options.HoldKeys { // if the topic is gone, only its successor frees the keys that wait for a release
+				_ = d.writer.Reopen(d.ctx, d.config.Topic)
+			}
 			backoff.Wait(d.ctx.Done())
 		case !served:
 			if d.offer(nil); settled {
@@ -123,13 +127,13 @@ func (d *feed) catchUp() error {
 
 // serveDue hands over what is due now, and reports whether there was any.
 func (d *feed) serveDue() (served bool, err error) {
-	topic, ids := d.due()
+	topic, due := d.due()
 	d.loader = d.reader.Loader(topic).After(d.loader)
-	for len(ids) > 0 && d.ctx.Err() == nil {
+	for len(due) > 0 && d.ctx.Err() == nil {
 		var chunk []*ticket
 		if err := d.within(func() (err error) {
 			d.awaitUntil(func() bool { return d.unconfirmed < chunkReplays })
-			chunk, ids, err = d.load(topic, ids)
+			chunk, due, err = d.load(due)
 			return err
 		}); err != nil {
 			return served, err
@@ -144,26 +148,32 @@ func (d *feed) serveDue() (served bool, err error) {
 	return served, nil
 }
 
-func (d *feed) due() (topic format.TopicID, ids []format.ID) {
-	d.reader.With(func(l *ledger.Ledger) {
+func (d *feed) due() (topic format.TopicID, entries []entry) {
+	d.nextDue = time.Time{}
+	d.reader.WithWhole(func(l *ledger.Ledger) {
+		var ids []format.ID
 		topic = l.Topic()
 		ids, d.nextDue = l.Due(d.claim.Source, time.Now())
+		for _, id := range ids {
+			entries = append(entries, entry{topic, id, l.Stamp(id)})
+		}
 	})
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return topic, slices.DeleteFunc(ids, func(id format.ID) bool { return d.taken[entry{topic, id}] })
+	return topic, slices.DeleteFunc(entries, func(e entry) bool { return d.taken[e] })
 }
 
-func (d *feed) load(topic format.TopicID, ids []format.ID) (chunk []*ticket, rest []format.ID, err error) {
-	for bytes := 0; len(ids) > 0 && len(chunk) < chunkReplays && bytes < chunkBytes && d.ctx.Err() == nil; ids = ids[1:] {
-		status := d.reader.Status(ids[0])
+func (d *feed) load(due []entry) (chunk []*ticket, rest []entry, err error) {
+	for bytes := 0; len(due) > 0 && len(chunk) < chunkReplays && bytes < chunkBytes && d.ctx.Err() == nil; due = due[1:] {
+		e := due[0]
+		status := d.reader.Status(e.id)
 		if status.Resolved || status.Held {
 			continue
 		}
-		letter, err := d.loader.Letter(ids[0])
+		letter, err := d.loader.Letter(e.id, e.stamp)
 		var edit *format.Edit
 		if letter != nil && err == nil && status.EditAt != ledger.NoEdit {
-			edit, err = d.loader.Edit(status.EditAt)
+			edit, err = d.loader.Edit(e.id, status.EditAt)
 		}
 		switch {
 		case err != nil:
@@ -173,13 +183,13 @@ func (d *feed) load(topic format.TopicID, ids []format.ID) (chunk []*ticket, res
 		case edit != nil:
 			edit.ApplyTo(&letter.Record)
 		}
-		t := &ticket{entry: entry{topic, ids[0]}, status: status, feed: d}
+		t := &ticket{entry: e, status: status, feed: d}
 		t.Record, t.Entry, t.Parked = &letter.Record, t.id.String(), letter.Parking
 		t.First = letter.Held && status.Replays == 0
 		chunk = append(chunk, t)
 		bytes += len(t.Record.Key) + len(t.Record.Value)
 	}
-	return chunk, ids, nil
+	return chunk, due, nil
 }
 
 // within lets live records go on if work outlasts patience.

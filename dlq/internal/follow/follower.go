@@ -2,19 +2,21 @@
 package follow
 
 import (
-	"context"
-	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/millrace/millrace/dlq/internal/ledger"
 	"github.com/millrace/millrace/dlq/internal/life"
 	"github.com/millrace/millrace/dlq/internal/store"
 	"github.com/millrace/millrace/internal/retry"
 )
 
-// gather lets a burst of facts share one round of requests.
-const gather = 2 * time.Millisecond
+const (
+	// gather lets a burst of facts share one round of requests.
+	gather = 2 * time.Millisecond
+	// gatherLetters does so for letters, which only a schedule waits for.
+	gatherLetters = 50 * time.Millisecond
+)
 
 // Options say which entries are due without a request.
 type Options struct {
@@ -29,7 +31,12 @@ type Follower struct {
 	options Options
 	life    *life.Life
 	writer  *store.Writer
+	sources store.Sources
 	start   func()
+
+	unread    unread
+	outdated  chan struct{}         // signalled when the ledger should be read on without news in the state topic
+	rereadErr atomic.Pointer[error] // why the ledger is not whole again after a changed log, or nil
 
 	reader   *store.Reader
 	syncing  life.Lock // guards the rest of this group, and the reader's reading
@@ -41,7 +48,7 @@ type Follower struct {
 	silentAt time.Time
 
 	mu sync.Mutex
-	// When the last sync that succeeded began, and when this process last told the ledger of a letter.
+	// When the last sync that succeeded began, and when this process last parked a letter for a feed.
 	freshAt, parkedAt time.Time
 	feeds             map[*feed]struct{}
 	arrived           chan struct{} // signalled when a feed is added
@@ -52,131 +59,21 @@ type Follower struct {
 func New(l *life.Life, config store.Config, writer *store.Writer, options Options) *Follower {
 	f := &Follower{
 		config: config, options: options, life: l, writer: writer, reader: store.NewReader(l.Context(), config), syncing: life.NewLock(),
+		sources: store.NewSources(l.Context(), config), outdated: make(chan struct{}, 1),
 		feeds: map[*feed]struct{}{}, arrived: make(chan struct{}, 1), outbox: newOutbox(),
 	}
 	f.start = sync.OnceFunc(func() {
 		l.Go(f.watch)
+		l.Go(f.readParked)
 		l.Go(f.storeOutcomes)
 	})
 	return f
 }
 
 // Close frees the Follower, once its Life has ended and been waited for.
-func (f *Follower) Close() { f.reader.Close() }
-
-// locked gives read its turn with the reader. Callers that have waited through
-// a silence share its error, or each would wait for as long again.
-func (f *Follower) locked(ctx context.Context, read func() error) error {
-	called := time.Now()
-	if err := f.syncing.Lock(ctx); err != nil {
-		return err
-	}
-	defer f.syncing.Unlock()
-	if f.silentAt.After(called) {
-		return f.silence
-	}
-	err := read()
-	if store.Silent(err) {
-		f.silence, f.silentAt = err, time.Now()
-	}
-	return err
-}
-
-// sync brings the ledger up to the moment of the call. Callers that wait together share one reading.
-func (f *Follower) sync(ctx context.Context) (mark store.Mark, err error) {
-	called := time.Now()
-	err = f.locked(ctx, func() error {
-		if !f.syncedAt.After(called) {
-			f.syncedAt = time.Now()
-			f.syncErr = f.readForFeeds()
-			if f.syncedTo = f.reader.Mark(); f.syncErr == nil {
-				f.mu.Lock()
-				f.freshAt = f.syncedAt
-				f.mu.Unlock()
-			}
-		}
-		mark = f.syncedTo
-		return f.syncErr
-	})
-	return mark, err
-}
-
-func (f *Follower) readForFeeds() error {
-	if err := f.locate(); err != nil {
-		return err
-	}
-	// Unread, a large queue costs a starting consumer little.
-	return f.read(func(l *ledger.Ledger) bool { return l.Asked() || f.options.HoldKeys || f.options.Scheduled })
-}
-
-// read reads the state, and then the letters if they are wanted. The topics must have been located.
-func (f *Follower) read(wantLetters func(*ledger.Ledger) bool) error {
-	if err := f.reader.ReadState(); err != nil {
-		return err
-	}
-	wanted := false
-	if f.reader.With(func(l *ledger.Ledger) { wanted = wantLetters(l) }); !wanted {
-		return nil
-	}
-	ends, err := f.reader.Ends()
-	if err != nil {
-		return err
-	}
-	for _, err := range f.reader.Scan(ends) {
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// locate makes sure, where entries run without a request, that a topic which seems to be missing is. A broker
-// may only be behind, and then resolved entries would run, or held keys pass.
-func (f *Follower) locate() error {
-	if _, err := f.reader.Locate(); err != nil {
-		return err
-	}
-	if !f.reader.Lopsided() {
-		f.located = f.located || f.reader.HasState()
-		return nil
-	}
-	if f.located || !f.options.HoldKeys && !f.options.Scheduled {
-		return nil
-	}
-	ctx := f.life.Context()
-	if _, err := f.writer.Open(ctx, f.config.Topic); err != nil {
-		return err
-	}
-	if err := f.writer.OpenState(ctx); err != nil {
-		return err
-	}
-	if _, err := f.reader.Locate(); err != nil || !f.reader.Lopsided() {
-		return err
-	}
-	return errors.New("a broker knows only one of the queue's two topics")
-}
-
-// Pending is Len; or, unread, the number of records if that is below enough. Writer.Open comes first.
-func (f *Follower) Pending(ctx context.Context, enough int) (int, error) {
-	if n, err := life.Await(ctx, f.life, f.writer.Length); err != nil || n < enough {
-		return n, err
-	}
-	return f.Len(ctx)
-}
-
-// Len returns the number of unresolved entries. It changes nothing on the cluster.
-func (f *Follower) Len(ctx context.Context) (int, error) {
-	return life.Await(ctx, f.life, func() (n int, err error) {
-		err = f.locked(ctx, func() error {
-			if _, err := f.reader.Locate(); err != nil {
-				return err
-			}
-			err := f.read(func(*ledger.Ledger) bool { return true })
-			f.reader.With(func(l *ledger.Ledger) { n = l.Len() })
-			return err
-		})
-		return n, err
-	})
+func (f *Follower) Close() {
+	f.reader.Close()
+	f.sources.Close()
 }
 
 // watch follows the state topic while there are feeds.
@@ -198,6 +95,20 @@ func (f *Follower) watch() {
 		} else if ctx.Err() == nil {
 			f.config.Logger.Error("Cannot read the dead-letter queue, so replays wait; will try again", err, nil)
 			backoff.Wait(ctx.Done())
+		}
+	}
+}
+
+// readParked brings this process's letters into the ledger. It leaves a failure to watch, which logs it and tries again.
+func (f *Follower) readParked() {
+	for ctx := f.life.Context(); ; retry.Sleep(gatherLetters, ctx.Done()) {
+		select {
+		case <-f.outdated:
+		case <-ctx.Done():
+			return
+		}
+		if _, err := f.sync(ctx); err == nil {
+			f.notify()
 		}
 	}
 }

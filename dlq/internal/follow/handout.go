@@ -58,8 +58,8 @@ func (d *feed) Wanted(r *replay.Replay) bool {
 }
 
 func (d *feed) stillAsked(t *ticket) (asked bool) {
-	d.reader.With(func(l *ledger.Ledger) {
-		asked = l.Topic() == t.topic && l.IsDue(d.claim.Source, t.id) && l.Status(t.id) == t.status
+	d.reader.WithWhole(func(l *ledger.Ledger) {
+		asked = l.Topic() == t.topic && l.Stamp(t.id) == t.stamp && l.IsDue(d.claim.Source, t.id) && l.Status(t.id) == t.status
 	})
 	return asked
 }

@@ -32,6 +32,7 @@ type outbox struct {
 type entry struct {
 	topic format.TopicID
 	id    format.ID
+	stamp format.Stamp
 }
 
 type outcome struct {
@@ -75,7 +76,14 @@ func (f *Follower) storeOutcomes() {
 		if slices.ContainsFunc(outcomes, func(o outcome) bool { return o.err == nil && (!o.release || !fresh) }) {
 			f.findCopies()
 		}
-		change := f.changeFor(outcomes)
+		change, whole := f.changeFor(outcomes)
+		for backoff := retry.NewBackoff(0, time.Second); !whole; change, whole = f.changeFor(outcomes) {
+			if !backoff.Wait(ctx.Done()) {
+				return
+			}
+			_, _ = f.sync(ctx) // watch logs the error
+		}
+		failed := false
 		for backoff := retry.NewBackoff(0, time.Second); ; backoff.Wait(ctx.Done()) {
 			confirmed, err := f.writer.Change(ctx, change)
 			if ctx.Err() != nil {
@@ -85,7 +93,11 @@ func (f *Follower) storeOutcomes() {
 			if f.setFailing(err != nil); err == nil {
 				break
 			}
+			failed = true
 			f.config.Logger.Error("Cannot store the outcome of a replay, so further replays wait; will try again", err, nil)
+		}
+		if failed { // the state topic may be a new one, whose offsets the ledger must not compare with the old ones
+			f.findCopies()
 		}
 		f.confirm(outcomes)
 	}
@@ -98,11 +110,12 @@ func (f *Follower) findCopies() {
 	_, _ = life.Await(ctx, f.life, func() (store.Mark, error) { return f.sync(ctx) })
 }
 
-func (f *Follower) changeFor(outcomes []outcome) (change ledger.Change) {
-	f.reader.With(func(l *ledger.Ledger) {
+// changeFor leaves out the outcomes of letters that the queue has lost. It has no answer while the queue is read afresh.
+func (f *Follower) changeFor(outcomes []outcome) (change ledger.Change, whole bool) {
+	whole = f.reader.WithWhole(func(l *ledger.Ledger) {
 		for _, o := range outcomes {
 			switch {
-			case o.topic != l.Topic():
+			case o.topic != l.Topic() || o.stamp != l.Stamp(o.id):
 			case o.err == nil:
 				l.Resolve(&change, o.id, o.request, "replayed")
 			default:
@@ -110,7 +123,7 @@ func (f *Follower) changeFor(outcomes []outcome) (change ledger.Change) {
 			}
 		}
 	})
-	return change
+	return change, whole
 }
 
 func (f *Follower) setFailing(failing bool) {

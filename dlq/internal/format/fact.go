@@ -50,6 +50,7 @@ type Fact struct {
 
 	Version int       `json:"version"`
 	At      time.Time `json:"at"`
+	Letter  Stamp     `json:"letter,omitempty"` // earlier releases leave it out
 	// Request counts an entry's requests from 1, so that two operators who ask
 	// at once make the same one. In an outcome it is the last that was answered.
 	Request int    `json:"request,omitempty"`

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -25,6 +26,9 @@ const (
 	holdsHeader      = headerPrefix + "holds-key"
 	heldHeader       = headerPrefix + "held"
 	scheduleHeader   = headerPrefix + "retry-schedule"
+	eraHeader        = headerPrefix + "era"
+	stateHeader      = headerPrefix + "state-topic-id"
+	trailHeader      = headerPrefix + "trail"
 	parkingHeader    = headerPrefix + "traceparent"
 	attemptsHeader   = headerPrefix + "attempts"
 	failedAtHeader   = headerPrefix + "failed-at"
@@ -48,6 +52,8 @@ type Letter struct {
 	Successor             string          // the ID of the entry whose replay was acked and then failed; it is no copy of that
 	Holds, Held           bool            // it holds its key's later records; it was parked behind one, and has never run
 	Schedule              []time.Duration // in whole milliseconds
+	Era                   int             // orders a key's letters before their offsets do; it rises when the source topic's offsets have gone back
+	State                 TopicID         // the state topic that there was when it was parked, or ""; StateOf reads it
 	Parking               trace.SpanContext
 }
 
@@ -73,6 +79,10 @@ func (l *Letter) Encode() *sarama.ProducerMessage {
 	add(successorHeader, l.Successor, l.Successor != "")
 	add(holdsHeader, "true", l.Holds)
 	add(heldHeader, "true", l.Held)
+	add(eraHeader, strconv.Itoa(l.Era), l.Era > 0)
+	add(stateHeader, string(l.State), l.State != "")
+	trail, again := TrailOf(&l.Record)
+	add(trailHeader, strings.Join(trail.with(l.Record.Topic), ","), again)
 	add(scheduleHeader, encodeSchedule(l.Schedule), len(l.Schedule) > 0)
 	add(parkingHeader, encodeSpan(l.Parking), l.Parking.IsValid())
 	add(attemptsHeader, strconv.Itoa(l.Attempts), l.Attempts > 0)
@@ -124,6 +134,19 @@ func findVersion(stored *sarama.ConsumerMessage) (index, version int) {
 	return 0, Unknown
 }
 
+// StateOf returns the Letter.State of a record, which is needed also of those that are not decoded.
+func StateOf(stored *sarama.ConsumerMessage) TopicID {
+	for _, header := range slices.Backward(stored.Headers) {
+		switch string(header.Key) {
+		case stateHeader:
+			return TopicID(header.Value)
+		case versionHeader:
+			return ""
+		}
+	}
+	return ""
+}
+
 // Recognised reports whether a record says that it is a dead letter.
 func Recognised(stored *sarama.ConsumerMessage) bool {
 	_, version := findVersion(stored)
@@ -154,6 +177,8 @@ func (l *Letter) set(header *sarama.RecordHeader) {
 		l.Holds = string(value) == "true"
 	case heldHeader:
 		l.Held = string(value) == "true"
+	case eraHeader:
+		l.Era = int(max(0, number(value, 30)))
 	case scheduleHeader:
 		l.Schedule = decodeSchedule(value)
 	case parkingHeader:

@@ -23,6 +23,7 @@ type history struct {
 // Status is what has become of one letter.
 type Status struct {
 	Resolved  bool
+	InDoubt   bool // its state topic was deleted, so it runs only on request
 	Held      bool
 	HeldBy    format.ID // the first of its key
 	Queued    bool      // not Held; and Requested, or being released
@@ -39,7 +40,7 @@ const NoEdit = -1
 
 // Apply takes a fact, with its offset. One of another topic or an unknown kind changes nothing.
 func (l *Ledger) Apply(f format.Fact) {
-	if f.Topic != l.topic || l.Resolved(f.ID) {
+	if f.Topic != l.topic || l.Pruned(f.ID) || !l.concerns(f) || l.Resolved(f.ID) {
 		return
 	}
 	if f.Kind == format.Resolved {
@@ -71,7 +72,7 @@ func (l *Ledger) Apply(f format.Fact) {
 
 // Status is complete once the letter, and those before it, are added.
 func (l *Ledger) Status(id format.ID) Status {
-	s := Status{Resolved: l.Resolved(id), EditAt: NoEdit}
+	s := Status{Resolved: l.Resolved(id), InDoubt: l.inDoubt(id), EditAt: NoEdit}
 	if h := l.history[id]; h != nil {
 		s.Requested, s.Request, s.Replays = h.request > h.answered, max(h.request, h.answered), h.replays
 		if s.Requested && h.edited {
@@ -86,7 +87,7 @@ func (l *Ledger) Status(id format.ID) Status {
 		s.Held, s.HeldBy = true, chain[0]
 		return s
 	}
-	if s.Queued = s.Requested || l.released(id); !s.Queued && len(known.schedule) > 0 {
+	if s.Queued = s.Requested || l.released(id); !s.Queued && !s.InDoubt && len(known.schedule) > 0 {
 		s.DueAt = l.dueAt(id, known)
 	}
 	return s
@@ -105,7 +106,7 @@ type Change struct{ First, Then []format.Fact }
 
 // Request adds a request for a replay. edit may be nil.
 func (l *Ledger) Request(c *Change, id format.ID, edit *format.Edit) {
-	c.Then = append(c.Then, format.Fact{Key: l.key(id, format.Requested), Request: l.answered(id) + 1, Edit: edit})
+	c.Then = append(c.Then, format.Fact{Key: l.key(id, format.Requested), Letter: l.stamps[id], Request: l.answered(id) + 1, Edit: edit})
 }
 
 // Fail adds a failed replay. request is 0 for one that no request asked for. final ends its schedule.
@@ -114,7 +115,7 @@ func (l *Ledger) Fail(c *Change, id format.ID, request int, cause error, final b
 		final = true
 	}
 	c.Then = append(c.Then, format.Fact{
-		Key: l.key(id, format.Failed), Request: max(request, l.answered(id)),
+		Key: l.key(id, format.Failed), Letter: l.stamps[id], Request: max(request, l.answered(id)),
 		Replays: l.replays(id) + 1, Final: final, Error: format.Cut(cause.Error(), format.MaxError),
 	})
 }
@@ -124,11 +125,11 @@ func (l *Ledger) Resolve(c *Change, id format.ID, request int, how string) {
 	if known, ok := l.letters[id]; ok {
 		for _, other := range l.entries[known.identity] {
 			if other != id {
-				c.First = append(c.First, format.Fact{Key: l.key(other, format.Resolved), How: "copy"})
+				c.First = append(c.First, format.Fact{Key: l.key(other, format.Resolved), Letter: l.stamps[other], How: "copy"})
 			}
 		}
 	}
-	c.Then = append(c.Then, format.Fact{Key: l.key(id, format.Resolved), Request: request, How: how})
+	c.Then = append(c.Then, format.Fact{Key: l.key(id, format.Resolved), Letter: l.stamps[id], Request: request, How: how})
 }
 
 func (l *Ledger) answered(id format.ID) int {

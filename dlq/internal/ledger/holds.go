@@ -4,14 +4,11 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/IBM/sarama"
-
 	"github.com/millrace/millrace/dlq/internal/format"
-	"github.com/millrace/millrace/internal/replay"
 )
 
-// A chain is the unresolved letters that hold one key, in the order of their
-// source offsets. All but the first are held. If the first has never run, it is
+// A chain is the unresolved letters that hold one key, in the order of their eras
+// and source offsets. All but the first are held. If the first has never run, it is
 // being released; otherwise it is the head, and waits for an operator or its schedule.
 
 func (l *Ledger) chainOf(known letter) []format.ID {
@@ -21,9 +18,9 @@ func (l *Ledger) chainOf(known letter) []format.ID {
 	return l.chains[known.source()][known.key]
 }
 
-func (l *Ledger) placeIn(chain []format.ID, offset int64, id format.ID) (int, bool) {
+func (l *Ledger) placeIn(chain []format.ID, era int, offset int64, id format.ID) (int, bool) {
 	return slices.BinarySearchFunc(chain, id, func(other, id format.ID) int {
-		return cmp.Or(cmp.Compare(l.letters[other].offset, offset), other.Compare(id))
+		return cmp.Or(cmp.Compare(l.letters[other].era, era), cmp.Compare(l.letters[other].offset, offset), other.Compare(id))
 	})
 }
 
@@ -35,7 +32,7 @@ func (l *Ledger) link(id format.ID, known letter) {
 		l.chains[known.source()] = map[string][]format.ID{}
 	}
 	chain := l.chainOf(known)
-	at, _ := l.placeIn(chain, known.offset, id)
+	at, _ := l.placeIn(chain, known.era, known.offset, id)
 	chain = slices.Insert(chain, at, id)
 	if l.chains[known.source()][known.key] = chain; at == 0 && len(chain) > 1 {
 		l.index(chain[1])
@@ -45,7 +42,7 @@ func (l *Ledger) link(id format.ID, known letter) {
 // unlink must come before the letter is forgotten.
 func (l *Ledger) unlink(id format.ID, known letter) {
 	chain, keys := l.chainOf(known), l.chains[known.source()]
-	switch at, found := l.placeIn(chain, known.offset, id); {
+	switch at, found := l.placeIn(chain, known.era, known.offset, id); {
 	case !found:
 	case len(chain) == 1:
 		delete(keys, known.key)
@@ -57,26 +54,6 @@ func (l *Ledger) unlink(id format.ID, known letter) {
 	}
 }
 
-func (l *Ledger) released(id format.ID) bool { return l.letters[id].held && l.replays(id) == 0 }
-
-// Admit says what becomes of a live record, and for Hold, the name of the handler that the head failed in.
-func (l *Ledger) Admit(source replay.Source, record *sarama.ConsumerMessage) (_ replay.Admission, handler string) {
-	chain := l.chains[source][string(record.Key)]
-	if len(chain) == 0 {
-		return replay.Run, ""
-	}
-	// Also what a crash repeats. It then comes after the release, whole and in order.
-	if l.released(chain[0]) {
-		return replay.Wait, ""
-	}
-	at, _ := l.placeIn(chain, record.Offset, format.ID{})
-	for ; at < len(chain) && l.letters[chain[at]].offset == record.Offset; at++ {
-		if l.letters[chain[at]].content == l.contentOf(record) {
-			return replay.Pass, ""
-		}
-	}
-	if head := l.letters[chain[0]]; record.Offset > head.offset {
-		return replay.Hold, head.origin.Value().handler
-	}
-	return replay.Run, ""
+func (l *Ledger) released(id format.ID) bool {
+	return l.letters[id].held && l.replays(id) == 0 && !l.inDoubt(id)
 }

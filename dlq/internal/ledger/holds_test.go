@@ -69,7 +69,7 @@ func TestHoldsAndSchedulesAgreeWithANaiveModel(t *testing.T) {
 		consume := func(t *rapid.T) {
 			i, f := len(fates), &fate{key: rapid.SampledFrom([]string{"", "a", "a", "b"}).Draw(t, "key"), letter: -1}
 			fates = append(fates, f)
-			switch admission, _ := w.consumer.Admit(source, keyed(f.key, i)); admission {
+			switch admission := w.consumer.Admit(source, keyed(f.key, i), nil, Older).Admission; admission {
 			case replay.Run:
 				require.Negative(t, ahead(i), "it would overtake")
 				if f.over = rapid.Bool().Draw(t, "succeeds"); !f.over {
@@ -135,11 +135,11 @@ func TestHoldsAndSchedulesAgreeWithANaiveModel(t *testing.T) {
 					status := l.Status(id(f.letter))
 					if head := ahead(i); head >= 0 {
 						require.Equal(t, []any{true, id(fates[head].letter)}, []any{status.Held, status.HeldBy})
-						again, _ := l.Admit(source, keyed(f.key, i))
+						again := l.Admit(source, keyed(f.key, i), nil, Older).Admission
 						require.Equal(t, map[bool]replay.Admission{true: replay.Wait, false: replay.Pass}[fates[head].failures == 0], again)
 						namesake := keyed(f.key, i) // of a recreated topic
 						namesake.Value = []byte("other")
-						again, _ = l.Admit(source, namesake)
+						again = l.Admit(source, namesake, nil, Older).Admission
 						require.NotEqual(t, replay.Pass, again)
 						continue
 					}
@@ -148,7 +148,7 @@ func TestHoldsAndSchedulesAgreeWithANaiveModel(t *testing.T) {
 					live[f.key] = map[bool]replay.Admission{true: replay.Wait, false: replay.Hold}[f.failures == 0]
 				}
 				for _, key := range []string{"a", "b"} {
-					admission, _ := l.Admit(source, keyed(key, len(fates)))
+					admission := l.Admit(source, keyed(key, len(fates)), nil, Older).Admission
 					require.Equal(t, live[key], admission)
 				}
 			},

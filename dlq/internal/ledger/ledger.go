@@ -6,13 +6,10 @@
 package ledger
 
 import (
-	"hash/maphash"
 	"maps"
 	"slices"
 	"time"
 	"unique"
-
-	"github.com/IBM/sarama"
 
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/internal/replay"
@@ -21,12 +18,19 @@ import (
 // Ledger is the state of one queue's topic.
 type Ledger struct {
 	topic format.TopicID
-	seed  maphash.Seed
+	state format.TopicID
 
 	starts   map[int32]int64 // what lies before is pruned, or has expired
 	resolved set
 	history  map[format.ID]*history // of unresolved letters
 	asked    set                    // those whose history has an unanswered request
+
+	stamps map[format.ID]format.Stamp  // of each letter that was met, or else of its first fact that had one
+	rivals map[format.ID][]format.Fact // about another letter than stamps assumes
+
+	parkedUnder map[format.TopicID]map[int32]int64 // by state topic and partition, the offset after the last such letter
+	doubtBefore map[int32]int64                    // the same, for all state topics that are gone
+	newDoubts   bool                               // doubtBefore has changed since Doubts
 
 	letters map[format.ID]letter                     // unresolved
 	entries map[identity][]format.ID                 // each one's letters, oldest first; never empty
@@ -40,7 +44,7 @@ type set = map[format.ID]struct{}
 type identity struct {
 	origin  unique.Handle[origin]
 	offset  int64
-	content uint64 // a recreated source topic has other records at the same offsets
+	content Content // a recreated source topic has other records at the same offsets
 }
 
 type origin struct {
@@ -51,10 +55,11 @@ type origin struct {
 
 type letter struct {
 	identity
-	replayable, held bool
-	key              string // that it holds, or ""
-	schedule         []time.Duration
-	parkedAt         int64 // in Unix milliseconds
+	replayable, held    bool
+	key                 string // that it holds, or ""
+	schedule            []time.Duration
+	era                 int
+	parkedAt, timestamp int64 // in Unix milliseconds
 }
 
 func (l letter) source() replay.Source { return l.origin.Value().Source }
@@ -62,7 +67,8 @@ func (l letter) source() replay.Source { return l.origin.Value().Source }
 // New returns the empty Ledger of a topic.
 func New(topic format.TopicID) *Ledger {
 	return &Ledger{
-		topic: topic, seed: maphash.MakeSeed(),
+		topic: topic, stamps: map[format.ID]format.Stamp{}, rivals: map[format.ID][]format.Fact{},
+		parkedUnder: map[format.TopicID]map[int32]int64{}, doubtBefore: map[int32]int64{},
 		starts: map[int32]int64{}, resolved: set{}, history: map[format.ID]*history{}, asked: set{},
 		letters: map[format.ID]letter{}, entries: map[identity][]format.ID{},
 		chains: map[replay.Source]map[string][]format.ID{}, agendas: map[replay.Source]*agenda{},
@@ -87,11 +93,11 @@ func (l *Ledger) Add(id format.ID, parked *format.Letter) format.ID {
 	from := origin{replay.Source{Group: parked.Group, Topic: record.Topic, Partition: record.Partition}, parked.Handler, parked.Successor, id.Partition}
 	who := identity{origin: unique.Make(from), offset: -1 - id.Offset} // without a place it is nobody's copy
 	if parked.Located() {
-		who.offset, who.content = record.Offset, l.contentOf(record)
+		who.offset, who.content = record.Offset, ContentOf(record)
 	}
 	known := letter{identity: who, replayable: parked.Replayable, held: parked.Held, schedule: parked.Schedule, parkedAt: parked.FailedAt.UnixMilli()}
 	if parked.Holds {
-		known.key = string(record.Key)
+		known.key, known.era, known.timestamp = string(record.Key), parked.Era, record.Timestamp.UnixMilli()
 	}
 	at, _ := slices.BinarySearchFunc(l.entries[who], id, format.ID.Compare)
 	copies := slices.Insert(l.entries[who], at, id)
@@ -103,15 +109,6 @@ func (l *Ledger) Add(id format.ID, parked *format.Letter) format.ID {
 	return copies[0]
 }
 
-// contentOf leaves the headers out, which a tracer changes at each fetch.
-func (l *Ledger) contentOf(record *sarama.ConsumerMessage) uint64 {
-	type content struct {
-		key, value uint64
-		millis     int64
-	}
-	return maphash.Comparable(l.seed, content{maphash.Bytes(l.seed, record.Key), maphash.Bytes(l.seed, record.Value), record.Timestamp.UnixMilli()})
-}
-
 // Trim forgets what lies before a partition's start.
 func (l *Ledger) Trim(partition int32, start int64) {
 	if start <= l.starts[partition] {
@@ -119,6 +116,8 @@ func (l *Ledger) Trim(partition int32, start int64) {
 	}
 	l.starts[partition] = start
 	maps.DeleteFunc(l.resolved, func(id format.ID, _ struct{}) bool { return l.Pruned(id) })
+	maps.DeleteFunc(l.stamps, func(id format.ID, _ format.Stamp) bool { return l.Pruned(id) })
+	maps.DeleteFunc(l.rivals, func(id format.ID, _ []format.Fact) bool { return l.Pruned(id) })
 	for id := range l.history {
 		if l.Pruned(id) {
 			l.forget(id)
@@ -159,7 +158,8 @@ func (l *Ledger) Start(partition int32) int64 { return l.starts[partition] }
 // Pruned reports whether the topic no longer holds the letter.
 func (l *Ledger) Pruned(id format.ID) bool { return id.Offset < l.starts[id.Partition] }
 
-// Resolved reports whether nothing more is to be done with the letter. That never changes back.
+// Resolved reports whether nothing more is to be done with the letter. That changes back
+// only when Meet finds that the facts were about another letter.
 func (l *Ledger) Resolved(id format.ID) bool {
 	_, resolved := l.resolved[id]
 	return resolved || l.Pruned(id)
@@ -168,5 +168,5 @@ func (l *Ledger) Resolved(id format.ID) bool {
 // Len returns the number of unresolved entries.
 func (l *Ledger) Len() int { return len(l.entries) }
 
-// Asked reports whether any request is unanswered. That is known without the letters.
-func (l *Ledger) Asked() bool { return len(l.asked) > 0 }
+// Asked reports whether any request may be unanswered. That is known without the letters.
+func (l *Ledger) Asked() bool { return len(l.asked)+len(l.rivals) > 0 }

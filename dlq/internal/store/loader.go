@@ -8,6 +8,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/millrace/millrace/dlq/internal/format"
+	"github.com/millrace/millrace/internal/fetch"
 	"github.com/millrace/millrace/internal/logread"
 )
 
@@ -18,6 +19,7 @@ type Loader struct {
 	reader  *Reader
 	topic   format.TopicID
 	fetched map[place][]sarama.ConsumerMessage
+	sizer   fetch.Sizer
 }
 
 type place struct {
@@ -27,35 +29,44 @@ type place struct {
 
 // Loader returns one for the IDs of that topic.
 func (r *Reader) Loader(topic format.TopicID) *Loader {
-	return &Loader{r, topic, map[place][]sarama.ConsumerMessage{}}
+	return &Loader{reader: r, topic: topic, fetched: map[place][]sarama.ConsumerMessage{}}
 }
 
 // After takes over the letters that an earlier Loader, which may be nil, has fetched. Edits could be of a state topic that is gone.
 func (l *Loader) After(earlier *Loader) *Loader {
 	if earlier != nil && earlier.topic == l.topic {
-		l.fetched = earlier.fetched
+		l.fetched, l.sizer = earlier.fetched, earlier.sizer
 		delete(l.fetched, place{topic: l.reader.client.config.stateTopic()})
 	}
 	return l
 }
 
-// Letter returns a letter with bytes of its own, or nil if it is gone.
-func (l *Loader) Letter(id format.ID) (*format.Letter, error) {
-	record, err := l.record(place{l.reader.client.config.Topic, id.Partition}, id.Offset)
-	if record == nil {
+// Letter returns a letter with bytes of its own, or nil if it is gone, or another has its ID now.
+func (l *Loader) Letter(id format.ID, stamp format.Stamp) (*format.Letter, error) {
+	at := place{l.reader.client.config.Topic, id.Partition}
+	record, err := l.record(at, id.Offset)
+	if record != nil && format.StampOf(record).Differs(stamp) { // it may have been fetched before a truncation
+		delete(l.fetched, at)
+		record, err = l.record(at, id.Offset)
+	}
+	if record == nil || format.StampOf(record).Differs(stamp) {
 		return nil, err
 	}
 	letter, err := decodeLetter(format.Clone(record))
 	return &letter, err
 }
 
-// Edit returns that of the request at an offset of the state topic, or nil if a later request has replaced it.
-func (l *Loader) Edit(offset int64) (*format.Edit, error) {
+// Edit returns that of an entry's request at an offset of the state topic, or nil if a later request has replaced it.
+func (l *Loader) Edit(id format.ID, offset int64) (*format.Edit, error) {
 	record, err := l.record(place{topic: l.reader.client.config.stateTopic()}, offset)
 	if record == nil {
 		return nil, err
 	}
-	request, err := format.DecodeFact(format.Key{}, record)
+	key, _ := format.ParseKey(record.Key)
+	if key != (format.Key{Topic: l.topic, ID: id, Kind: format.Requested}) { // the state topic is another log by now
+		return nil, nil
+	}
+	request, err := format.DecodeFact(key, record)
 	return request.Edit, err
 }
 
@@ -77,12 +88,13 @@ func (l *Loader) record(at place, offset int64) (*sarama.ConsumerMessage, error)
 
 func (l *Loader) fetch(at place, offset int64) (records []sarama.ConsumerMessage, err error) {
 	c := l.reader.client
-	log := &logread.Reader{Topic: at.topic, Partition: at.partition, Next: offset, End: math.MaxInt64, FetchBytes: loadBytes}
+	log := &logread.Reader{Topic: at.topic, Partition: at.partition, Next: offset, End: math.MaxInt64, FetchBytes: loadBytes, Sizer: l.sizer}
 	for log.Next == offset {
 		if records, err = c.fetch(log); err != nil {
 			return nil, err
 		}
 	}
+	l.sizer = log.Sizer
 	infos, err := c.describe(c.config.Topic)
 	if err == nil && infos[c.config.Topic].id != l.topic {
 		err = about(c.config.Topic, ErrReplaced)

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,11 +25,8 @@ const (
 	missingPoll = 500 * time.Millisecond
 )
 
-// ErrReplaced means that the IDs in use belong to a topic that is gone.
-var ErrReplaced = errors.New("the topic was deleted or recreated meanwhile")
-
 // Reader keeps a ledger up with the topics. Its requests end when its context
-// does. With and Loader are safe beside any call; the other methods take turns.
+// does. With, WithWhole and Loader are safe beside any call; the other methods take turns.
 type Reader struct {
 	client *client
 	// OnKey, which may be nil, sees each fact's key in order, and whether the record is a tombstone.
@@ -38,16 +34,18 @@ type Reader struct {
 
 	queue, state topicInfo
 	hasState     bool
-	nextFact     int64
-	nextLetter   map[int32]int64
+	facts        position
+	letters      map[int32]position
+	beforeLoss   *ledger.Ledger // as it was when the state topic was truncated, or nil
 
-	mu     sync.Mutex
-	ledger *ledger.Ledger
+	mu        sync.Mutex
+	ledger    *ledger.Ledger
+	rereading bool
 }
 
 // NewReader does not connect. Close must follow.
 func NewReader(ctx context.Context, config Config) *Reader {
-	return &Reader{client: newClient(ctx, config), ledger: ledger.New(""), nextLetter: map[int32]int64{}}
+	return &Reader{client: newClient(ctx, config), ledger: ledger.New(""), letters: map[int32]position{}}
 }
 
 // Close frees the Reader. Nothing may be using it any more.
@@ -67,49 +65,39 @@ func (r *Reader) Status(id format.ID) ledger.Status {
 	return r.ledger.Status(id)
 }
 
-// Locate finds the topics, and starts afresh if one was replaced. It reports whether one
-// was, or is gone. For that it keeps the ledger: the broker may only be behind.
-func (r *Reader) Locate() (replaced bool, err error) {
-	config := r.client.config
-	infos, err := r.client.describe(config.Topic, config.stateTopic())
-	if err != nil {
-		return false, err
+// WithWhole is With, but does nothing and returns false from when the Reader has started afresh until Reread.
+func (r *Reader) WithWhole(use func(*ledger.Ledger)) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.rereading {
+		use(r.ledger)
 	}
-	queue, state := infos[config.Topic], infos[config.stateTopic()]
-	replaced = queue.id == "" && r.queue.id != "" || state.id == "" && r.state.id != ""
-	queue.id, state.id = cmp.Or(queue.id, r.queue.id), cmp.Or(state.id, r.state.id)
-	if r.queue.id == "" {
-		r.With(func(l *ledger.Ledger) { l.Name(queue.id) }) // it keeps the letters that this process has told it of
-		if r.queue.id = queue.id; queue.id != "" {
-			r.nextFact = 0 // any that were read had no topic to apply to
-		}
-	}
-	if queue.id != r.queue.id || state.id != r.state.id && r.state.id != "" {
-		replaced = r.queue.id != ""
-		r.nextFact, r.nextLetter = 0, map[int32]int64{}
-		r.mu.Lock()
-		r.ledger = ledger.New(queue.id)
-		r.mu.Unlock()
-	}
-	r.queue, r.state = queue, state
-	return replaced, nil
+	return !r.rereading
 }
 
-// Lopsided reports whether Locate has found just one of the two topics.
-func (r *Reader) Lopsided() bool { return (r.queue.partitions > 0) != (r.state.partitions > 0) }
+// Rereading reports whether WithWhole would do nothing. It is safe beside any call.
+func (r *Reader) Rereading() bool { return !r.WithWhole(func(*ledger.Ledger) {}) }
 
-// Confirm is Locate for a caller that holds IDs.
-func (r *Reader) Confirm() error {
-	replaced, err := r.Locate()
-	if replaced {
-		return about(r.client.config.Topic, ErrReplaced)
-	}
-	return err
+// Reread says that the topics have been read to their ends.
+func (r *Reader) Reread() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.rereading = false
 }
 
 // Ends returns the ends of the queue's partitions. Locate comes first.
 func (r *Reader) Ends() (map[int32]int64, error) {
-	return r.client.ends(r.client.config.Topic, r.queue.partitions)
+	topic := r.client.config.Topic
+	ends, err := r.client.ends(topic, r.queue.partitions)
+	if err != nil {
+		return nil, err
+	}
+	for partition, end := range ends {
+		if end < r.letters[partition].next {
+			return nil, r.noteChange(topic, &logread.Changed{At: end})
+		}
+	}
+	return ends, nil
 }
 
 // ReadState reads the facts to their end. Locate comes first.
@@ -117,11 +105,11 @@ func (r *Reader) ReadState() error {
 	r.hasState = r.state.partitions > 0
 	// Twice: compaction during the first pass may drop a fact for a newer one beyond its end.
 	for range 2 {
-		from := r.nextFact
+		from := r.facts.next
 		if err := r.readFacts(); err != nil {
 			return err
 		}
-		if r.nextFact == from {
+		if r.facts.next == from {
 			break
 		}
 	}
@@ -147,18 +135,22 @@ func (r *Reader) readFacts() error {
 	if err != nil {
 		return err
 	}
-	log := &logread.Reader{Topic: topic, Next: r.nextFact, End: ends[0], FetchBytes: fetchBytes}
+	end, exists := ends[0]
+	if exists && end < r.facts.next {
+		return r.noteChange(topic, &logread.Changed{At: end})
+	}
+	log := r.facts.reader(topic, 0, end)
 	for !log.Done() {
-		records, err := r.client.fetch(log)
+		records, err := r.client.fetch(&log)
 		if err != nil {
-			return err
+			return r.noteChange(topic, err)
 		}
 		facts, err := r.decodeFacts(records)
 		if err != nil {
 			return err
 		}
 		r.Apply(facts)
-		r.nextFact = log.Next
+		r.facts = position{log.Next, log.Log, log.Sizer}
 	}
 	return nil
 }
@@ -207,7 +199,7 @@ type Mark struct {
 func (r *Reader) HasState() bool { return r.hasState }
 
 // Mark returns how far ReadState has come.
-func (r *Reader) Mark() Mark { return Mark{r.nextFact, r.HasState()} }
+func (r *Reader) Mark() Mark { return Mark{r.facts.next, r.HasState()} }
 
 // AwaitFacts returns when there may be facts beyond mark, or after some
 // seconds. It holds up the Reader's other requests meanwhile.

@@ -14,6 +14,7 @@ import (
 type topicInfo struct {
 	id         format.TopicID
 	partitions int32
+	epochs     map[int32]int32 // of the partitions' leaders
 }
 
 // describe asks a broker, since sarama's cache has no ids and outlives a topic.
@@ -44,7 +45,11 @@ func askAbout(k *conn.Client, topics []string) (map[string]topicInfo, error) {
 	for _, topic := range response.Topics {
 		switch topic.Err {
 		case sarama.ErrNoError:
-			infos[topic.Name] = topicInfo{format.NewTopicID(topic.Uuid), int32(len(topic.Partitions))}
+			epochs := map[int32]int32{}
+			for _, partition := range topic.Partitions {
+				epochs[partition.ID] = partition.LeaderEpoch
+			}
+			infos[topic.Name] = topicInfo{format.NewTopicID(topic.Uuid), int32(len(topic.Partitions)), epochs}
 		case sarama.ErrUnknownTopicOrPartition:
 		default:
 			return nil, about(topic.Name, topic.Err)
@@ -54,7 +59,7 @@ func askAbout(k *conn.Client, topics []string) (map[string]topicInfo, error) {
 }
 
 // ends returns the end of each of the first n partitions.
-func (c *client) ends(topic string, n int32) (ends map[int32]int64, err error) {
+func (c *client) ends(topic string, n int32) (map[int32]int64, error) {
 	if n == 0 {
 		return nil, nil
 	}
@@ -62,6 +67,10 @@ func (c *client) ends(topic string, n int32) (ends map[int32]int64, err error) {
 	for i := range partitions {
 		partitions[i] = int32(i)
 	}
+	return c.endsOf(topic, partitions...)
+}
+
+func (c *client) endsOf(topic string, partitions ...int32) (ends map[int32]int64, err error) {
 	err = c.persist(func(k *conn.Client) error {
 		if err := meet(k, topic); err != nil {
 			return err

@@ -29,17 +29,16 @@ func (r *Reader) Scan(ends map[int32]int64) iter.Seq2[*Found, error] {
 		var cursors []*cursor
 		r.With(func(l *ledger.Ledger) {
 			for partition := range r.queue.partitions {
-				cursors = append(cursors, &cursor{log: logread.Reader{
-					Topic: r.client.config.Topic, Partition: partition,
-					Next: max(r.nextLetter[partition], l.Start(partition)), End: ends[partition], FetchBytes: fetchBytes,
-				}})
+				from := r.letters[partition]
+				from.next = max(from.next, l.Start(partition))
+				cursors = append(cursors, &cursor{log: from.reader(r.client.config.Topic, partition, ends[partition])})
 			}
 		})
 		var found Found
 		for {
 			record, err := r.oldest(cursors)
 			if record != nil {
-				err = r.enter(record, &found)
+				err = r.enter(record, &cursors[record.Partition].log, &found)
 			}
 			if err != nil {
 				yield(nil, err)
@@ -62,7 +61,7 @@ func (r *Reader) oldest(cursors []*cursor) (_ *sarama.ConsumerMessage, err error
 	for _, c := range cursors {
 		for len(c.records) == 0 && !c.log.Done() {
 			if c.records, err = r.client.fetch(&c.log); err != nil {
-				return nil, err
+				return nil, r.noteChange(c.log.Topic, err)
 			}
 		}
 		if len(c.records) > 0 && (first == nil || c.records[0].Timestamp.Before(first.records[0].Timestamp)) {
@@ -77,18 +76,20 @@ func (r *Reader) oldest(cursors []*cursor) (_ *sarama.ConsumerMessage, err error
 	return record, nil
 }
 
-func (r *Reader) enter(record *sarama.ConsumerMessage, found *Found) (err error) {
+func (r *Reader) enter(record *sarama.ConsumerMessage, log *logread.Reader, found *Found) (err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	id := format.ID{Partition: record.Partition, Offset: record.Offset}
 	*found = Found{ID: id, Stored: record}
+	r.ledger.Meet(id, format.StampOf(record))
+	r.ledger.ParkedUnder(format.StateOf(record), id)
 	if !r.ledger.Resolved(id) {
 		if found.Letter, err = decodeLetter(record); err != nil {
 			return err
 		}
 		found.Entry = r.ledger.Add(id, &found.Letter)
 	}
-	found.Status, r.nextLetter[id.Partition] = r.ledger.Status(id), id.Offset+1
+	found.Status, r.letters[id.Partition] = r.ledger.Status(id), position{id.Offset + 1, log.Log, log.Sizer}
 	return nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -31,7 +32,8 @@ type Writer struct {
 	opening  life.Lock // guards producer
 	producer *produce.Producer
 
-	partitions sync.Map // topic to int32; dropped after a failure, as the topic may be gone
+	partitions sync.Map                       // topic to int32; dropped after a failure, as the topic may be gone
+	state      atomic.Pointer[format.TopicID] // the state topic that was last seen; nil before the first
 }
 
 // NewWriter returns a Writer whose requests fail once l has ended.
@@ -75,11 +77,11 @@ func (w *Writer) Open(ctx context.Context, topic string) (int32, error) {
 }
 
 func (w *Writer) connect(topic string) (n int32, err error) {
-	if n, err = w.client.open(topic); err != nil {
+	if n, err = w.open(topic); err != nil {
 		return 0, err
 	}
 	if topic == w.config.Topic { // so that an operator needs no right to create it
-		if _, err := w.client.open(w.config.stateTopic()); err != nil {
+		if _, err := w.open(w.config.stateTopic()); err != nil {
 			w.config.Logger.Error("Messages can be parked, but not yet ignored or processed", err, nil)
 		}
 	}
@@ -91,6 +93,31 @@ func (w *Writer) connect(topic string) (n int32, err error) {
 		}
 	}
 	return n, nil
+}
+
+func (w *Writer) open(topic string) (int32, error) {
+	info, err := w.client.open(topic)
+	if topic == w.config.stateTopic() {
+		w.SawState(info.id)
+	}
+	return info.partitions, err
+}
+
+// SawState tells which state topic there is, for the next letters to name. It ignores "".
+func (w *Writer) SawState(id format.TopicID) {
+	if id != "" {
+		w.state.Store(&id)
+	}
+}
+
+// MissState tells that the state topic seems to be gone, so that the next fact looks for it first.
+func (w *Writer) MissState() { w.partitions.Delete(w.config.stateTopic()) }
+
+// Reopen is Open for a topic that may have been deleted since.
+func (w *Writer) Reopen(ctx context.Context, topic string) error {
+	w.partitions.Delete(topic)
+	_, err := w.Open(ctx, topic)
+	return err
 }
 
 // send returns each record's error, or nil if all were written. Open comes first.
@@ -120,6 +147,9 @@ func (w *Writer) Park(ctx context.Context, letter format.Letter) (format.ID, err
 	if err != nil {
 		return format.ID{}, err
 	}
+	if state := w.state.Load(); state != nil {
+		letter.State = *state
+	}
 	id, size := format.ID{Partition: partitionFor(&letter, n)}, 0
 	write := func() error {
 		record := letter.Encode()
@@ -139,7 +169,7 @@ func (w *Writer) Park(ctx context.Context, letter format.Letter) (format.ID, err
 		}
 	}
 	if errors.Is(err, produce.ErrTooLarge) {
-		letter.Error, letter.Attempts, letter.FailedAt, letter.Parking = "", 0, time.Time{}, trace.SpanContext{}
+		letter.Error, letter.Attempts, letter.FailedAt, letter.Parking, letter.State = "", 0, time.Time{}, trace.SpanContext{}, ""
 		err = write()
 	}
 	if errors.Is(err, produce.ErrTooLarge) {
@@ -148,9 +178,10 @@ func (w *Writer) Park(ctx context.Context, letter format.Letter) (format.ID, err
 	return id, err
 }
 
-// Length returns how many offsets the queue's topic spans. It needs no state. Open comes first.
+// Length returns how many offsets the queue's topic spans. It reads no state. Open comes first.
 func (w *Writer) Length() (n int, err error) {
 	topic := w.config.Topic
+	w.checkState()
 	infos, err := w.client.describe(topic)
 	if err != nil {
 		return 0, err
@@ -170,6 +201,23 @@ func (w *Writer) Length() (n int, err error) {
 		n += int(max(0, end-start))
 	}
 	return n, nil
+}
+
+// checkState keeps letters from naming a state topic that is gone. Parking does not depend on it.
+func (w *Writer) checkState() {
+	topic := w.config.stateTopic()
+	var infos map[string]topicInfo
+	if w.client.once(func(k *conn.Client) (err error) {
+		infos, err = askAbout(k, []string{topic})
+		return err
+	}) != nil {
+		return
+	}
+	w.SawState(infos[topic].id)
+	if infos[topic].id == "" && w.state.Swap(nil) != nil {
+		w.MissState()
+		w.partitions.Delete(w.config.Topic) // so that the next letter opens both again
+	}
 }
 
 // partitionFor keeps a source partition's letters, and so the copies of each, together and in order.
@@ -219,14 +267,27 @@ func (w *Writer) Forget(ctx context.Context, keys []format.Key) error {
 	return cmp.Or(w.sendState(ctx, records)...)
 }
 
+// sendState tries once more if the topic is not the log that the producer last wrote to. A fact may be stored twice.
 func (w *Writer) sendState(ctx context.Context, records []*sarama.ProducerMessage) []error {
 	if len(records) == 0 {
 		return nil
 	}
-	if _, err := w.Open(ctx, w.config.stateTopic()); err != nil {
-		return slices.Repeat([]error{err}, len(records))
+	send := func() []error {
+		if err := w.OpenState(ctx); err != nil {
+			return slices.Repeat([]error{err}, len(records))
+		}
+		return w.send(ctx, w.config.stateTopic(), records...)
 	}
-	return w.send(ctx, w.config.stateTopic(), records...)
+	errs := send()
+	if len(errs) > 0 && ctx.Err() == nil && !slices.ContainsFunc(errs, func(err error) bool { return !refusedByAnotherLog(err) }) {
+		return send()
+	}
+	return errs
+}
+
+func refusedByAnotherLog(err error) bool {
+	return errors.Is(err, sarama.ErrUnknownTopicOrPartition) || errors.Is(err, sarama.ErrOutOfOrderSequenceNumber) ||
+		errors.Is(err, sarama.ErrUnknownProducerID) || errors.Is(err, produce.ErrStopped)
 }
 
 // OpenState is Open for the state topic.

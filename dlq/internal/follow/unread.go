@@ -1,0 +1,68 @@
+package follow
+
+import (
+	"maps"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/millrace/millrace/dlq/internal/format"
+	"github.com/millrace/millrace/dlq/internal/ledger"
+	"github.com/millrace/millrace/internal/replay"
+)
+
+// unreadFor is how long a key stays held by a letter that readings do not find. A broker
+// may still show the log that was there before; or the letter is resolved or lost already.
+const unreadFor = 2 * time.Second
+
+// unread holds the keys of the letters that this process has parked, until the ledger has read those.
+// They are kept apart from the ledger because a write does not tell which log it went to, so
+// its offset may be that of another letter in the ledger. It is safe for concurrent use.
+type unread struct {
+	count atomic.Int32 // of keys, so that a healthy record takes no lock
+	mu    sync.Mutex
+	keys  map[heldKey]parking
+}
+
+type heldKey struct {
+	replay.Source
+	key string
+}
+
+// parking is a key's latest.
+type parking struct {
+	id   format.ID
+	tail ledger.Tail
+	at   time.Time // when the broker had confirmed it
+}
+
+func (u *unread) add(source replay.Source, id format.ID, letter *format.Letter) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.keys == nil {
+		u.keys = map[heldKey]parking{}
+	}
+	u.keys[heldKey{source, string(letter.Record.Key)}] = parking{id, ledger.TailOf(letter), time.Now()}
+	u.count.Store(int32(len(u.keys)))
+}
+
+// tail returns the key's latest letter, or nil. Ask before the ledger, which has a letter before it is dropped here.
+func (u *unread) tail(source replay.Source, key []byte) *ledger.Tail {
+	if u.count.Load() == 0 {
+		return nil
+	}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if p, ok := u.keys[heldKey{source, string(key)}]; ok {
+		return &p.tail
+	}
+	return nil
+}
+
+// drop follows a reading of the whole queue that began at a time.
+func (u *unread) drop(l *ledger.Ledger, began time.Time) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	maps.DeleteFunc(u.keys, func(_ heldKey, p parking) bool { return l.Has(p.id, p.tail.Content) || began.Sub(p.at) > unreadFor })
+	u.count.Store(int32(len(u.keys)))
+}
