@@ -45,11 +45,11 @@ func (c *packerClient) Config() *sarama.Config { return c.config }
 
 // RefreshMetadata does not fail for a partition that has no leader, which would stop the others too.
 func (c *packerClient) RefreshMetadata(topics ...string) error {
-	if c.life.Err() != nil {
+	if c.ended() {
 		return nil // failures would open sarama's breaker, whose goroutine outlives Close
 	}
 	err := c.Client.RefreshMetadata(topics...)
-	if err == nil || errors.Is(err, sarama.ErrLeaderNotAvailable) || c.life.Err() != nil {
+	if err == nil || errors.Is(err, sarama.ErrLeaderNotAvailable) || c.ended() {
 		return nil
 	}
 	c.note(err)
@@ -58,13 +58,15 @@ func (c *packerClient) RefreshMetadata(topics ...string) error {
 
 func (c *packerClient) Leader(topic string, partition int32) (*sarama.Broker, error) {
 	leader, err := c.Client.Leader(topic, partition)
-	if c.life.Err() == nil {
+	if !c.ended() {
 		c.note(err)
 	} else if err != nil && c.config.Producer.Retry.Max <= quickRetries {
 		return c.nobody, nil // fails each request, and so the records, without opening the breaker
 	}
 	return leader, err
 }
+
+func (c *packerClient) ended() bool { return c.life.Err() != nil }
 
 func (c *packerClient) note(err error) {
 	if was := c.lost.Swap(err != nil); err != nil && !was {
