@@ -221,7 +221,8 @@ func TestJobAndSnapshotReadATopicThatIsRecreatedUnderThem(t *testing.T) {
 	sub, logs := newSubscriber(t, tight(tp.config(plain)))
 	snapshot, err := sub.Snapshot(t.Context(), tp.name, millrace.SnapshotOptions{})
 	require.NoError(t, err)
-	for range snapshot.Messages() {
+	for _, err := range snapshot.Messages() {
+		require.NoError(t, err)
 		break
 	}
 

@@ -16,7 +16,7 @@ const defaultPatience = time.Minute
 // Patience returns how long a call may wait for the brokers in all: sarama's Metadata.Timeout, or else a minute.
 // sarama's other timeouts are for one request to one broker, and its retries multiply them.
 func Patience(config *sarama.Config) time.Duration {
-	return cmp.Or(config.Metadata.Timeout, defaultPatience)
+	return cmp.Or(max(0, config.Metadata.Timeout), defaultPatience) // sarama takes a negative one for none
 }
 
 // Within returns a context that ends after timeout, with a cause that says so and is a context.DeadlineExceeded.

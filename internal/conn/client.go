@@ -42,12 +42,6 @@ func Until(ctx context.Context, config *sarama.Config) *sarama.Config {
 	return d.fit(config)
 }
 
-// Ended reports whether config is from Until, and its context has ended.
-func Ended(config *sarama.Config) bool {
-	d, ok := config.Net.Proxy.Dialer.(*dialer)
-	return ok && d.severed()
-}
-
 // fit returns a copy of config that dials through d, and does not back off once d is severed.
 func (d *dialer) fit(config *sarama.Config) *sarama.Config {
 	own := *config
