@@ -21,29 +21,29 @@ const (
 	reconnect = 2 * time.Second
 )
 
-// checkStalls reports the longest wait in each log, if it is too long.
+// checkStalls reports the longest wait in each partition, if it is too long.
 func (c *checker) checkStalls() {
 	published := c.publications()
-	for _, log := range c.logs {
-		m, wait := c.longestWaitIn(log, published)
+	for _, end := range c.Ends {
+		m, wait := c.longestWaitIn(end.Partition, published)
 		if c.report.LongestWait = max(c.report.LongestWait, wait); wait > longestWait {
 			c.violate(Stall, "%v waited until %v, for %v beside the faults", m.Place, m.settled, wait.Round(time.Millisecond))
 		}
 	}
 }
 
-// longestWaitIn counts a record's wait from when it is published and all before it in its
-// log are settled, and released if held. So a backlog is no stall while it moves.
-func (c *checker) longestWaitIn(log *partitionLog, published map[workload.ID]publication) (worst *message, longest time.Duration) {
+// longestWaitIn counts a record's wait from when it is published and all that were written before it are settled,
+// and released if held. So a backlog is no stall while it moves, also if the log has since lost its records.
+func (c *checker) longestWaitIn(partition int32, published map[workload.ID]publication) (worst *message, longest time.Duration) {
 	var cleared history.Time
 	if len(c.Faults) > 0 { // the first waits for a new cluster to get going
 		cleared = slices.MinFunc(c.Faults, byBegin).Begin
 	}
-	for _, m := range log.messages {
-		if m.settled == never {
+	for _, m := range c.messages {
+		if m.Partition != partition || m.settled == never {
 			continue
 		}
-		if p := published[m.ID]; p.confirmed && m.log == log {
+		if p := published[m.ID]; p.confirmed {
 			if wait := c.healthyTime(max(p.returned, cleared), m.settled); wait > longest {
 				worst, longest = m, wait
 			}

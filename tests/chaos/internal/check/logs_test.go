@@ -86,6 +86,24 @@ func TestOrderAndRepeatsHoldAcrossAChangeOfTheLog(t *testing.T) {
 	})
 }
 
+func TestANewLogWaitsOnlyForWorkOfTheOldOne(t *testing.T) {
+	const late = 20_000
+	postponed := func(s *story) {
+		s.cut()
+		for offset := int64(parting); offset < grown; offset++ {
+			s.skip(s.Records[offset])
+			s.deliver(1, offset, newTurn(offset)+late, history.Done)
+		}
+	}
+	judge(t, []verdict{
+		{"for nothing", "", postponed, check.Stall, "0/40 waited"},
+		{"for a release", "partition-held key-held", func(s *story) {
+			s.hold(last, turn(last), after+late)
+			postponed(s)
+		}, "", ""},
+	})
+}
+
 func TestACommitIsJudgedByItsOwnLog(t *testing.T) {
 	// afterCut and afterRecreation commit the whole old log, change it, and commit once more.
 	afterCut := func(offset, at int64, fields string) func(*story) {
