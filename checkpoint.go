@@ -18,6 +18,7 @@ var ErrPartitionRevoked = errors.New("the partition was revoked")
 
 // Checkpoint commits now, and returns once the broker has confirmed. It needs a ConsumerGroup.
 // It waits for at most a minute, or sarama's Metadata.Timeout, and no longer than its partitions are this member's.
+// One that fails while it waits may still be stored.
 //
 // It counts msgs as done, whatever their handler goes on to return, with all before them in their
 // batch, in any partition. (Where a Router runs a batch's messages side by side, only msgs
@@ -123,12 +124,16 @@ func (p checkpointPlan) add(delivery *msgctx.Context, done bool) {
 func (p checkpointPlan) commit(ctx context.Context) (err error) {
 	ctx, stop := outliveAck(ctx)
 	defer stop()
+	refusals := map[*claim]error{}
 	for c, mark := range p {
 		mark.Done = append(mark.Done, c.activity.acked()...)
-		c.Mark(*mark)
+		refusals[c] = c.Mark(*mark)
 	}
 	for c := range p {
-		failure := c.Flush(ctx)
+		failure := refusals[c]
+		if failure == nil {
+			failure = c.Flush(ctx)
+		}
 		if errors.Is(failure, source.ErrReleased) {
 			failure = ErrPartitionRevoked
 		}

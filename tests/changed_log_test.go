@@ -378,6 +378,35 @@ func TestCleanElectionsRepeatNothingAndTheCommitNamesItsEpoch(t *testing.T) {
 	require.Equal(t, []string{"0/39"}, tp.readSnapshot(tp.config(plain), 0))
 }
 
+// A leader that is cut off from its cluster goes on answering, in its old epoch and with its shorter log.
+func TestDeposedLeaderIsNotTakenForAChangedLog(t *testing.T) {
+	t.Parallel()
+	tp := newFakeTopic(t, 1)
+	tp.publish(100)
+	tp.commit(0, 110, "millrace/1;topic="+tp.id()+":00000000;epoch=1:100:110") // from its successor's time
+	m := tp.subscribe(tp.config(plain))
+	m.logs.await("leads in epoch 0, but the log was read up to epoch 1")
+	m.expectNothing()
+
+	require.NoError(t, tp.fake.MoveTopicPartition(tp.name, 0, 1-tp.fake.LeaderFor(tp.name, 0)))
+	tp.publish(11)
+	require.Equal(t, "0/110", m.ackSome(1)[0].UUID)
+}
+
+func TestStartThatWasTakenWithoutLeaderEpochsHoldsOnceTheyAreKnown(t *testing.T) {
+	t.Parallel()
+	tp := newFakeTopic(t, 1)
+	require.NoError(t, tp.fake.MoveTopicPartition(tp.name, 0, 1-tp.fake.LeaderFor(tp.name, 0)))
+	tp.publish(100)
+	config := tp.fromNewest(plain)
+	config.OverwriteSaramaConfig.Version, config.OverwriteSaramaConfig.ApiVersionsRequest = sarama.V1_0_0_0, false
+	m := tp.subscribe(config)
+	m.awaitClaims(1)
+	m.stop()
+	tp.publish(1)
+	require.Equal(t, []string{"0/100"}, tp.readSnapshot(tp.config(plain), 0))
+}
+
 func TestStartWithoutACommitIsLogged(t *testing.T) {
 	t.Parallel()
 	const line = "The group has no commit for the partition"

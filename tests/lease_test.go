@@ -2,6 +2,7 @@ package tests
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"time"
 
@@ -155,4 +156,95 @@ func TestMemberWithNoPartitionIsNotReadyWhileItsCoordinatorIsSilent(t *testing.T
 	m.awaitUnready("the coordinator has not answered")
 	w.mute()
 	m.awaitReady()
+}
+
+func TestCheckpointThatIsRefusedAfterALapseIsNotStoredLater(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	tp.publish(10)
+	config, w := tp.onShortLease(plain)
+	m := tp.subscribe(manual(config))
+	last := m.ackSome(5)[4]
+	w.setUnanswered(func(key kmsg.Key, _ int) bool { return key == kmsg.Heartbeat })
+	await(t, "the lease ends", m.next().Context().Done())
+	require.ErrorIs(t, millrace.Checkpoint(t.Context(), last), millrace.ErrPartitionRevoked)
+	w.setUnanswered(nil)
+	require.Equal(t, "0/0", m.ackSome(10)[0].UUID)
+}
+
+func TestLeaseOutlastsTheOnlyConfiguredBroker(t *testing.T) {
+	t.Parallel()
+	const stays, goes = 0, 1
+	tp := newFakeTopic(t, 1)
+	for tp.fake.CoordinatorFor(tp.group) != goes {
+		tp.group = uniqueName()
+	}
+	require.NoError(t, tp.fake.MoveTopicPartition(tp.name, 0, stays))
+	tp.publish(5)
+	config, w := tp.onShortLease(plain)
+	config.Brokers = tp.brokers[goes:]
+	var l ledger
+	m := tp.subscribe(config).handle(l.ack)
+	tp.awaitCommits(5)
+
+	require.NoError(t, tp.fake.RemoveNode(goes))
+	w.loseBroker(tp.brokers[goes])
+	tp.brokers = tp.brokers[:goes]
+	m.awaitClaims(2)
+	tp.publish(5)
+	l.requireEachOnceInOrder(tp)
+}
+
+func TestSlowLeaderEndsNoOtherMembersLease(t *testing.T) {
+	t.Parallel()
+	s := setup{model: plain.model, membership: cooperative}
+	tp := newTopic(t, 2)
+	config := tp.config(s)
+	w := tap(&config)
+	leader := tp.subscribe(config)
+	leader.awaitClaims(2)
+	config, _ = tp.onShortLease(s)
+	healthy := tp.subscribe(config)
+	healthy.awaitClaims(1)
+	tp.publish(1)
+	leader.next().Ack()
+	inFlight := healthy.next()
+	defer inFlight.Ack()
+
+	syncs := w.count(kmsg.SyncGroup)
+	defer w.hold(kmsg.SyncGroup)()
+	tp.subscribe(tp.config(s))
+	until(t, "the leader is about to assign", func() bool { return w.count(kmsg.SyncGroup) > syncs })
+	select {
+	case <-inFlight.Context().Done():
+		t.Fatal("the message was cancelled")
+	case <-time.After(shortLease + quiet):
+	}
+}
+
+// The group keeps a static member that misses a rebalance, so its commits are taken again once it has joined.
+func TestStaticMemberThatMissedARebalanceOverwritesNoCommit(t *testing.T) {
+	t.Parallel()
+	s := setup{model: plain.model, membership: cooperative}
+	tp := newTopic(t, 2)
+	tp.publish(10)
+	config, other := tp.config(s), tp.config(s)
+	config.OverwriteSaramaConfig.Consumer.Group.Rebalance.Timeout = shortLease
+	other.OverwriteSaramaConfig.Consumer.Group.Rebalance.Timeout = shortLease
+	config.OverwriteSaramaConfig.Consumer.Group.InstanceId = "static"
+	w := tap(&config)
+	old := tp.subscribe(config)
+	first := old.take(2)
+	tp.awaitCommits(0, 0)
+	release := w.hold(kmsg.JoinGroup, kmsg.OffsetCommit)
+	defer release()
+	ackAll(first...)
+
+	tp.subscribe(other).handle(func(msg *message.Message) { msg.Ack() })
+	until(t, "the next owner has finished a partition", func() bool { return slices.Contains(tp.commits(), 10) })
+	finished := slices.Index(tp.commits(), 10)
+	release()
+	until(t, "the old claims are released", func() bool { return len(old.logs.matching("Released a partition")) >= 2 })
+	require.EqualValues(t, 10, tp.commits()[finished])
+	old.handle(func(msg *message.Message) { msg.Ack() })
 }

@@ -20,8 +20,11 @@ type wire struct {
 	open       map[*wireConn]bool
 	requests   map[kmsg.Key]int
 	dials      int
-	down       bool                           // dials fail
-	silent     bool                           // requests vanish
+	down       bool       // dials fail
+	silent     bool       // requests vanish
+	gone       string     // dials of this address fail
+	held       []kmsg.Key // these requests wait for release
+	release    chan struct{}
 	muted      []kmsg.Key                     // these requests vanish
 	broken     map[kmsg.Key]bool              // these requests break their connection
 	unanswered func(key kmsg.Key, n int) bool // the n-th request of its kind arrives, but its answer does not
@@ -42,7 +45,7 @@ func (w *wire) Dial(network, address string) (net.Conn, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.dials++
-	if w.down {
+	if w.down || address == w.gone {
 		return nil, errWire
 	}
 	conn, err := net.Dial(network, address) //nolint:noctx // the interface has no context
@@ -77,6 +80,26 @@ func (w *wire) mute(keys ...kmsg.Key) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.silent, w.muted = false, keys
+}
+
+// hold delays the requests of some kinds until release is called.
+func (w *wire) hold(keys ...kmsg.Key) (release func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.held, w.release = keys, make(chan struct{})
+	return sync.OnceFunc(func() { close(w.release) })
+}
+
+// loseBroker cuts the connections to an address, for good.
+func (w *wire) loseBroker(address string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.gone = address
+	for c := range w.open {
+		if c.RemoteAddr().String() == address {
+			_ = c.Conn.Close()
+		}
+	}
 }
 
 func (w *wire) setUnanswered(unanswered func(key kmsg.Key, n int) bool) {
@@ -135,8 +158,12 @@ func (c *wireConn) Write(request []byte) (int, error) {
 		c.deaf.Store(true)
 	}
 	silent, broken := c.wire.silent || slices.Contains(c.wire.muted, key), c.wire.broken[key]
+	held, release := slices.Contains(c.wire.held, key), c.wire.release
 	c.wire.mu.Unlock()
 
+	if held {
+		<-release
+	}
 	switch {
 	case broken:
 		_ = c.Conn.Close()

@@ -36,6 +36,9 @@ type Heartbeat struct {
 	Member      string
 	Generation  int32
 	Rebalancing bool // the answer said that the group is
+	// Ahead means that the member has not yet been given its assignment in that Generation. The group is
+	// then still waiting for it. Such a heartbeat begins no Term: it may be one that was formed without the member.
+	Ahead bool
 }
 
 // New takes the member's timeouts. It holds back a twentieth of each, so that the work has been cancelled by then.
@@ -51,7 +54,7 @@ func (l *Lease) Renew(h Heartbeat) (began *Term) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
-	case !h.Rebalancing:
+	case !h.Rebalancing && !h.Ahead:
 		l.settledAt = h.Sent
 	case h.Member != l.last.Member:
 		l.settledAt = time.Time{}
@@ -66,9 +69,9 @@ func (l *Lease) Renew(h Heartbeat) (began *Term) {
 	}
 	switch {
 	case l.term != nil && l.term.Holds():
-		l.term.extend(until)
-	case time.Until(until) > 0:
-		l.term = newTerm(until)
+		l.term.extend(until, h.Generation)
+	case time.Until(until) > 0 && !h.Ahead:
+		l.term = newTerm(until, h.Generation)
 		close(l.began)
 		l.began = make(chan struct{})
 		return l.term
@@ -116,21 +119,24 @@ func (l *Lease) Await(stop <-chan struct{}) *Term {
 
 // Term is a time in which the member is certainly in its group. Once ended, it never holds again.
 type Term struct {
-	until  atomic.Pointer[time.Time]
-	timer  *time.Timer
-	ctx    context.Context
-	cancel context.CancelCauseFunc
+	until      atomic.Pointer[time.Time]
+	generation atomic.Int32
+	timer      *time.Timer
+	ctx        context.Context
+	cancel     context.CancelCauseFunc
 }
 
-func newTerm(until time.Time) *Term {
+func newTerm(until time.Time, generation int32) *Term {
 	t := &Term{}
 	t.ctx, t.cancel = context.WithCancelCause(context.Background())
 	t.until.Store(&until)
+	t.generation.Store(generation)
 	t.timer = time.AfterFunc(time.Until(until), func() { t.cancel(ErrExpired) })
 	return t
 }
 
-func (t *Term) extend(until time.Time) {
+func (t *Term) extend(until time.Time, generation int32) {
+	t.generation.Store(generation)
 	t.until.Store(&until)
 	t.timer.Reset(time.Until(until))
 }
@@ -142,6 +148,9 @@ func (t *Term) Holds() bool {
 	}
 	return t.ctx.Err() == nil
 }
+
+// Generation returns the last in which the Term was renewed.
+func (t *Term) Generation() int32 { return t.generation.Load() }
 
 // Context ends with the Term.
 func (t *Term) Context() context.Context { return t.ctx }

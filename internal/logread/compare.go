@@ -114,6 +114,8 @@ func (l leader) compare(log offsets.Log) (offsets.Log, error) {
 		return log, err
 	case at == log.End():
 		return log.CheckedUnder(l.epoch), nil
+	case l.epoch >= 0 && l.epoch < log.Last().Number && log.Topic.ID != "": // it is cut off, and does not know of its successor
+		return log, fmt.Errorf("broker %d leads in epoch %d, but the log was read up to epoch %d: %w", l.broker.ID(), l.epoch, log.Last().Number, sarama.ErrFencedLeaderEpoch)
 	case l.epoch < log.Last().Number: // a topic's leader epochs never fall
 		return log, l.replaced(log.Topic)
 	}

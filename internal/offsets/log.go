@@ -107,7 +107,8 @@ func (l Log) CheckedUnder(leaderEpoch int32) Log {
 // That leader's epoch bounds those of the records that were passed over.
 func (l Log) Read(topic Topic, leaderEpoch int32, offset int64) Log {
 	l.Topic = cmp.Or(l.Topic, topic)
-	if leaderEpoch >= l.Last().Number { // before Kafka 2.1 it is not told, and sarama says 0
+	// Before Kafka 2.1 the epoch is not told, and sarama says 0. A broker that tells topic ids is later.
+	if told := leaderEpoch > 0 || l.Topic.ID != ""; told && leaderEpoch >= l.Last().Number {
 		l = l.With(Epoch{leaderEpoch, offset, offset})
 	}
 	return l.CheckedUnder(leaderEpoch)

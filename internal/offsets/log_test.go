@@ -23,7 +23,7 @@ func TestLogAgreesWithItselfAndWithNothingWrittenAfterAParting(t *testing.T) {
 			if rapid.Bool().Draw(t, "read") {
 				log = log.With(offsets.Epoch{Number: epoch, From: next - 1, To: next})
 			} else if offset == len(epochs)-1 || rapid.Bool().Draw(t, "stops after it") {
-				log = log.Read(offsets.Topic{}, leader, next)
+				log = log.Read(offsets.Topic{ID: "orders"}, leader, next)
 			}
 		}
 		end := rapid.Int64Range(1, int64(len(epochs))).Draw(t, "commit")

@@ -21,7 +21,11 @@ type Mark struct {
 }
 
 // Mark adds a checkpoint to what the claim commits. With Config.Manual, that is all it commits.
-func (c *Claim) Mark(m Mark) {
+// It returns ErrReleased, and adds nothing, once the lease has ended: the claim may still get to commit then.
+func (c *Claim) Mark(m Mark) error {
+	if c.Lapsed() {
+		return ErrReleased
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	done, below := make([]int64, 0, len(m.Done)), int64(0)
@@ -49,6 +53,7 @@ func (c *Claim) Mark(m Mark) {
 	}
 	c.marked = c.marked.Union(c.finishedLocked().Union(counted).Below(below))
 	c.marks++
+	return nil
 }
 
 // Flush returns once the broker has confirmed the marks, or with ErrReleased when the lease ends. It waits

@@ -31,6 +31,7 @@ type committer struct {
 	logger       watermill.LoggerAdapter
 	kick         chan struct{}
 	drainTimeout time.Duration
+	static       bool // the member has an InstanceId
 
 	mu        sync.Mutex
 	session   sarama.ConsumerGroupSession // of every claim: sarama ends one session before the next
@@ -54,6 +55,7 @@ func newCommitter(s *Source) *committer {
 		health:       s.health,
 		counters:     s.config.Counters,
 		drainTimeout: s.config.DrainTimeout,
+		static:       s.config.Sarama.Consumer.Group.InstanceId != "",
 		kick:         make(chan struct{}, 1),
 		claims:       map[*Claim]struct{}{},
 		roundDone:    make(chan struct{}),
@@ -181,6 +183,13 @@ func (m *committer) round() (err error) {
 	session, who := m.session, identity{}
 	if len(commits) > 0 {
 		who = identityIn(session)
+	}
+	for partition, c := range claims {
+		// The group keeps a static member that misses a rebalance, but gives its partitions away.
+		if m.static && c.term != nil && !c.term.Holds() && c.term.Generation() != who.generation {
+			c.lose()
+			delete(commits, partition)
+		}
 	}
 	m.mu.Unlock()
 

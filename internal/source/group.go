@@ -153,7 +153,7 @@ func (g *group) Setup(session sarama.ConsumerGroupSession) error {
 	config.Logger.Info("Joined the consumer group", watermill.LogFields{
 		"member_id": session.MemberID(), "partitions": session.Claims()[config.Topic], "cooperative_rebalance": config.Cooperative,
 	})
-	g.heartbeats.begin(session)
+	g.heartbeats.begin(session, g.client.Brokers())
 	g.source.health.assigned(session.Claims()[config.Topic])
 	g.source.inGeneration(session.GenerationID())
 	if g.source.end != nil {

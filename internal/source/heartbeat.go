@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -30,7 +31,12 @@ type heartbeats struct {
 	period      time.Duration
 	joined      chan struct{} // signalled when a session begins
 
+	// run's own.
+	generation int32    // of the last heartbeat that was accepted
+	seeds      []string // that the client was last given
+
 	mu      sync.Mutex
+	brokers []string                    // the addresses that the member knew when its latest session began
 	session sarama.ConsumerGroupSession // nil between two
 	heardAt time.Time                   // when the last request that the coordinator answered was sent; zero before the first session
 	failure error                       // of the latest request since
@@ -57,10 +63,15 @@ func newHeartbeats(s *Source) (*heartbeats, error) {
 }
 
 // begin must be followed by end, once the session's claims are released.
-func (h *heartbeats) begin(session sarama.ConsumerGroupSession) {
+func (h *heartbeats) begin(session sarama.ConsumerGroupSession, known []*sarama.Broker) {
+	brokers := slices.Clone(h.source.config.Brokers)
+	for _, broker := range known {
+		brokers = append(brokers, broker.Addr())
+	}
+	slices.Sort(brokers)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.session, h.heardAt = session, time.Now()
+	h.session, h.heardAt, h.brokers = session, time.Now(), slices.Compact(brokers)
 	retry.Signal(h.joined)
 }
 
@@ -100,8 +111,13 @@ func (h *heartbeats) run(stop <-chan struct{}) {
 			return
 		}
 		h.mu.Lock()
-		session, heardAt := h.session, h.heardAt
+		session, heardAt, brokers := h.session, h.heardAt, h.brokers
 		h.mu.Unlock()
+		// The client reads no metadata, so it would know only the configured brokers, which may be gone.
+		if !slices.Equal(brokers, h.seeds) {
+			h.seeds = brokers
+			_ = h.client.RefreshBrokers(brokers) // fails only once it is closed
+		}
 
 		sent := time.Now()
 		out, err := h.beat(session, sent)
@@ -134,6 +150,15 @@ func (h *heartbeats) beat(session sarama.ConsumerGroupSession, sent time.Time) (
 		who = identityIn(session)
 	}
 	answer, err := h.coordinator.heartbeat(who)
+	// A cooperative member keeps its claims through a join, but sarama tells the new generation only when
+	// the leader has assigned. So it is guessed meanwhile, or a slow leader would end every member's lease.
+	asked := who
+	for _, next := range []int32{h.generation, max(h.generation, who.generation) + 1} {
+		if err == nil && answer == sarama.ErrIllegalGeneration && session != nil && session.Context().Err() == nil && next > who.generation {
+			asked.generation = next
+			answer, err = h.coordinator.heartbeat(asked)
+		}
+	}
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -146,7 +171,8 @@ func (h *heartbeats) beat(session sarama.ConsumerGroupSession, sent time.Time) (
 	switch {
 	case session == nil || session != h.session:
 	case answer == sarama.ErrNoError || answer == sarama.ErrRebalanceInProgress:
-		h.renew(lease.Heartbeat{Sent: sent, Member: who.memberID, Generation: who.generation, Rebalancing: answer != sarama.ErrNoError})
+		h.generation = asked.generation
+		h.renew(lease.Heartbeat{Sent: sent, Member: who.memberID, Generation: asked.generation, Rebalancing: answer != sarama.ErrNoError, Ahead: asked != who})
 	case who == identityIn(session) && isOut(session, answer):
 		h.lease.End(answer)
 		out = session.Context().Err() == nil
