@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// firstRepeatPause doubles with each repeat, up to longestRepeatPause.
+	// firstRepeatPause doubles with each round of repeats, up to longestRepeatPause.
 	firstRepeatPause, longestRepeatPause = 250 * time.Millisecond, 30 * time.Second
 	// forgetFailure is how long after its pause a failure counts as new again.
 	forgetFailure = time.Minute
@@ -35,7 +35,9 @@ type repeats struct {
 type repeat struct {
 	count int
 	pause time.Duration
-	until time.Time // when it is forgotten
+	// leading is set while the call that last lengthened the pause is in it. Failures meanwhile are of the same round.
+	leading bool
+	until   time.Time // when it is forgotten
 }
 
 // failureID is what stays the same when a failure comes again. A handler gives its messages new UUIDs at each run.
@@ -57,8 +59,8 @@ func newRepeats(logger watermill.LoggerAdapter) *repeats {
 	return &repeats{logger: logger, seed: maphash.MakeSeed(), seen: map[uint64]repeat{}}
 }
 
-// note returns how long the call should pause, which is not at all the first time. It logs a repeat.
-func (r *repeats) note(ctx context.Context, topic string, d Delivery) time.Duration {
+// note returns how long the call should pause, which is not at all the first time. It logs a repeat. paused must follow the pause.
+func (r *repeats) note(ctx context.Context, topic string, d Delivery) (pause time.Duration, paused func()) {
 	msg := d.Message
 	if msg == nil {
 		msg = &message.Message{}
@@ -68,9 +70,15 @@ func (r *repeats) note(ctx context.Context, topic string, d Delivery) time.Durat
 		input, _ = MessageRecordFromCtx(ctx)
 	}
 	id := r.identify(topic, msg, input, d.Err)
-	seen := r.count(maphash.Comparable(r.seed, id))
+	hash := maphash.Comparable(r.seed, id)
+	seen, leads := r.count(hash)
+	paused = func() {
+		if leads {
+			r.endRound(hash)
+		}
+	}
 	if seen.count == 1 {
-		return 0
+		return 0, paused
 	}
 
 	fields := watermill.LogFields{
@@ -89,7 +97,16 @@ func (r *repeats) note(ctx context.Context, topic string, d Delivery) time.Durat
 		fields["input"] = `the message_uuid in the Router's "Cannot publish messages"`
 	}
 	r.logger.Error("A message that can never be published has come again; each try repeats the messages before it", d.Err, fields)
-	return seen.pause
+	return seen.pause, paused
+}
+
+func (r *repeats) endRound(id uint64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if seen, known := r.seen[id]; known {
+		seen.leading = false
+		r.seen[id] = seen
+	}
 }
 
 // identify takes the record that led to msg, which may be nil.
@@ -112,15 +129,17 @@ func (r *repeats) identify(topic string, msg *message.Message, input *sarama.Con
 	return id
 }
 
-func (r *repeats) count(id uint64) repeat {
+// count also reports whether this failure begins a round.
+func (r *repeats) count(id uint64) (_ repeat, leads bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := time.Now()
 	seen, known := r.seen[id]
-	if known && now.Before(seen.until) {
-		seen.pause = min(max(2*seen.pause, firstRepeatPause), longestRepeatPause)
-	} else {
+	switch {
+	case !known || now.After(seen.until):
 		seen = repeat{}
+	case !seen.leading:
+		seen.pause, seen.leading, leads = min(max(2*seen.pause, firstRepeatPause), longestRepeatPause), true, true
 	}
 	seen.count++
 	seen.until = now.Add(seen.pause + forgetFailure)
@@ -132,7 +151,7 @@ func (r *repeats) count(id uint64) repeat {
 		}
 	}
 	r.seen[id] = seen
-	return seen
+	return seen, leads
 }
 
 func wayOut(err error) string {

@@ -140,7 +140,8 @@ func (p *Publisher) send(ctx context.Context, topic string, out outgoing, onDeli
 		return nil
 	}
 	if hopeless != nil {
-		pause := p.repeats.note(ctx, topic, *hopeless)
+		pause, paused := p.repeats.note(ctx, topic, *hopeless)
+		defer paused()
 		p.pause(ctx, min(pause, p.timeout-time.Since(began)))
 	}
 	return &PublishError{Failed: failed}

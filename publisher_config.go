@@ -25,7 +25,8 @@ type PublisherConfig struct {
 	OverwriteSaramaConfig *sarama.Config
 
 	// PublishTimeout bounds a call of Publish, PublishContext or PublishBatch, and each flush
-	// of PublishAll, with all its retries. Zero means 2 minutes. See ErrOutcomeUnknown.
+	// of PublishAll, with all its retries. Zero means 2 minutes, or twice sarama's Flush.Frequency if
+	// that is longer. See ErrOutcomeUnknown.
 	PublishTimeout time.Duration
 
 	// OTELEnabled gives each message a "send" span, which its record's headers name. Its parent is the span of

@@ -71,6 +71,7 @@ func (v *view) find(s search, visit func(*store.Found) (more bool)) error {
 			selector.after = nil
 		}
 	})
+	toTheEnd := true
 	for found, err := range v.Scan(v.ends) {
 		wanted := false
 		if err == nil {
@@ -83,13 +84,14 @@ func (v *view) find(s search, visit func(*store.Found) (more bool)) error {
 			return nil
 		}
 		if !s.whole && selector.done() {
+			toTheEnd = false
 			break
 		}
 	}
 	if err := v.Confirm(); err != nil {
 		return err
 	}
-	v.LogDoubts()
+	v.LogDoubts(toTheEnd)
 	return selector.unknown()
 }
 

@@ -225,3 +225,28 @@ func TestFactsAboutALostLetterDoNotApplyToItsSuccessor(t *testing.T) {
 	require.Equal(t, []string{"0/0", "0/1"}, h.await(tp, 2))
 	q.awaitEntries(0)
 }
+
+// Such letters name no state topic, so only the consumer that saw the deletion can tell the operator.
+func TestLettersOfTheFirstReleaseCanBeProcessedAfterTheirStateTopicIsDeleted(t *testing.T) {
+	t.Parallel()
+	tp, h := newTopic(t, 1), declining()
+	q := tp.queue(holdKeys)
+	q.letters.create(1)
+	q.state.create(1, "cleanup.policy=compact")
+	tp.publishKeys("aaa")
+	tp.commit(0, 3, "")
+	for offset, held := range []string{"false", "true", "true"} {
+		letter := q.letter(0, offset, nil, "millrace-dlq-holds-key", "true", "millrace-dlq-held", held)
+		letter.Key = sarama.StringEncoder("a")
+		q.letters.send(letter)
+	}
+	tp.publishKeys("b")
+	q.serve(tp.config(plain), h.handle)
+	h.await(tp, 1)
+
+	q.state.wipe(true, "cleanup.policy=compact")
+	until(t, "the operator is told", func() bool { return strings.Contains(q.command(0, "summary"), "up to [0-2] (3 in all)") })
+	require.Contains(t, q.command(0, "preview", "--limit", "1"), "some entries", "it has not read to the end")
+	q.command(0, "process", "--all", "--wait", "--yes")
+	require.Equal(t, []string{"0/3", "0/0", "0/1", "0/2"}, h.await(tp, 4))
+}

@@ -100,7 +100,7 @@ func TestClosingAQueueEndsItsCallsToSilentBrokers(t *testing.T) {
 
 func TestWaitForOutcomesOutlastsTheBoundUntilTheBrokersGoSilent(t *testing.T) {
 	t.Parallel()
-	const bound = 3 * time.Second
+	const bound = 5 * time.Second // the least
 	q, w := newTopic(t, 1).tappedQueue(bound)
 	q.fill(1, 10)
 	q.state.create(1, "cleanup.policy=compact")
@@ -121,12 +121,12 @@ func TestConsumerServesReplaysAgainAfterASilence(t *testing.T) {
 	operator, h := tp.queue(), declining()
 	operator.fill(2, 10)
 	operator.ignore(dlq.Query{Limit: 1})
-	q, w := tp.tappedQueue(3 * time.Second)
+	q, w := tp.tappedQueue(5 * time.Second)
 	q.serve(tp.config(plain), h.handle)
 	until(t, "the queue is read", func() bool { return w.count(kmsg.Fetch) > 1 })
 
 	w.setSilent()
-	require.Contains(t, q.logs.await("Cannot read the dead-letter queue"), "no answer within 3s")
+	require.Contains(t, q.logs.await("Cannot read the dead-letter queue"), "no answer within 5s")
 	var counting sync.WaitGroup
 	for range 30 { // one after another, they would outlast their contexts
 		ctx := q.ctx()

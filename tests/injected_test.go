@@ -226,3 +226,20 @@ func TestMembersWhoseEndsCrossDoNotWaitForEachOther(t *testing.T) {
 	b.finish()
 	require.GreaterOrEqual(t, slices.Min(tp.commits()), int64(2), "all that b saw at Subscribe")
 }
+
+// The first try times out at the broker, which may have written it.
+func TestRefusalOfARetryLeavesTheOutcomeUnknown(t *testing.T) {
+	t.Parallel()
+	tp := newFakeTopic(t, 1)
+	answers := []*kerr.Error{kerr.RequestTimedOut, kerr.TopicAuthorizationFailed}
+	for _, code := range answers {
+		tp.fake.ControlKey(int16(kmsg.Produce), func(request kmsg.Request) (kmsg.Response, error, bool) {
+			response := request.ResponseKind().(*kmsg.ProduceResponse)
+			response.Topics = []kmsg.ProduceResponseTopic{{Topic: tp.name, Partitions: []kmsg.ProduceResponseTopicPartition{{ErrorCode: code.Code}}}}
+			return response, nil, true
+		})
+	}
+	err := tp.publisher().Publish(tp.name, numbered(1, 1, 0)...)
+	require.ErrorIs(t, err, sarama.ErrTopicAuthorizationFailed)
+	require.ErrorIs(t, err, millrace.ErrOutcomeUnknown)
+}

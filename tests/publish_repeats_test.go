@@ -3,12 +3,14 @@ package tests
 import (
 	"context"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
@@ -134,4 +136,19 @@ func (tp *topic) rejectAsKafkaDoes(name, record bool) {
 	case record:
 		tp.fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: tp.name, Err: kerr.InvalidRecord, Count: -1})
 	}
+}
+
+func TestFailuresSideBySideLengthenThePauseOnce(t *testing.T) {
+	t.Parallel()
+	const calls = 20
+	tp := newTopic(t, 1, limitOf(10_000))
+	pub, logs := tp.publisherWith(nil)
+	var running sync.WaitGroup
+	for range calls {
+		running.Go(func() { assert.Error(t, pub.Publish(tp.name, withKey("huge", "k", 20_000))) })
+	}
+	until(t, "all but the first pause", func() bool { return len(logs.matching(cameAgain)) == calls-1 })
+	require.NoError(t, pub.Close())
+	running.Wait()
+	require.Empty(t, logs.matching("pause:30s"))
 }

@@ -111,9 +111,9 @@ func TestOutcomeIsUnknownOnlyForAMessageThatWasOnItsWay(t *testing.T) {
 	ctx, cancel := context.WithCancelCause(t.Context())
 	result := inBackground(func() error { return pub.PublishContext(ctx, tp.name, withKey("cancelled", "k", 1)) })
 	until(t, "it is sent", func() bool { return wire.count(kmsg.Produce) > sent })
-	cancel(errWire)
+	cancel(millrace.ErrMessageTooLarge) // as an errgroup passes on another call's error
 	err := await(t, "PublishContext returns", result)
-	for _, want := range []error{millrace.ErrOutcomeUnknown, context.Canceled, errWire} {
+	for _, want := range []error{millrace.ErrOutcomeUnknown, context.Canceled, millrace.ErrMessageTooLarge} {
 		require.ErrorIs(t, err, want)
 	}
 	require.NotErrorIs(t, pub.PublishContext(ctx, tp.name, withKey("late", "other", 1)), millrace.ErrOutcomeUnknown)

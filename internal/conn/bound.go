@@ -1,7 +1,6 @@
 package conn
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -13,10 +12,16 @@ import (
 // wait out one silent broker, with sarama's default timeouts, and to ask another.
 const defaultPatience = time.Minute
 
-// Patience returns how long a call may wait for the brokers in all: sarama's Metadata.Timeout, or else a minute.
+// leastPatience spares a program whose Metadata.Timeout is meant for one request, since a call makes several.
+const leastPatience = 5 * time.Second
+
+// Patience returns how long a call may wait for the brokers in all: sarama's Metadata.Timeout but at least 5 s, or else a minute.
 // sarama's other timeouts are for one request to one broker, and its retries multiply them.
 func Patience(config *sarama.Config) time.Duration {
-	return cmp.Or(max(0, config.Metadata.Timeout), defaultPatience) // sarama takes a negative one for none
+	if config.Metadata.Timeout <= 0 {
+		return defaultPatience
+	}
+	return max(config.Metadata.Timeout, leastPatience)
 }
 
 // Within returns a context that ends after timeout, with a cause that says so and is a context.DeadlineExceeded.

@@ -260,6 +260,13 @@ func (s *Stream) advance(r *route, block *sarama.FetchResponseBlock, packer *pac
 	runs, behind := packer.take(), max(s.offset, w.Next) < VisibleEnd(block, config.IsolationLevel)
 	s.behind.Store(behind)
 
+	// A small first fetch that shows no compression is made again in full, or its few records would go out by themselves.
+	before := s.sizer.Size(s.share)
+	s.sizer.Learn(s.size, room, w, behind)
+	if !s.sizer.compressed && s.sizer.Size(s.share) > max(before, s.size) && w.Bytes < int(s.share) {
+		return true
+	}
+
 	known := s.log
 	s.log = w.Log.Read(r.line.topic, r.epoch, max(s.offset, w.Next))
 	learnt := s.log.Topic != known.Topic || s.log.End() != known.End()
@@ -267,7 +274,6 @@ func (s *Stream) advance(r *route, block *sarama.FetchResponseBlock, packer *pac
 	largest, partial := config.Fetch.Default, w.Partial
 	switch {
 	case w.Next > s.offset || s.offset >= s.bound || learnt: // that one request has shown that the offset is in the log
-		s.sizer.Learn(s.size, room, w, behind)
 		s.offset, s.least = max(s.offset, w.Next), min(s.least-s.least/16, largest)
 		if w.Compressed && w.Bytes > room {
 			s.least /= 2

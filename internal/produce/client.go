@@ -17,11 +17,12 @@ const quickRetries = 100
 // and notes whether it finds the partitions' leaders.
 type packerClient struct {
 	sarama.Client
-	life   context.Context
-	config *sarama.Config
-	logger watermill.LoggerAdapter
-	lost   atomic.Bool
-	nobody *sarama.Broker // is never connected
+	life    context.Context
+	config  *sarama.Config
+	logger  watermill.LoggerAdapter
+	lost    atomic.Bool
+	retries atomic.Uint64  // how often sarama has been about to send something again
+	nobody  *sarama.Broker // is never connected
 }
 
 // newPackerClient takes config over, which is from a conn.Life.
@@ -33,6 +34,9 @@ func newPackerClient(life context.Context, client sarama.Client, config *sarama.
 	c := &packerClient{Client: client, life: life, config: config, logger: logger, nobody: sarama.NewBroker("")}
 	backoff := config.Producer.Retry.BackoffFunc
 	config.Producer.Retry.BackoffFunc = func(retries, maxRetries int) time.Duration {
+		if retries > 0 {
+			c.retries.Add(1)
+		}
 		if retries == 0 || c.lost.Load() { // a record that has just failed; one to be sent again counts from 1
 			return 0
 		}

@@ -41,11 +41,11 @@ var refusals = []error{
 func Refused(err error) bool {
 	_, misconfigured := errors.AsType[sarama.ConfigurationError](err)
 	_, unencodable := errors.AsType[sarama.PacketEncodingError](err)
-	return misconfigured || unencodable || isAny(err, refusals...)
+	return (misconfigured || unencodable || isAny(err, refusals...)) && !errors.Is(err, ErrUnknown)
 }
 
 func refusedSize(err error) bool {
-	return isAny(err, sarama.ErrMessageSizeTooLarge, sarama.ErrMessageSetSizeTooLarge)
+	return isAny(err, sarama.ErrMessageSizeTooLarge, sarama.ErrMessageSetSizeTooLarge) && !errors.Is(err, ErrUnknown)
 }
 
 func isAny(err error, targets ...error) bool {
@@ -61,9 +61,12 @@ func afterSending(err error) error {
 	case isAny(err, io.EOF, syscall.ECONNRESET, syscall.EPIPE):
 		return fmt.Errorf("%w: %w (the broker hung up; if it limits a request's size, lower sarama's Producer.MaxMessageBytes to that, and keep messages within it)", ErrUnknown, err)
 	default:
-		return fmt.Errorf("%w: %w", ErrUnknown, err)
+		return unknown(err)
 	}
 }
+
+// unknown describes a record that may be written, whatever err says.
+func unknown(err error) error { return fmt.Errorf("%w: %w", ErrUnknown, err) }
 
 // beforeSending describes the failure of a record that sarama never took.
 func beforeSending(err error) error { return fmt.Errorf("not sent: %w", err) }

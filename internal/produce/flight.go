@@ -10,10 +10,11 @@ import (
 // flight is the records of one call, from when sarama takes them until it has
 // answered for them all. It outlasts a call that stops waiting.
 type flight struct {
-	slots  []slot
-	sizing sizing
-	open   atomic.Int64 // slots that are not settled
-	landed chan struct{}
+	slots         []slot
+	sizing        sizing
+	retriesBefore uint64       // of its packer
+	open          atomic.Int64 // slots that are not settled
+	landed        chan struct{}
 }
 
 // slot is one record of a flight. It stands in for the record's Value while
@@ -64,7 +65,7 @@ func (f *flight) wait(ctx context.Context) (failed []error, airborne bool) {
 	select {
 	case <-f.landed:
 	case <-ctx.Done():
-		gaveUp = afterSending(whyEnded(ctx))
+		gaveUp = unknown(whyEnded(ctx)) // the cause may be another call's refusal
 	}
 	for i := range f.slots {
 		err := gaveUp

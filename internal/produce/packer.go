@@ -2,6 +2,7 @@ package produce
 
 import (
 	"context"
+	"errors"
 	"sync"
 
 	"github.com/IBM/sarama"
@@ -15,6 +16,7 @@ const alone = 0
 type packer struct {
 	sarama.AsyncProducer
 	life    context.Context
+	client  *packerClient
 	sizing  sizing
 	readers sync.WaitGroup
 	traced  sarama.SyncProducer // the tracer's wrapper of this packer, or nil
@@ -60,8 +62,9 @@ func (p *Producer) newPacker(size int) (*packer, error) {
 	padded.Producer.MaxMessageBytes = k.sizing.most
 	padded.Producer.Retry.MaxBufferBytes = 0 // it would count the padding; strays bounds what no caller holds anyway
 	hideSlots(&padded)
+	k.client = newPackerClient(k.life, p.client, &padded, p.logger)
 	var err error
-	if k.AsyncProducer, err = sarama.NewAsyncProducerFromClient(newPackerClient(k.life, p.client, &padded, p.logger)); err != nil {
+	if k.AsyncProducer, err = sarama.NewAsyncProducerFromClient(k.client); err != nil {
 		return nil, err
 	}
 	k.readers.Go(k.readSuccesses)
@@ -87,6 +90,9 @@ func (k *packer) readErrors() {
 			if k.life.Err() != nil && !Refused(err) { // sarama knows only that its socket was closed
 				err = whyEnded(k.life)
 			}
+			if _, byBroker := errors.AsType[sarama.KError](err); byBroker && Refused(err) && k.client.retries.Load() != s.flight.retriesBefore {
+				err = unknown(err) // an earlier try may have been written, before the topic's settings or ACLs changed
+			}
 			s.settle(afterSending(err))
 		}
 	}
@@ -95,7 +101,7 @@ func (k *packer) readErrors() {
 // submit hands the records to sarama in order, until ctx ends.
 func (k *packer) submit(ctx context.Context, records []*sarama.ProducerMessage) *flight {
 	f := newFlight(records)
-	f.sizing = k.sizing
+	f.sizing, f.retriesBefore = k.sizing, k.client.retries.Load()
 	for i, record := range records {
 		putSlot(record, &f.slots[i])
 		if !k.offer(ctx, record) {

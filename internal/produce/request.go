@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// defaultMessageBytes is sarama's default Producer.MaxMessageBytes.
-	defaultMessageBytes = 1 << 20
+	// defaultMessageBytes is the lowest default that sarama has had for Producer.MaxMessageBytes. Many programs spell it out.
+	defaultMessageBytes = 1_000_000
 	// requestLimitWait is how long a start waits to hear the brokers' request limit, which it can do without.
 	requestLimitWait = 2 * time.Second
 )

@@ -123,12 +123,14 @@ func (in *inlet) Failed(err error, pause time.Duration) {
 // Check goes through the control client, where it need not wait behind an idle fetch.
 func (in *inlet) Check(log offsets.Log, leaderEpoch int32) error {
 	s := in.source
+	if _, known, err := s.control.LeaderAndEpoch(s.config.Topic, in.claim.partition); err == nil && known != leaderEpoch {
+		_ = s.control.RefreshMetadata(s.config.Topic) // Compare reports a failure
+	}
 	log, err := logread.Compare(s.control, s.config.Topic, in.claim.partition, log)
 	if _, changed := errors.AsType[*logread.Changed](err); changed {
 		return fetch.ErrOtherLog
 	}
 	if err == nil && log.NeedsCheck(leaderEpoch) { // the two clients have heard of different leaders
-		_ = s.control.RefreshMetadata(s.config.Topic) // the next try shows a failure
 		return sarama.ErrUnknownLeaderEpoch
 	}
 	return err

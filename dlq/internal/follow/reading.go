@@ -91,9 +91,11 @@ func (f *Follower) readForFeeds() error {
 }
 
 // restore stores again what a truncation of the state topic has lost of the entries that were
-// resolved. A release that ran again would come after the later messages of its key.
+// resolved. A release that ran again would come after the later messages of its key. It also stores that it has seen that topic deleted.
 func (f *Follower) restore() error {
-	confirmed, err := f.writer.Change(f.life.Context(), ledger.Change{Then: f.reader.LostResolutions()})
+	facts := f.reader.LostResolutions()
+	f.reader.With(func(l *ledger.Ledger) { facts = append(facts, l.UnsharedDoubts()...) })
+	confirmed, err := f.writer.Change(f.life.Context(), ledger.Change{Then: facts})
 	f.reader.Apply(confirmed)
 	return err
 }
@@ -116,7 +118,7 @@ func (f *Follower) read(wantLetters func(*ledger.Ledger) bool) error {
 			return err
 		}
 	}
-	f.reader.LogDoubts()
+	f.reader.LogDoubts(true)
 	return nil
 }
 

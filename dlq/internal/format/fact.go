@@ -24,6 +24,8 @@ const (
 	Requested Kind = "requested"
 	Failed    Kind = "failed"
 	Resolved  Kind = "resolved"
+	// Doubted is about its letter and all before it in the partition: their state topic was deleted.
+	Doubted Kind = "doubted"
 )
 
 // Key is the key of a record in the state topic.

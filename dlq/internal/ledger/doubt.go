@@ -11,6 +11,22 @@ import (
 // of the letter and of all before it. Such a letter is in doubt: it may have been resolved, so it runs only on
 // request, until the present state topic has an outcome for it.
 
+// These stand for a state topic that letters do not name: one whose end this process has seen, and one that a fact tells of.
+const seenGone, knownGone format.TopicID = "seen gone", "known gone"
+
+// SawStateGo tells that the state topic was deleted after a letter was parked. A letter of the first release does not name one.
+func (l *Ledger) SawStateGo(last format.ID) { l.ParkedUnder(seenGone, last) }
+
+// UnsharedDoubts returns the facts that tell other processes, and this one after a restart, what SawStateGo was told.
+func (l *Ledger) UnsharedDoubts() (facts []format.Fact) {
+	for partition, end := range l.parkedUnder[seenGone] {
+		if last := (format.ID{Partition: partition, Offset: end - 1}); end > l.parkedUnder[knownGone][partition] && !l.Pruned(last) {
+			facts = append(facts, format.Fact{Key: l.key(last, format.Doubted)})
+		}
+	}
+	return facts
+}
+
 // SetState tells which state topic there is, or "" for none.
 func (l *Ledger) SetState(state format.TopicID) {
 	if state == l.state {

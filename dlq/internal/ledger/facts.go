@@ -40,6 +40,10 @@ const NoEdit = -1
 
 // Apply takes a fact, with its offset. One of another topic or an unknown kind changes nothing.
 func (l *Ledger) Apply(f format.Fact) {
+	if f.Topic == l.topic && f.Kind == format.Doubted {
+		l.ParkedUnder(knownGone, f.ID)
+		return
+	}
 	if f.Topic != l.topic || l.Pruned(f.ID) || !l.concerns(f) || l.Resolved(f.ID) {
 		return
 	}

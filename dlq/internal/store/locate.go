@@ -52,7 +52,7 @@ func (r *Reader) locate() (change, err error) {
 	queue, state := infos[config.Topic], infos[config.stateTopic()]
 	queueChange := r.compareTopic(config.Topic, r.queue, queue, "The dead-letter queue's topic is gone, and its entries with it")
 	stateChange := r.compareTopic(config.stateTopic(), r.state, state,
-		"The queue's state topic is gone, so resolved entries are pending again; none of them runs until it is processed, so process or ignore each")
+		"The queue's state topic is gone, so resolved entries are pending again; none of those runs until it is processed, so process or ignore each")
 	was, wasState := r.queue.id, r.state.id
 	queue.id, state.id = cmp.Or(queue.id, was), cmp.Or(state.id, wasState)
 	r.queue, r.state = queue, state
@@ -64,8 +64,8 @@ func (r *Reader) locate() (change, err error) {
 		read := r.letters
 		r.startAfresh()
 		r.With(func(l *ledger.Ledger) {
-			for partition, at := range read { // also letters of an earlier release, which name no state topic
-				l.ParkedUnder(wasState, format.ID{Partition: partition, Offset: at.next - 1})
+			for partition, at := range read {
+				l.SawStateGo(format.ID{Partition: partition, Offset: at.next - 1})
 			}
 		})
 	case was != queue.id:
@@ -195,7 +195,8 @@ func (r *Reader) LostResolutions() (facts []format.Fact) {
 }
 
 // LogDoubts logs an error, once, if the letters that have been read show that their state topic was deleted.
-func (r *Reader) LogDoubts() {
+// It names them only if the queue has been read to its end.
+func (r *Reader) LogDoubts(toTheEnd bool) {
 	var (
 		n    int
 		last []format.ID
@@ -209,7 +210,11 @@ func (r *Reader) LogDoubts() {
 	if infos, err := r.client.describe(topic); err != nil || infos[topic].id != "" && infos[topic].id != r.state.id {
 		return
 	}
+	which := "some entries, which a summary of the queue names"
+	if toTheEnd {
+		which = fmt.Sprintf("the entries up to %v (%d in all)", last, n)
+	}
 	r.client.config.Logger.Error("Entries that were resolved may be pending again", fmt.Errorf(
-		"the state topic %q was deleted, and with it what became of the entries up to %v (%d in all): none of them runs by itself, so process those that should run and ignore the others",
-		topic, last, n), nil)
+		"the state topic %q was deleted, and with it what became of %s: none of them runs by itself, so process those that should run and ignore the others",
+		topic, which), nil)
 }

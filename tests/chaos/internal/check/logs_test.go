@@ -60,6 +60,18 @@ func TestEveryRecordOfTheSurvivingLogIsDelivered(t *testing.T) {
 	}, check.Commit, check.Order, check.Hold)
 }
 
+func TestParkedRecordOfAnEarlierLogHoldsItsKey(t *testing.T) {
+	ignoredLate := func(s *story) {
+		s.forget(last)
+		s.deliver(1, last, turn(last), history.Failed)
+		s.park(1, last, turn(last)+5, history.Ignored)
+		s.Ignores = append(s.Ignores, history.Order{ID: s.Records[last].ID, At: ms(newTurn(0) + 50)})
+		s.letter(last).Resolved = ms(newTurn(0) + 60)
+		s.recreate()
+	}
+	judge(t, []verdict{{"it is ignored only later", "partition-held key-held", ignoredLate, check.Hold, "from an earlier log"}}, check.Accounts)
+}
+
 func TestOrderAndRepeatsHoldAcrossAChangeOfTheLog(t *testing.T) {
 	const ordered = "default partition key batch-handler"
 	judge(t, []verdict{

@@ -24,6 +24,7 @@ func (c *checker) checkOrder() {
 		for _, log := range c.logs {
 			c.checkHolds(log)
 		}
+		c.checkHoldsAcrossLogs()
 	}
 }
 
@@ -140,6 +141,25 @@ func (c *checker) checkHolds(log *partitionLog) {
 		}
 		if earlier == nil || over(m) > over(earlier) {
 			last[m.Key] = m
+		}
+	}
+}
+
+// checkHoldsAcrossLogs is for the records that a log has lost. One that was parked still holds its key's records in the later logs.
+func (c *checker) checkHoldsAcrossLogs() {
+	parked := map[lane][]*message{}
+	for _, m := range c.messages {
+		if m.gone && m.Key != "" && len(m.letters) > 0 {
+			parked[keyLane(m)] = append(parked[keyLane(m)], m)
+		}
+	}
+	for _, m := range c.messages {
+		for _, earlier := range parked[keyLane(m)] {
+			for _, d := range slices.Concat(m.live, m.replays) {
+				if earlier.log.age < m.log.age && earlier.letters[0].Parked < d.Begin && d.Begin < min(earlier.succeeded, earlier.ignored) {
+					c.violate(Hold, "%s overtook %v of key %s, from an earlier log", describe(d), earlier.Place, m.Key)
+				}
+			}
 		}
 	}
 }
