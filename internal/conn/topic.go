@@ -24,15 +24,15 @@ type answer struct {
 	err     error
 }
 
-// Identify returns which topic has a name, as a broker sees it after the call has begun. Calls that
+// Identify returns which topic has a name, as a broker sees it at most maxAge before the call. Calls that
 // wait together share one request. It creates no topic.
 //
 // sarama keeps topic ids to itself, and its fetch requests name a topic only by its name.
-func (c *Client) Identify(broker *sarama.Broker, topic string) (offsets.Topic, error) {
+func (c *Client) Identify(broker *sarama.Broker, topic string, maxAge time.Duration) (offsets.Topic, error) {
 	if !c.Config().Version.IsAtLeast(sarama.V2_8_0_0) {
 		return offsets.Topic{}, nil
 	}
-	called, asked := time.Now(), question{broker.ID(), topic}
+	since, asked := time.Now().Add(-maxAge), question{broker.ID(), topic}
 	c.mu.Lock()
 	a := c.answers[asked]
 	if a == nil {
@@ -43,7 +43,7 @@ func (c *Client) Identify(broker *sarama.Broker, topic string) (offsets.Topic, e
 
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if !a.askedAt.After(called) {
+	if !a.askedAt.After(since) {
 		a.askedAt = time.Now()
 		a.topic, a.err = c.identify(broker, topic)
 	}

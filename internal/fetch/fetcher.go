@@ -212,7 +212,7 @@ func (f *Fetcher) identify(l *line, asked []*route, response *sarama.FetchRespon
 	}
 	if due {
 		l.identifiedAt = time.Now()
-		l.topic, err = f.client.Identify(l.broker, f.topic)
+		l.topic, err = f.client.Identify(l.broker, f.topic, 0)
 	}
 	return err
 }

@@ -3,6 +3,7 @@ package logread
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/IBM/sarama"
 
@@ -51,7 +52,7 @@ func Identify(client Client, topic string, partition int32) (offsets.Topic, erro
 	if broker == nil {
 		return offsets.Topic{}, err
 	}
-	found, err := client.Identify(broker, topic)
+	found, err := client.Identify(broker, topic, 0)
 	if err != nil {
 		_ = client.RefreshMetadata(topic) // for the next try
 	}
@@ -102,7 +103,7 @@ func bounds(client Client, topic string, partition int32) (oldest, newest int64,
 }
 
 func (l leader) compare(log offsets.Log) (offsets.Log, error) {
-	log, err := l.compareTopic(log)
+	log, err := l.compareTopic(log, 0)
 	if err != nil || !log.NeedsCheck(l.epoch) {
 		return log, err
 	}
@@ -122,8 +123,8 @@ func (l leader) compare(log offsets.Log) (offsets.Log, error) {
 	return log, &Changed{At: at, Log: log.Below(at).CheckedUnder(l.epoch)}
 }
 
-func (l leader) compareTopic(log offsets.Log) (offsets.Log, error) {
-	present, err := l.client.Identify(l.broker, l.topic)
+func (l leader) compareTopic(log offsets.Log, maxAge time.Duration) (offsets.Log, error) {
+	present, err := l.client.Identify(l.broker, l.topic, maxAge)
 	switch {
 	case err != nil:
 		return log, err

@@ -19,13 +19,16 @@ import (
 	"github.com/millrace/millrace/internal/offsets"
 )
 
+// identifyEvery lets fetches that follow each other closely share the question for the topic's id. No topic is deleted, created and refilled so fast.
+const identifyEvery = 10 * time.Millisecond
+
 // errNotYet means that the broker's answer did not move the Reader on.
 var errNotYet = errors.New("the broker returned nothing, though the partition goes on")
 
 // Client is a *conn.Client.
 type Client interface {
 	sarama.Client
-	Identify(broker *sarama.Broker, topic string) (offsets.Topic, error)
+	Identify(broker *sarama.Broker, topic string, maxAge time.Duration) (offsets.Topic, error)
 }
 
 // Reader reads the offsets from Next up to End, as the client's isolation level shows them.
@@ -35,7 +38,7 @@ type Reader struct {
 	Partition int32
 	Next, End int64
 	// Log is the log that Next belongs to, and Fetch keeps it up. Fetch notices an unclean election in any
-	// case, and a recreated topic if Log.Topic is set, which costs a request after each fetch.
+	// case, and a recreated topic if Log.Topic is set, which costs a request after most fetches.
 	Log offsets.Log
 	// FetchBytes is the size of one fetch, once it is decompressed. The broker returns a larger batch whole.
 	FetchBytes int32
@@ -103,7 +106,7 @@ func (r *Reader) fetch() ([]sarama.ConsumerMessage, error) {
 		return nil, r.skipDeleted()
 	}
 	if err == nil && r.Log.Topic.ID != "" {
-		_, err = l.compareTopic(r.Log)
+		_, err = l.compareTopic(r.Log, identifyEvery)
 	}
 	if err != nil {
 		return nil, err
