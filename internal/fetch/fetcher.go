@@ -34,6 +34,7 @@ type Fetcher struct {
 	config  *sarama.Config
 	topic   string
 	running sync.WaitGroup
+	habit   habit
 
 	mu    sync.Mutex
 	lines map[*sarama.Broker]*line

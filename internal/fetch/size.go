@@ -1,6 +1,9 @@
 package fetch
 
-import "math"
+import (
+	"math"
+	"sync/atomic"
+)
 
 const (
 	// firstSize is what a partition is asked for until its records have shown how well they compress.
@@ -10,6 +13,27 @@ const (
 	// growth is how much larger than the last a fetch of compressed records may be.
 	growth = 4
 )
+
+// habit is what a topic's producers do, as far as its partitions have shown. It spares the other
+// partitions their small first fetches, which cost most where batches are large. It is safe for concurrent use.
+type habit struct{ plain, compressed atomic.Bool }
+
+func (h *habit) learn(w Walked) {
+	const telling = 64 << 10 // some producers leave small batches uncompressed
+	switch {
+	case w.Compressed:
+		h.compressed.Store(true)
+	case w.Bytes >= telling:
+		h.plain.Store(true)
+	}
+}
+
+// teach lifts the limit of a partition if the topic is known not to be compressed.
+func (h *habit) teach(s *Sizer) {
+	if h.plain.Load() && !h.compressed.Load() {
+		s.limit = math.MaxInt32
+	}
+}
 
 // Sizer finds how many bytes to ask of a partition, so that the answer fits in memory.
 //

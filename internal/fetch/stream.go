@@ -220,6 +220,7 @@ func moved(err error) bool {
 func (s *Stream) plan(share int32) (offset int64, size int32, leaderOnly bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.fetcher.habit.teach(&s.sizer)
 	s.share, s.size = share, max(s.sizer.Size(share), s.least)
 	return s.offset, s.size, time.Since(s.failedAt) < shunFor
 }
@@ -262,6 +263,7 @@ func (s *Stream) advance(r *route, block *sarama.FetchResponseBlock, packer *pac
 
 	// A small first fetch that shows no compression is made again in full, or its few records would go out by themselves.
 	before := s.sizer.Size(s.share)
+	s.fetcher.habit.learn(w)
 	s.sizer.Learn(s.size, room, w, behind)
 	if !s.sizer.compressed && s.sizer.Size(s.share) > max(before, s.size) && w.Bytes < int(s.share) {
 		return true
