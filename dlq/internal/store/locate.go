@@ -141,6 +141,16 @@ func (r *Reader) noteChange(topic string, err error) error {
 	if !ok {
 		return err
 	}
+	// A topic that was recreated since Locate can look like one that was truncated.
+	known := r.queue
+	if topic != r.client.config.Topic {
+		known = r.state
+	}
+	if infos, err := r.client.describe(topic); err != nil {
+		return err
+	} else if now := infos[topic].id; now != "" && now != known.id {
+		return cmp.Or(r.Confirm(), about(topic, ErrReplaced))
+	}
 	kind, loss := ErrTruncated, "The dead-letter queue's topic has lost entries; it is read afresh"
 	if changed.Replaced {
 		kind = ErrReplaced
