@@ -8,6 +8,7 @@ import (
 	"database/sql"
 	"fmt"
 	"log"
+	"log/slog"
 	"os"
 	"strings"
 
@@ -22,6 +23,9 @@ const schema = `CREATE TABLE IF NOT EXISTS records (
 	uuid TEXT NOT NULL, "key" BLOB, payload BLOB,
 	PRIMARY KEY (topic, "partition", "offset"))`
 
+// errorsOnly keeps a job that went well to one line of output.
+var errorsOnly = watermill.NewSlogLogger(slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})))
+
 func main() {
 	if len(os.Args) != 4 {
 		log.Fatal("usage: load HOST:PORT[,HOST:PORT...] TOPIC FILE")
@@ -34,7 +38,7 @@ func main() {
 }
 
 func load(ctx context.Context, brokers []string, topic, file string) (loaded int, err error) {
-	subscriber, err := kafka.NewSubscriber(kafka.SubscriberConfig{Brokers: brokers, ConsumerGroup: "sqlite-load"}, watermill.NewStdLogger(false, false))
+	subscriber, err := kafka.NewSubscriber(kafka.SubscriberConfig{Brokers: brokers, ConsumerGroup: "sqlite-load"}, errorsOnly)
 	if err != nil {
 		return 0, err
 	}
