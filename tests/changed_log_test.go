@@ -63,6 +63,23 @@ func (m *member) requireNew(s setup, want []string) (old []string) {
 	return old
 }
 
+// publishTogether is publishKeyed for a topic of one partition, in a single batch, which is always fetched whole.
+func (tp *topic) publishTogether(n int, key func(n int) string) {
+	tp.t.Helper()
+	config := producerConfig()
+	config.Producer.Flush.Messages, config.Producer.Flush.Frequency = n, patience
+	producer, err := sarama.NewSyncProducer(tp.brokers, config)
+	require.NoError(tp.t, err)
+	defer func() { require.NoError(tp.t, producer.Close()) }()
+	records := make([]*sarama.ProducerMessage, n)
+	for i := range records {
+		k := key(tp.published[0])
+		records[i] = tp.nextRecord(0, make([]byte, 100))
+		records[i].Key = sarama.StringEncoder(k)
+	}
+	require.NoError(tp.t, producer.SendMessages(records))
+}
+
 // tight has a subscriber hold about one of a test's batches.
 func tight(config millrace.SubscriberConfig) millrace.SubscriberConfig {
 	config.MaxBufferedBytes, config.OverwriteSaramaConfig.Consumer.Fetch.Default = 1, 100
@@ -98,7 +115,7 @@ func TestTopicThatIsRecreatedWhileTheBufferIsFullIsReadWhole(t *testing.T) {
 			each(t, eachKind, []membership{eager}, func(t *testing.T, s setup) {
 				tp := newTopic(t, 1)
 				for range 3 {
-					tp.publish(30)
+					tp.publishTogether(30, strconv.Itoa)
 				}
 				config := tight(tp.config(s))
 				if traced {

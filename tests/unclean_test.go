@@ -155,7 +155,7 @@ func TestUncleanElectionOnOwnKafka(t *testing.T) {
 			tp := own.missingTopic()
 			tp.create(1)
 			for _, n := range []int{100, 100, 100, 100, 590, 10, 10} {
-				tp.publishKeyed(n, stuckAt(func(n int) bool { return n == 990 }))
+				tp.publishTogether(n, stuckAt(func(n int) bool { return n == 990 }))
 			}
 			all = append(all, &told{name: fmt.Sprint(name, ", then ", written), tp: tp, written: written, goOn: begin(tp)})
 		}
