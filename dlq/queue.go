@@ -92,6 +92,10 @@ func (l link) Topic() string                       { return l.queue.config.Topic
 func (l link) HoldsKeys() bool                     { return l.queue.config.HoldKeys }
 func (l link) Open(claim replay.Claim) replay.Feed { return l.queue.follower.Open(claim) }
 
+func (l link) Topics() []string {
+	return []string{l.Topic(), l.Topic() + store.StateSuffix}
+}
+
 func (l link) Hold(ctx context.Context) error {
 	d := delivery{ctx: ctx, own: msgctx.From(ctx)}
 	return l.queue.park(d, errHeld, 0)

@@ -14,6 +14,8 @@ import (
 type Link interface {
 	// Topic names the queue.
 	Topic() string
+	// Topics returns the queue's topic and its state topic.
+	Topics() []string
 	// Park returns nil once a record that cannot be unmarshalled is stored. ctx is a msgctx.Context.
 	Park(ctx context.Context, cause error) error
 	// HoldsKeys reports whether a dead letter holds its key's later records.
