@@ -1,5 +1,7 @@
 LINT_VERSION := v2.15.0
 LINT := bin/golangci-lint-$(LINT_VERSION)
+APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
+APIDIFF := bin/apidiff-$(APIDIFF_VERSION)
 SQLITE := examples/sqlite
 KAFKA := tests/kafka/cluster.sh
 
@@ -9,10 +11,10 @@ ON_KAFKA = set -e; MILLRACE_TEST_BROKERS=$$($(KAFKA) start $(NODES)); export MIL
 	trap '$(KAFKA) stop' EXIT; trap 'exit 1' INT TERM; \
 	MILLRACE_TEST_SECURED=$$($(KAFKA) secured); export MILLRACE_TEST_SECURED;
 
-.PHONY: ci fmt vet lint tidy test outside race kafka own-kafka reconnect chaos chaos-short bench
+.PHONY: ci fmt vet lint tidy compat released-api test outside race kafka own-kafka reconnect chaos chaos-short bench
 .NOTPARALLEL:
 
-ci: fmt vet lint tidy test outside race kafka own-kafka reconnect chaos-short
+ci: fmt vet lint tidy compat test outside race kafka own-kafka reconnect chaos-short
 
 fmt:
 	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
@@ -32,6 +34,19 @@ $(LINT):
 tidy:
 	go mod tidy -diff
 	go -C $(SQLITE) mod tidy -diff
+
+compat: $(APIDIFF)
+	APIDIFF=$(APIDIFF) tests/compat.sh
+	go test -run 'AreKept$$' ./tests/
+
+# Records the API of the commit RELEASE, for compat to compare with.
+RELEASE ?= $(shell cat tests/testdata/api/COMMIT)
+released-api: $(APIDIFF)
+	APIDIFF=$(APIDIFF) tests/compat.sh record $(RELEASE)
+
+$(APIDIFF):
+	GOBIN="$(CURDIR)/bin" go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
+	mv bin/apidiff $@
 
 test:
 	go test ./...
