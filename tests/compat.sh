@@ -12,7 +12,7 @@ module=$(go list -m)
 
 # Prints the packages that another module can import.
 public_packages() {
-  go list -f '{{if and (ne .Name "main") .GoFiles}}{{.ImportPath}}{{end}}' ./... | grep -Ev '/internal(/|$)'
+  go list -e -f '{{if and (ne .Name "main") .GoFiles}}{{.ImportPath}}{{end}}' ./... | grep -Ev '/internal(/|$)'
 }
 
 record() {
