@@ -25,6 +25,7 @@ func TestAViolationOnDiskFailsTheCommand(t *testing.T) {
 	delivery := history.Delivery{Process: 1, Made: 1, Begin: 1, End: 2, Outcome: history.Done}
 	require.NoError(t, events.Add(history.History{
 		Scenario:    workload.Scenario{Name: "one"},
+		TopicIDs:    []string{"first"},
 		Publishes:   []history.Publish{{Count: 1}},
 		Deliveries:  []history.Delivery{delivery},
 		Claims:      []history.Turn{{Process: 1}},

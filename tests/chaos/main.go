@@ -11,7 +11,6 @@ import (
 	"syscall"
 
 	"github.com/millrace/millrace/tests/chaos/internal/drive"
-	"github.com/millrace/millrace/tests/chaos/internal/history"
 	"github.com/millrace/millrace/tests/chaos/internal/member"
 )
 
@@ -45,18 +44,5 @@ func runMember(ctx context.Context, argument string) error {
 	if err := json.Unmarshal([]byte(argument), &config); err != nil {
 		return err
 	}
-	lingers := make(chan history.Time, 1)
-	go func() {
-		for input := json.NewDecoder(os.Stdin); ; {
-			var until history.Time
-			if err := input.Decode(&until); err != nil {
-				log.Fatalf("the driver is gone: %v", err)
-			}
-			select {
-			case lingers <- until:
-			default: // no message has come since the last
-			}
-		}
-	}()
-	return member.Run(ctx, config, lingers)
+	return member.Run(ctx, config, os.Stdin, os.Stdout)
 }

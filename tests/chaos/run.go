@@ -88,7 +88,7 @@ func (o options) waves() (waves []drive.Wave) {
 func run(ctx context.Context, o options) error {
 	waves := o.waves()
 	if len(waves) == 0 {
-		return fmt.Errorf("no scenario matches %q; they are named like key-held-eager and batch-handler-cooperative", o.only)
+		return fmt.Errorf("no scenario matches %q; they are named like unordered-eager and key-per-topic-cooperative", o.only)
 	}
 	kafka, err := cluster.Open(ctx, o.script)
 	if err != nil {

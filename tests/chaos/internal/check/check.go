@@ -72,6 +72,7 @@ func History(h *history.History) Report {
 	c.report = Report{Messages: len(c.messages), Letters: len(h.Letters), Commits: len(h.Commits), Faults: map[history.Kind]int{}}
 	c.indexFaults()
 	c.indexMessages()
+	c.indexInstances()
 	c.indexClaims()
 
 	c.checkLog()
@@ -86,6 +87,7 @@ func History(h *history.History) Report {
 	c.checkStalls()
 	c.checkComebacks()
 	c.checkExits()
+	c.checkRestarts()
 	c.checkStrictness()
 	return c.report
 }

@@ -18,6 +18,9 @@ func scenarios() []workload.Scenario {
 	return slices.Concat(halves[:]...)
 }
 
+// variants removes from a scenario's name what a story of one topic does not depend on.
+var variants = strings.NewReplacer("-per-topic", "", "-list", "", "-pattern", "", "-static", "")
+
 // verdict is a change to the good story, and the one rule that it breaks, if any.
 type verdict struct {
 	name   string
@@ -33,7 +36,7 @@ func judge(t *testing.T, verdicts []verdict, implied ...check.Rule) {
 	for _, v := range verdicts {
 		ran := 0
 		for _, scenario := range scenarios() {
-			setup, eager := strings.CutSuffix(scenario.Name, "-eager")
+			setup, eager := strings.CutSuffix(variants.Replace(scenario.Name), "-eager")
 			if !eager || v.setups != "" && !slices.Contains(strings.Fields(v.setups), setup) {
 				continue
 			}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/tests/chaos/internal/history"
+	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
 
 // commit is a stored commit, with its metadata read.
@@ -39,9 +40,9 @@ func (c *checker) checkCommits() {
 		trails[l.partition].logs = append(trails[l.partition].logs, l)
 	}
 	for _, stored := range c.Commits {
-		err := errors.New("is of no partition of the topic")
+		err := errors.New("is of no partition of the topics")
 		if trail := trails[stored.Partition]; trail != nil {
-			err = trail.follow(stored, c.recreatedBy(stored.Stored))
+			err = trail.follow(stored, c.recreatedBy(workload.TopicOf(stored.Partition), stored.Stored))
 		}
 		if err != nil {
 			c.violate(Commit, "the commit of %d/%d, stored at %v, %v", stored.Partition, stored.Offset, stored.Stored, err)
@@ -61,8 +62,10 @@ func (c *checker) checkCommits() {
 	}
 }
 
-func (c *checker) recreatedBy(at history.Time) bool {
-	return slices.ContainsFunc(c.Changes, func(change history.LogChange) bool { return change.TopicID != c.TopicID && change.At <= at })
+func (c *checker) recreatedBy(topic int, at history.Time) bool {
+	return slices.ContainsFunc(c.Changes, func(change history.LogChange) bool {
+		return workload.TopicOf(change.Partition) == topic && change.TopicID != c.TopicIDs[topic] && change.At <= at
+	})
 }
 
 // follow returns what is wrong with the next commit. A member notices a changed log only after a

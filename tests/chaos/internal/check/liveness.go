@@ -81,18 +81,22 @@ func (c *checker) checkComebacks() {
 		if f.Process == 0 || f.Kind == history.Kill {
 			continue
 		}
-		back := min(c.inGroupFrom(f.Process, f.End), c.stopOf(f.Process))
+		in := func(g history.Generation) bool {
+			_, in := g.Members[f.Process]
+			return in
+		}
+		back := min(c.firstFrom(f.End, in), c.stopOf(f.Process))
 		if wait := c.healthyTime(f.End, back); wait > longestWait {
 			c.violate(Stall, "%v stayed out of the group for %v after its %s ended at %v", f.Process, wait.Round(time.Millisecond), f.Kind, f.End)
 		}
 	}
 }
 
-// inGroupFrom returns the first time from the given one on at which the process is in the group, or never.
-func (c *checker) inGroupFrom(p history.Process, from history.Time) history.Time {
+// firstFrom returns the first time from the given one on at which the group's generation is as wanted, or never.
+func (c *checker) firstFrom(from history.Time, wanted func(history.Generation) bool) history.Time {
 	for i, g := range c.Generations {
 		replaced := i+1 < len(c.Generations) && c.Generations[i+1].Stored <= from
-		if _, in := g.Members[p]; in && !replaced {
+		if wanted(g) && !replaced {
 			return max(from, g.Stored)
 		}
 	}
@@ -110,17 +114,21 @@ func (c *checker) stopOf(p history.Process) history.Time {
 	return never
 }
 
+// stopLimit is how long a member or one of its handlers may take over a stop that spans the given times.
+func (c *checker) stopLimit(p history.Process, asked, stopped history.Time) time.Duration {
+	if c.hit(p, asked.Add(-reconnect), stopped) {
+		return longestExitInFault
+	}
+	return longestExit
+}
+
 // checkExits wants a member to exit only when asked, and then soon and without an error.
 func (c *checker) checkExits() {
 	for _, exit := range c.Exits {
-		limit := longestExit
-		if c.hit(exit.Process, exit.Asked.Add(-reconnect), exit.At) {
-			limit = longestExitInFault
-		}
 		switch took := exit.At.Sub(exit.Asked); {
 		case exit.Asked == 0:
 			c.violate(Exit, "%v exited by itself at %v: %s", exit.Process, exit.At, exit.Error)
-		case took > limit:
+		case took > c.stopLimit(exit.Process, exit.Asked, exit.At):
 			c.violate(Exit, "%v took %v to stop, from %v", exit.Process, took.Round(time.Millisecond), exit.Asked)
 		case exit.Error != "":
 			c.violate(Exit, "%v stopped at %v with an error: %s", exit.Process, exit.At, exit.Error)

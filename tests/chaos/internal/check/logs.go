@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/tests/chaos/internal/history"
+	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
 
 // partitionLog is a partition's log as it stood just before a change, or at the end.
@@ -47,10 +48,12 @@ func (c *checker) indexLogs() {
 
 // logsBehind returns a partition's logs, from the oldest.
 func (c *checker) logsBehind(partition int32, surviving []*message) []*partitionLog {
-	logs := []*partitionLog{{partition: partition, topicID: c.TopicID}}
+	topic := workload.TopicOf(partition)
+	logs := []*partitionLog{{partition: partition, topicID: c.TopicIDs[topic]}}
 	var changes []history.LogChange
 	for _, change := range c.Changes {
 		switch {
+		case workload.TopicOf(change.Partition) != topic:
 		case change.Partition == partition:
 			changes = append(changes, change)
 			logs = append(logs, &partitionLog{

@@ -32,7 +32,7 @@ func (s *story) change(from int64, topicID string) (lost []history.Record) {
 	return lost
 }
 
-func (s *story) cut() (lost []history.Record) { return s.change(parting, s.TopicID) }
+func (s *story) cut() (lost []history.Record) { return s.change(parting, s.TopicIDs[0]) }
 func (s *story) recreate()                    { s.change(0, "second") }
 
 // skip removes the deliveries of some records.

@@ -53,6 +53,16 @@ type ownedPartition struct {
 	partition int32
 }
 
+// subscription is one handler of one process. The model's limits hold for each, however many topics it reads.
+type subscription struct {
+	process history.Process
+	handler int
+}
+
+func (c *checker) subscriptionOf(d *history.Delivery) subscription {
+	return subscription{d.Process, c.Scenario.HandlerOf(workload.TopicOf(d.Partition))}
+}
+
 func isReplay(d *history.Delivery) bool { return d.ReplayOf != history.Stamp{} }
 
 // indexMessages gives each event to its record, and reports those that have none.

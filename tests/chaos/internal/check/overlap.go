@@ -8,13 +8,13 @@ import (
 	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
 
-// checkOverlaps looks at what else a process has in flight as each delivery begins. Replays count like
+// checkOverlaps looks at what else a subscription has in flight as each delivery begins. Replays count like
 // any other. A delivery whose context was cancelled does not: its place may be given away at that moment.
 func (c *checker) checkOverlaps() {
-	inFlight := map[history.Process][]*history.Delivery{}
+	inFlight := map[subscription][]*history.Delivery{}
 	for i := range c.Deliveries {
 		d := &c.Deliveries[i]
-		others := slices.DeleteFunc(inFlight[d.Process], func(other *history.Delivery) bool { return other.End <= d.Begin })
+		others := slices.DeleteFunc(inFlight[c.subscriptionOf(d)], func(other *history.Delivery) bool { return other.End <= d.Begin })
 		for _, other := range others {
 			if c.clash(other, d) {
 				c.violate(Overlap, "%s ran beside %s", describe(d), describe(other))
@@ -26,11 +26,11 @@ func (c *checker) checkOverlaps() {
 		if d.Cancelled == 0 {
 			others = append(others, d)
 		}
-		inFlight[d.Process] = others
+		inFlight[c.subscriptionOf(d)] = others
 	}
 }
 
-// clash reports whether two deliveries of one process must not run at once.
+// clash reports whether two deliveries of one subscription must not run at once.
 func (c *checker) clash(a, b *history.Delivery) bool {
 	switch {
 	case c.Scenario.BatchHandler:
@@ -43,7 +43,7 @@ func (c *checker) clash(a, b *history.Delivery) bool {
 	return ordered || a.ReplayOf == b.ReplayOf
 }
 
-// limit is the most messages that one process may have in flight, or zero if only its lanes bound that.
+// limit is the most messages that one subscription may have in flight, or zero if only its lanes bound that.
 func (c *checker) limit() int {
 	switch c.Scenario.Model {
 	case millrace.Default:

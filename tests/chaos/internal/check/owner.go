@@ -10,11 +10,12 @@ import (
 
 // checkOwners wants a member to have stopped by the time that a partition's next owner begins.
 func (c *checker) checkOwners() {
-	busyUntil := map[history.Process]history.Time{}
+	busyUntil := map[subscription]history.Time{}
 	for i := range c.Deliveries {
 		d := &c.Deliveries[i]
-		c.checkOwnerOf(d, busyUntil[d.Process])
-		busyUntil[d.Process] = max(busyUntil[d.Process], d.End)
+		s := c.subscriptionOf(d)
+		c.checkOwnerOf(d, busyUntil[s])
+		busyUntil[s] = max(busyUntil[s], d.End)
 	}
 	for _, m := range c.messages {
 		for _, letter := range m.letters {
@@ -29,7 +30,7 @@ func (c *checker) checkOwners() {
 	}
 }
 
-// checkOwnerOf takes the last end of the deliveries that the process began before d.
+// checkOwnerOf takes the last end of the deliveries that the subscription began before d.
 func (c *checker) checkOwnerOf(d *history.Delivery, busyUntil history.Time) {
 	cl := c.claimOf(d)
 	if cl == nil || d.Made > cl.released {

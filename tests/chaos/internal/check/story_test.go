@@ -41,7 +41,7 @@ const atLast = 3 * after
 
 // goodStory keeps every promise of every model: member 1 finishes each record before the next.
 func goodStory(scenario workload.Scenario) *story {
-	s := &story{history.History{Scenario: scenario, TopicID: "first"}}
+	s := &story{history.History{Scenario: scenario, TopicIDs: []string{"first"}}}
 	s.claim(1, -1000)
 	fates := map[int64]workload.Fate{nacked: workload.Nacks, curable: workload.Curable, poison: workload.Poison}
 	id := workload.ID(0)

@@ -18,13 +18,13 @@ import (
 
 // Cut removes a partition's last records from the disk of a node that is down, and returns them.
 // It removes whole batches, until it has count records or only one batch is left.
-func (c *Cluster) Cut(ctx context.Context, node int, topic string, partition int32, count int) ([]history.Record, error) {
+func (c *Cluster) Cut(ctx context.Context, node int, group workload.Group, topic int, partition int32, count int) ([]history.Record, error) {
 	data, err := c.command(ctx, "data", strconv.Itoa(node))
 	if err != nil {
 		return nil, err
 	}
 	// A partition of this test is far smaller than a segment.
-	path := filepath.Join(data, fmt.Sprintf("%s-%d", topic, partition), fmt.Sprintf("%020d.log", 0))
+	path := filepath.Join(data, fmt.Sprintf("%s-%d", group.Topics[topic], partition), fmt.Sprintf("%020d.log", 0))
 	segment, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
@@ -33,7 +33,7 @@ func (c *Cluster) Cut(ctx context.Context, node int, topic string, partition int
 	starts := batchStarts(segment)
 	last := len(starts) - 1
 	for ; last > 1 && len(lost) < count; last-- {
-		records, err := decodeBatch(partition, segment[starts[last-1]:starts[last]])
+		records, err := decodeBatch(workload.Number(topic, partition), segment[starts[last-1]:starts[last]])
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", path, err)
 		}
@@ -58,7 +58,7 @@ func batchStarts(segment []byte) []int {
 	return starts
 }
 
-func decodeBatch(partition int32, raw []byte) (records []history.Record, err error) {
+func decodeBatch(number int32, raw []byte) (records []history.Record, err error) {
 	var batch kmsg.RecordBatch
 	if err := batch.ReadFrom(raw); err != nil {
 		return nil, err
@@ -76,7 +76,7 @@ func decodeBatch(partition int32, raw []byte) (records []history.Record, err err
 		if err != nil {
 			return nil, err
 		}
-		place := history.Place{Partition: partition, Offset: batch.FirstOffset + int64(record.OffsetDelta)}
+		place := history.Place{Partition: number, Offset: batch.FirstOffset + int64(record.OffsetDelta)}
 		records = append(records, history.Record{Place: place, ID: id, Key: string(record.Key)})
 		length, lengthBytes := binary.Varint(rest)
 		rest = rest[lengthBytes+int(length):]

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"time"
 
@@ -10,12 +11,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/tests/chaos/internal/history"
+	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
 
 const offsetsTopic = "__consumer_offsets"
 
 // readGroup adds every commit and assignment of the group to the history.
-func (c *Cluster) readGroup(ctx context.Context, group string, to *history.History) error {
+func (c *Cluster) readGroup(ctx context.Context, group workload.Group, to *history.History) error {
 	next := map[int32]int64{}
 	return c.read(ctx, offsetsTopic, func(r *kgo.Record) error {
 		if r.Offset != next[r.Partition] {
@@ -33,9 +35,13 @@ func (c *Cluster) readGroup(ctx context.Context, group string, to *history.Histo
 	})
 }
 
-func addCommit(r *kgo.Record, group string, to *history.History) error {
+func addCommit(r *kgo.Record, group workload.Group, to *history.History) error {
 	var key kmsg.OffsetCommitKey
-	if err := key.ReadFrom(r.Key); err != nil || key.Group != group {
+	if err := key.ReadFrom(r.Key); err != nil || key.Group != group.Name {
+		return err
+	}
+	topic, err := group.Index(key.Topic)
+	if err != nil {
 		return err
 	}
 	var value kmsg.OffsetCommitValue
@@ -45,42 +51,72 @@ func addCommit(r *kgo.Record, group string, to *history.History) error {
 		}
 	}
 	to.Commits = append(to.Commits, history.Commit{
-		Partition: key.Partition, Offset: value.Offset, Metadata: value.Metadata,
+		Partition: workload.Number(topic, key.Partition), Offset: value.Offset, Metadata: value.Metadata,
 		Deleted: r.Value == nil, Stored: timeOf(r).Add(time.Millisecond),
 	})
 	return nil
 }
 
-func addGeneration(r *kgo.Record, group string, to *history.History) error {
+func addGeneration(r *kgo.Record, group workload.Group, to *history.History) error {
 	var key kmsg.GroupMetadataKey
-	if err := key.ReadFrom(r.Key); err != nil || key.Group != group || r.Value == nil {
+	if err := key.ReadFrom(r.Key); err != nil || key.Group != group.Name || r.Value == nil {
 		return err
 	}
 	var value kmsg.GroupMetadataValue
 	if err := value.ReadFrom(r.Value); err != nil {
 		return err
 	}
-	generation := history.Generation{Members: map[history.Process][]int32{}, Stored: timeOf(r)}
+	generation := history.Generation{Members: map[history.Process][]int32{}, Topics: map[history.Process][]int{}, Stored: timeOf(r)}
 	for _, member := range value.Members {
-		process, err := history.ParseProcess(member.ClientID)
-		if err != nil {
+		process, badName := history.ParseProcess(member.ClientID)
+		topics, badSubscription := subscribed(member.Subscription, group)
+		partitions, badAssignment := assigned(member.Assignment, group)
+		if err := errors.Join(badName, badSubscription, badAssignment); err != nil {
 			return err
 		}
-		var assignment kmsg.ConsumerMemberAssignment
-		if len(member.Assignment) > 0 {
-			if err := assignment.ReadFrom(member.Assignment); err != nil {
-				return err
-			}
-		}
 		// A process is in a generation twice if a join that it gave up arrives late.
-		partitions := generation.Members[process]
-		for _, topic := range assignment.Topics {
-			partitions = append(partitions, topic.Partitions...)
-		}
-		generation.Members[process] = partitions
+		generation.Members[process] = append(generation.Members[process], partitions...)
+		generation.Topics[process] = append(generation.Topics[process], topics...)
 	}
 	to.Generations = append(to.Generations, generation)
 	return nil
+}
+
+// subscribed returns the indexes of the topics in a member's stored subscription.
+func subscribed(stored []byte, group workload.Group) (topics []int, err error) {
+	var subscription kmsg.ConsumerMemberMetadata
+	if err := subscription.ReadFrom(stored); err != nil {
+		return nil, err
+	}
+	for _, name := range subscription.Topics {
+		topic, err := group.Index(name)
+		if err != nil {
+			return nil, err
+		}
+		topics = append(topics, topic)
+	}
+	return topics, nil
+}
+
+// assigned returns the numbers of the partitions in a member's stored assignment.
+func assigned(stored []byte, group workload.Group) (numbers []int32, err error) {
+	if len(stored) == 0 {
+		return nil, nil
+	}
+	var assignment kmsg.ConsumerMemberAssignment
+	if err := assignment.ReadFrom(stored); err != nil {
+		return nil, err
+	}
+	for _, t := range assignment.Topics {
+		topic, err := group.Index(t.Topic)
+		if err != nil {
+			return nil, err
+		}
+		for _, partition := range t.Partitions {
+			numbers = append(numbers, workload.Number(topic, partition))
+		}
+	}
+	return numbers, nil
 }
 
 func timeOf(r *kgo.Record) history.Time { return history.Time(r.Timestamp.UnixNano()) }

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/tests/chaos/internal/history"
+	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
 
 // Create makes a topic that is on every node, and takes writes while two are in sync.
@@ -86,14 +87,36 @@ func (c *Cluster) Grow(ctx context.Context, topic string, partitions int32) erro
 	})
 }
 
-// Ends returns each partition's end, and the commit of the group that has the topic's name.
-func (c *Cluster) Ends(ctx context.Context, topic string) ([]history.End, error) {
-	offsets, err := c.Offsets(ctx, topic)
+// Ends returns the end of each partition of the group's topics, and the group's commit.
+func (c *Cluster) Ends(ctx context.Context, group workload.Group) (ends []history.End, err error) {
+	committed, err := c.committed(ctx, group)
 	if err != nil {
 		return nil, err
 	}
+	for topic, name := range group.Topics {
+		offsets, err := c.Offsets(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		for partition, offset := range offsets {
+			end := history.End{Partition: workload.Number(topic, int32(partition)), Offset: offset, Committed: -1}
+			if commit, ok := committed[end.Partition]; ok {
+				end.Committed = commit
+			}
+			delete(committed, end.Partition)
+			ends = append(ends, end)
+		}
+	}
+	if len(committed) > 0 {
+		return nil, fmt.Errorf("the metadata lacks partitions for which %s has commits: %v", group.Name, committed)
+	}
+	return ends, nil
+}
+
+// committed returns the group's offsets, by the partitions' numbers.
+func (c *Cluster) committed(ctx context.Context, group workload.Group) (map[int32]int64, error) {
 	request := kmsg.NewPtrOffsetFetchRequest()
-	request.Group = topic
+	request.Group = group.Name
 	response, err := request.RequestWith(ctx, c.client)
 	if err == nil {
 		err = kerr.ErrorForCode(response.ErrorCode)
@@ -101,22 +124,20 @@ func (c *Cluster) Ends(ctx context.Context, topic string) ([]history.End, error)
 	if err != nil {
 		return nil, err
 	}
-	ends := make([]history.End, len(offsets))
-	for partition, offset := range offsets {
-		ends[partition] = history.End{Partition: int32(partition), Offset: offset, Committed: -1}
-	}
+	offsets := map[int32]int64{}
 	for _, t := range response.Topics {
+		topic, err := group.Index(t.Topic)
+		if err != nil {
+			return nil, err
+		}
 		for _, p := range t.Partitions {
 			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
 				return nil, err
 			}
-			if int(p.Partition) >= len(ends) {
-				return nil, fmt.Errorf("the metadata of %s lacks partition %d", topic, p.Partition)
-			}
-			ends[p.Partition].Committed = p.Offset
+			offsets[workload.Number(topic, p.Partition)] = p.Offset
 		}
 	}
-	return ends, nil
+	return offsets, nil
 }
 
 // Offsets returns the high watermarks, by partition.

@@ -18,25 +18,29 @@ import (
 )
 
 // Truth reads what Kafka holds of a scenario. It decodes the dead letters by docs/dead-letter-format.md.
-func (c *Cluster) Truth(ctx context.Context, topic string) (truth history.History, err error) {
+func (c *Cluster) Truth(ctx context.Context, group workload.Group) (truth history.History, err error) {
 	if err := Retry(ctx, func() (err error) {
-		truth.Ends, err = c.Ends(ctx, topic)
+		truth.Ends, err = c.Ends(ctx, group)
 		return err
 	}); err != nil {
 		return truth, err
 	}
-	if truth.Records, err = c.Records(ctx, topic); err != nil {
+	for topic := range group.Topics {
+		records, err := c.Records(ctx, group, topic)
+		if err != nil {
+			return truth, err
+		}
+		truth.Records = append(truth.Records, records...)
+	}
+	if err := c.readGroup(ctx, group, &truth); err != nil {
 		return truth, err
 	}
-	if err := c.readGroup(ctx, topic, &truth); err != nil {
-		return truth, err
-	}
-	resolutions, err := c.resolutions(ctx, stateOf(topic))
+	resolutions, err := c.resolutions(ctx, stateOf(group))
 	if err != nil {
 		return truth, err
 	}
-	err = c.read(ctx, workload.QueueOf(topic), func(r *kgo.Record) error {
-		letter, err := decodeLetter(r)
+	err = c.read(ctx, group.Queue(), func(r *kgo.Record) error {
+		letter, err := decodeLetter(r, group)
 		letter.Resolution, letter.Resolved = resolutions[letter.Entry].How, resolutions[letter.Entry].stored
 		truth.Letters = append(truth.Letters, letter)
 		return err
@@ -46,25 +50,25 @@ func (c *Cluster) Truth(ctx context.Context, topic string) (truth history.Histor
 
 // KeepEvidence sets up the topics that Truth reads: no commit is compacted away, and the queue's
 // state says when it was stored. It fails until the group has committed and parked.
-func (c *Cluster) KeepEvidence(ctx context.Context, topic string) error {
+func (c *Cluster) KeepEvidence(ctx context.Context, group workload.Group) error {
 	return errors.Join(
 		c.configure(ctx, offsetsTopic, "min.compaction.lag.ms", strconv.FormatInt((24*time.Hour).Milliseconds(), 10)),
-		c.configure(ctx, stateOf(topic), "message.timestamp.type", "LogAppendTime"),
+		c.configure(ctx, stateOf(group), "message.timestamp.type", "LogAppendTime"),
 	)
 }
 
-// Records reads a scenario's topic.
-func (c *Cluster) Records(ctx context.Context, topic string) (records []history.Record, err error) {
-	err = c.read(ctx, topic, func(r *kgo.Record) error {
+// Records reads the group's topic that has the given index.
+func (c *Cluster) Records(ctx context.Context, group workload.Group, topic int) (records []history.Record, err error) {
+	err = c.read(ctx, group.Topics[topic], func(r *kgo.Record) error {
 		id, err := workload.ParseID(r.Value)
-		place := history.Place{Partition: r.Partition, Offset: r.Offset}
+		place := history.Place{Partition: workload.Number(topic, r.Partition), Offset: r.Offset}
 		records = append(records, history.Record{Place: place, ID: id, Key: string(r.Key)})
 		return err
 	})
 	return records, err
 }
 
-func stateOf(topic string) string { return workload.QueueOf(topic) + ".state" }
+func stateOf(group workload.Group) string { return group.Queue() + ".state" }
 
 // resolution is the last word on how an entry was resolved, and the time of the first.
 type resolution struct {
@@ -87,23 +91,25 @@ func (c *Cluster) resolutions(ctx context.Context, topic string) (map[string]res
 	})
 }
 
-func decodeLetter(r *kgo.Record) (history.Letter, error) {
+func decodeLetter(r *kgo.Record, group workload.Group) (history.Letter, error) {
 	headers := map[string]string{}
 	for _, h := range r.Headers {
 		headers[h.Key] = string(h.Value)
 	}
 	id, badID := workload.ParseID(r.Value)
+	topic, badTopic := group.Index(headers["millrace-dlq-topic"])
 	partition, badPartition := strconv.ParseInt(headers["millrace-dlq-partition"], 10, 32)
 	offset, badOffset := strconv.ParseInt(headers["millrace-dlq-offset"], 10, 64)
 	parked, badTime := time.Parse(time.RFC3339Nano, headers["millrace-dlq-failed-at"])
+	place := history.Place{Partition: workload.Number(topic, int32(partition)), Offset: offset}
 	letter := history.Letter{
-		Of:     history.Record{Place: history.Place{Partition: int32(partition), Offset: offset}, ID: id, Key: string(r.Key)},
+		Of:     history.Record{Place: place, ID: id, Key: string(r.Key)},
 		Entry:  fmt.Sprintf("%d-%d", r.Partition, r.Offset),
 		Parked: history.Time(parked.UnixNano()),
 		Held:   headers["millrace-dlq-held"] == "true",
 	}
 	badStamp := json.Unmarshal([]byte(headers[history.StampHeader]), &letter.Stamp)
-	return letter, errors.Join(badID, badPartition, badOffset, badTime, badStamp)
+	return letter, errors.Join(badID, badTopic, badPartition, badOffset, badTime, badStamp)
 }
 
 // read visits a topic's records, up to its present ends. A topic that does not exist has none.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/millrace/millrace/tests/chaos/internal/cluster"
 	"github.com/millrace/millrace/tests/chaos/internal/history"
+	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
 
 const (
@@ -16,18 +17,19 @@ const (
 	burstSize = 500
 )
 
-// change is a change of one scenario's log, while it is under way. The producer pauses, so that what is
+// change is a change of the logs of one topic, while it is under way. The producer pauses, so that what is
 // lost is known exactly. The members' fetches wait, so that they cannot find the log while it is short.
 type change struct {
 	*stage
+	topic        int
 	fault        history.Fault
 	logs         []history.LogChange
 	resume, open func()
 }
 
 // beginChange must be followed by release.
-func (s *stage) beginChange(kind history.Kind) *change {
-	c := &change{stage: s, fault: history.Fault{Kind: kind, Begin: history.Now()}}
+func (s *stage) beginChange(kind history.Kind, topic int) *change {
+	c := &change{stage: s, topic: topic, fault: history.Fault{Kind: kind, Begin: history.Now()}}
 	c.resume = s.producer.pause()
 	c.open = s.fleet.fetches.Shut()
 	return c
@@ -56,12 +58,15 @@ func (c *change) outgrow(ctx context.Context) error {
 	for {
 		var ends []int64
 		if err := cluster.Retry(ctx, func() (err error) {
-			ends, err = c.cluster.Offsets(ctx, c.topic)
+			ends, err = c.cluster.Offsets(ctx, c.group.Topics[c.topic])
 			return err
 		}); err != nil {
 			return err
 		}
-		if !slices.ContainsFunc(c.logs, func(l history.LogChange) bool { return ends[l.Partition] <= l.Parting+int64(len(l.Lost)) }) {
+		short := func(l history.LogChange) bool {
+			return ends[workload.PartitionOf(l.Partition)] <= l.Parting+int64(len(l.Lost))
+		}
+		if !slices.ContainsFunc(c.logs, short) {
 			return nil
 		}
 		if err := c.producer.burst(ctx, burstSize); err != nil {
@@ -70,26 +75,29 @@ func (c *change) outgrow(ctx context.Context) error {
 	}
 }
 
-// recreate deletes the topic and creates it again, with as many partitions.
+// recreate deletes one of the topics and creates it again, with as many partitions.
 func (s *stage) recreate(ctx context.Context, outgrow bool, suffer func(*stage) error) error {
-	c := s.beginChange(history.Recreate)
+	topic := s.random.IntN(len(s.group.Topics))
+	name, partitions := s.group.Topics[topic], s.fleet.partitions[topic]
+	c := s.beginChange(history.Recreate, topic)
 	defer c.release()
-	lost, err := s.cluster.Records(ctx, s.topic)
+	lost, err := s.cluster.Records(ctx, s.group, topic)
 	if err != nil {
 		return err
 	}
 	at := history.Now()
-	if err := s.cluster.Delete(ctx, s.topic); err != nil {
+	if err := s.cluster.Delete(ctx, name); err != nil {
 		return err
 	}
-	if s.topicID, err = s.cluster.Create(ctx, s.topic, s.fleet.partitions); err != nil {
+	if s.topicIDs[topic], err = s.cluster.Create(ctx, name, partitions); err != nil {
 		return err
 	}
-	for partition := range s.fleet.partitions {
-		c.logs = append(c.logs, history.LogChange{Partition: partition, TopicID: s.topicID, At: at})
+	for partition := range partitions {
+		c.logs = append(c.logs, history.LogChange{Partition: workload.Number(topic, partition), TopicID: s.topicIDs[topic], At: at})
 	}
 	for _, r := range lost {
-		c.logs[r.Partition].Lost = append(c.logs[r.Partition].Lost, r)
+		l := &c.logs[workload.PartitionOf(r.Partition)]
+		l.Lost = append(l.Lost, r)
 	}
 	if err := suffer(s); err != nil {
 		return err
@@ -103,25 +111,29 @@ func (s *stage) recreate(ctx context.Context, outgrow bool, suffer func(*stage) 
 func (w Wave) cutLogs(ctx context.Context, stages []*stage, node int, outgrow bool, suffer func(*stage) error) error {
 	type cut struct {
 		*change
+		topic     int
 		partition int32
 		count     int
 	}
 	cuts := map[*stage]*cut{}
 	for _, s := range stages {
-		cuts[s] = &cut{partition: s.random.Int32N(firstPartitions), count: leastCut + s.random.IntN(leastCut)}
+		topic := s.random.IntN(len(s.group.Topics))
+		cuts[s] = &cut{topic: topic, partition: s.random.Int32N(s.fleet.config.Scenario.FirstPartitions()[topic]), count: leastCut + s.random.IntN(leastCut)}
 	}
-	if err := each(stages, func(s *stage) error { return s.cluster.Confine(ctx, s.topic, cuts[s].partition, node) }); err != nil {
+	if err := each(stages, func(s *stage) error {
+		return s.cluster.Confine(ctx, s.group.Topics[cuts[s].topic], cuts[s].partition, node)
+	}); err != nil {
 		return err
 	}
 	for _, s := range stages {
-		cuts[s].change = s.beginChange(history.Unclean)
+		cuts[s].change = s.beginChange(history.Unclean, cuts[s].topic)
 		defer cuts[s].release()
 	}
 	whileDown := func() (err error) {
 		for s, c := range cuts {
-			lost, failed := s.cluster.Cut(ctx, node, s.topic, c.partition, c.count)
+			lost, failed := s.cluster.Cut(ctx, node, s.group, c.topic, c.partition, c.count)
 			if err = errors.Join(err, failed); failed == nil {
-				c.logs = []history.LogChange{{Partition: c.partition, Parting: lost[0].Offset, Lost: lost, TopicID: s.topicID, At: history.Now()}}
+				c.logs = []history.LogChange{{Partition: lost[0].Partition, Parting: lost[0].Offset, Lost: lost, TopicID: s.topicIDs[c.topic], At: history.Now()}}
 			}
 		}
 		return err
@@ -131,7 +143,7 @@ func (w Wave) cutLogs(ctx context.Context, stages []*stage, node int, outgrow bo
 			return err
 		}
 		return each(stages, func(s *stage) (err error) {
-			cuts[s].logs[0].Epoch, err = s.cluster.ElectUnclean(ctx, s.topic, cuts[s].partition)
+			cuts[s].logs[0].Epoch, err = s.cluster.ElectUnclean(ctx, s.group.Topics[cuts[s].topic], cuts[s].partition)
 			return err
 		})
 	}); err != nil {
@@ -141,6 +153,6 @@ func (w Wave) cutLogs(ctx context.Context, stages []*stage, node int, outgrow bo
 		if err := cuts[s].finish(ctx, outgrow); err != nil {
 			return err
 		}
-		return s.cluster.Spread(ctx, s.topic, cuts[s].partition, node)
+		return s.cluster.Spread(ctx, s.group.Topics[cuts[s].topic], cuts[s].partition, node)
 	})
 }

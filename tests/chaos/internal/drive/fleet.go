@@ -14,8 +14,10 @@ import (
 )
 
 const (
-	leastMembers    = 2
-	firstPartitions = 4
+	leastMembers = 2
+	// keptInstances is the size up to which a fleet of static members restarts each one that ends.
+	// A larger fleet shrinks, so that the group also has to give up on an instance id.
+	keptInstances = 3
 )
 
 // fleet is a scenario's members, and what is done to them. One goroutine uses it at a time.
@@ -24,14 +26,20 @@ type fleet struct {
 	events     *history.Writer
 	config     member.Config // of the newest member
 	members    []*process
-	partitions int32
+	partitions []int32    // how many each topic has
 	fetches    proxy.Gate // of every member
+	freeIDs    []string   // the instance ids of the members that have exited, the latest last
 }
 
 // fill starts members until there are n. They are killed when ctx ends.
 func (f *fleet) fill(ctx context.Context, n int) error {
 	for len(f.members) < n {
 		f.config.Process++
+		if f.config.Scenario.Static {
+			if err := f.chooseInstance(); err != nil {
+				return err
+			}
+		}
 		p, err := spawn(ctx, f.config, &f.fetches)
 		if err != nil {
 			return err
@@ -41,17 +49,39 @@ func (f *fleet) fill(ctx context.Context, n int) error {
 	return nil
 }
 
+// chooseInstance gives the next member the instance id that was freed last, or else a new one.
+func (f *fleet) chooseInstance() error {
+	f.config.Instance = fmt.Sprint("instance-", len(f.members)+1)
+	if last := len(f.freeIDs) - 1; last >= 0 {
+		f.config.Instance, f.freeIDs = f.freeIDs[last], f.freeIDs[:last]
+	}
+	instance := history.Instance{Process: f.config.Process, ID: f.config.Instance, Since: history.Now()}
+	return f.events.Add(history.History{Instances: []history.Instance{instance}})
+}
+
+// remove forgets a member that has exited.
+func (f *fleet) remove(p *process) {
+	f.members = slices.DeleteFunc(f.members, func(other *process) bool { return other == p })
+	if p.instance != "" {
+		f.freeIDs = append(f.freeIDs, p.instance)
+	}
+}
+
 // suffer goes through the steps, and replaces the members that they leave missing.
 func (f *fleet) suffer(ctx context.Context, steps []step) error {
 	for _, s := range steps {
 		if err := cluster.Sleep(ctx, s.pause); err != nil {
 			return err
 		}
+		least := leastMembers
+		if f.config.Scenario.Static {
+			least = min(len(f.members), keptInstances)
+		}
 		fault, err := f.inflict(ctx, s)
 		if err != nil {
 			return fmt.Errorf("%s for %v: %w", s.kind, fault.Process, err)
 		}
-		if err := errors.Join(f.events.Add(history.History{Faults: []history.Fault{fault}}), f.fill(ctx, leastMembers)); err != nil {
+		if err := errors.Join(f.events.Add(history.History{Faults: []history.Fault{fault}}), f.fill(ctx, least)); err != nil {
 			return err
 		}
 	}
@@ -60,8 +90,7 @@ func (f *fleet) suffer(ctx context.Context, steps []step) error {
 
 // inflict returns when the fault is over.
 func (f *fleet) inflict(ctx context.Context, s step) (fault history.Fault, err error) {
-	i := s.victim % len(f.members)
-	victim := f.members[i]
+	victim := f.members[s.victim%len(f.members)]
 	if s.linger {
 		victim.linger(history.Now().Add(lingerLead + s.lasts))
 		if err := cluster.Sleep(ctx, lingerLead); err != nil {
@@ -76,15 +105,18 @@ func (f *fleet) inflict(ctx context.Context, s step) (fault history.Fault, err e
 		err = f.fill(ctx, len(f.members)+1)
 		fault.Process = f.config.Process
 	case history.Grow:
-		f.partitions++
-		fault.Process, err = 0, f.cluster.Grow(ctx, f.config.Topic, f.partitions)
+		f.partitions[s.topic]++
+		fault.Process, err = 0, f.cluster.Grow(ctx, f.config.Group.Topics[s.topic], f.partitions[s.topic])
+	case history.Handler:
+		err = victim.restart(member.Restart{Handler: f.config.Scenario.HandlerOf(s.topic), Pause: s.stopped})
 	case history.Term:
-		f.members = slices.Delete(f.members, i, i+1)
 		err = f.record(victim.term())
+		f.remove(victim)
 	case history.Kill:
-		if f.members = slices.Delete(f.members, i, i+1); !victim.kill() {
+		if !victim.kill() {
 			err = f.record(victim.exit)
 		}
+		f.remove(victim)
 	case history.Freeze:
 		err = freeze(victim.cmd.Process)
 		heal = func() { err = errors.Join(err, thaw(victim.cmd.Process)) }

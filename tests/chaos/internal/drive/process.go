@@ -3,6 +3,7 @@ package drive
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -16,27 +17,40 @@ import (
 )
 
 // MemberCommand is the argument with which the driver runs its own program as a member.
-// The next one is a member.Config in JSON. The member's input is times in JSON, until which
-// a message is to linger. The member must exit when that input closes.
+// The next one is a member.Config in JSON. Each line of the member's input is a
+// member.Command. The member must exit when that input closes.
 const MemberCommand = "member"
 
-// termPatience is when a member that outlasts its SIGTERM is killed. The checker allows less.
+// termPatience is when a member that outlasts its SIGTERM, or the stop of a handler, is killed. The checker allows less.
 const termPatience = 40 * time.Second
 
 // process is a running member.
 type process struct {
-	id    history.Process
-	cmd   *exec.Cmd
-	input io.Writer // open for as long as the driver lives
-	proxy *proxy.Proxy
+	id       history.Process
+	instance string // empty unless it is static
+	cmd      *exec.Cmd
+	input    io.Writer // open for as long as the driver lives
+	answers  answers
+	proxy    *proxy.Proxy
 
 	exited chan struct{}
 	exit   history.Exit // set before exited is closed
 }
 
+// answers is a member's output. The member writes once for each command that it answers.
+type answers chan struct{}
+
+func (a answers) Write(line []byte) (int, error) {
+	select {
+	case a <- struct{}{}:
+	default: // nobody has waited for the last answer
+	}
+	return len(line), nil
+}
+
 // spawn starts a member, which is killed when ctx ends.
 func spawn(ctx context.Context, config member.Config, fetches *proxy.Gate) (_ *process, err error) {
-	p := &process{id: config.Process, exited: make(chan struct{})}
+	p := &process{id: config.Process, instance: config.Instance, answers: make(answers, 1), exited: make(chan struct{})}
 	if p.proxy, err = proxy.New(config.Brokers, fetches); err != nil {
 		return nil, err
 	}
@@ -72,7 +86,7 @@ func (p *process) start(ctx context.Context, config member.Config) error {
 	defer func() { _ = output.Close() }()
 
 	p.cmd = exec.CommandContext(ctx, self, MemberCommand, string(argument))
-	p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = output, output, ownGroup()
+	p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = p.answers, output, ownGroup()
 	if p.input, err = p.cmd.StdinPipe(); err != nil {
 		return err
 	}
@@ -81,7 +95,30 @@ func (p *process) start(ctx context.Context, config member.Config) error {
 
 // linger makes the member's next message take until the given time, unless its context is cancelled.
 func (p *process) linger(until history.Time) {
-	_ = json.NewEncoder(p.input).Encode(until) // if the member has gone, its exit says so
+	_ = json.NewEncoder(p.input).Encode(member.Command{LingerUntil: until}) // if the member has gone, its exit says so
+}
+
+// restart has the member stop one handler and start it again, and waits for that.
+func (p *process) restart(restart member.Restart) error {
+	if err := json.NewEncoder(p.input).Encode(member.Command{Restart: &restart}); err != nil {
+		return err
+	}
+	select {
+	case <-p.answers:
+		return nil
+	case <-p.exited:
+		return fmt.Errorf("the member has exited: %s", p.exit.Error)
+	case <-time.After(termPatience):
+		p.quit()
+		return fmt.Errorf("the handler was not back after %v; the member's log has its goroutines", termPatience)
+	}
+}
+
+// quit ends a member that hangs. Its log gets the goroutines' stacks.
+func (p *process) quit() {
+	_ = p.cmd.Process.Signal(syscall.SIGQUIT)
+	defer time.AfterFunc(time.Second, func() { _ = p.cmd.Process.Kill() }).Stop()
+	<-p.exited
 }
 
 // term asks the member to stop, and waits for it.
@@ -91,9 +128,7 @@ func (p *process) term() history.Exit {
 	select {
 	case <-p.exited:
 	case <-time.After(termPatience):
-		_ = p.cmd.Process.Signal(syscall.SIGQUIT) // its log gets the goroutines' stacks
-		defer time.AfterFunc(time.Second, func() { _ = p.cmd.Process.Kill() }).Stop()
-		<-p.exited
+		p.quit()
 	}
 	exit := p.exit
 	if asked < exit.At {

@@ -25,7 +25,7 @@ type producer struct {
 	publisher *millrace.Publisher
 	events    *history.Writer
 	scenario  workload.Scenario
-	topic     string
+	topics    []string
 	rate      float64 // messages a second
 	quota     int
 
@@ -78,22 +78,24 @@ func (p *producer) burst(ctx context.Context, count int) error {
 
 func (p *producer) publish(ctx context.Context, count int) error {
 	call := history.Publish{First: p.next, Count: count}
-	msgs, ids := make([]*message.Message, count), map[*message.Message]workload.ID{}
-	for i := range msgs {
-		msgs[i] = message.NewMessage(string(p.next.Payload()), p.next.Payload())
+	byTopic, ids := make([][]*message.Message, len(p.topics)), map[*message.Message]workload.ID{}
+	for range count {
+		msg, topic := message.NewMessage(string(p.next.Payload()), p.next.Payload()), p.scenario.Topic(p.next)
 		if key := p.scenario.Key(p.next); key != nil {
-			millrace.SetKey(msgs[i], key)
+			millrace.SetKey(msg, key)
 		}
-		ids[msgs[i]] = p.next
+		byTopic[topic], ids[msg] = append(byTopic[topic], msg), p.next
 		p.next++
 	}
-	err := p.publisher.PublishContext(ctx, p.topic, msgs...)
-	if partial, ok := errors.AsType[*millrace.PublishError](err); ok {
-		for _, failed := range partial.Failed {
-			call.Unconfirmed = append(call.Unconfirmed, ids[failed.Message])
+	for topic, msgs := range byTopic {
+		err := p.publisher.PublishContext(ctx, p.topics[topic], msgs...)
+		if partial, ok := errors.AsType[*millrace.PublishError](err); ok {
+			for _, failed := range partial.Failed {
+				call.Unconfirmed = append(call.Unconfirmed, ids[failed.Message])
+			}
+		} else if err != nil {
+			return err
 		}
-	} else if err != nil {
-		return err
 	}
 	call.Returned = history.Now()
 	p.confirmed += count - len(call.Unconfirmed)

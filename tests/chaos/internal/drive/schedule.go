@@ -29,10 +29,10 @@ type phase struct {
 	around history.Kind   // what happens to the cluster meanwhile, if anything
 }
 
-// round has every kind of fault. The topic is recreated first, while new records can soon outgrow the old ones.
+// round has every kind of fault. A topic is recreated first, while new records can soon outgrow the old ones.
 var round = []phase{
-	{name: "the topics are recreated", around: history.Recreate, faults: []history.Kind{history.Term}},
-	{name: "graceful faults", faults: []history.Kind{history.Join, history.Term, history.Grow, history.Join, history.Term}},
+	{name: "topics are recreated", around: history.Recreate, faults: []history.Kind{history.Term}},
+	{name: "graceful faults", faults: []history.Kind{history.Join, history.Term, history.Grow, history.Handler, history.Join, history.Term}},
 	{name: "hard faults", faults: []history.Kind{history.Kill, history.Freeze, history.Reset, history.Hole, history.Coordinator, history.Blackout}},
 	{name: "unclean elections", around: history.Unclean, faults: []history.Kind{history.Term}},
 	{name: "a node is killed", around: history.Broker, faults: []history.Kind{history.Join, history.Term, history.Kill}},
@@ -52,20 +52,22 @@ func phases(kinds []history.Kind) (chosen []phase) {
 
 // step is one fault. All its choices come from the seed, and none from the state of the run.
 type step struct {
-	pause  time.Duration // before it
-	kind   history.Kind
-	victim int           // modulo the number of members
-	lasts  time.Duration // zero for a fault that needs no healing
-	linger bool          // a handler is at work throughout, so that there is one to cancel
+	pause   time.Duration // before it
+	kind    history.Kind
+	victim  int           // modulo the number of members
+	topic   int           // the one that grows, or whose handler stops
+	stopped time.Duration // how long that handler stays stopped
+	lasts   time.Duration // zero for a fault that needs no healing
+	linger  bool          // a handler is at work throughout, so that there is one to cancel
 }
 
-func (p phase) steps(random *rand.Rand) []step {
+func (p phase) steps(random *rand.Rand, topics int) []step {
 	between := func(least, most time.Duration) time.Duration {
 		return least + time.Duration(random.Int64N(int64(most-least)))
 	}
 	steps := make([]step, len(p.faults))
 	for i, j := range random.Perm(len(steps)) {
-		s := step{pause: between(time.Second, 3*time.Second), kind: p.faults[j], victim: random.IntN(1 << 16)}
+		s := step{pause: between(time.Second, 3*time.Second), kind: p.faults[j], victim: random.IntN(1 << 16), topic: random.IntN(topics)}
 		switch s.kind {
 		case history.Freeze, history.Hole:
 			s.lasts = between(outage, outage+2*time.Second)
@@ -74,6 +76,9 @@ func (p phase) steps(random *rand.Rand) []step {
 			s.lasts, s.linger = between(outage+time.Second, outage+3*time.Second), random.IntN(4) == 0
 		case history.Blackout:
 			s.lasts, s.linger = blackout, true
+		case history.Handler:
+			// Half of the handlers are back while the group still deals with their stop.
+			s.stopped = between(0, 3*time.Second) * time.Duration(random.IntN(2))
 		case history.Reset:
 			s.lasts = between(0, time.Second)
 		default:

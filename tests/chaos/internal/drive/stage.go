@@ -26,8 +26,8 @@ const settleTimeout = 90 * time.Second
 
 // stage is all that one scenario runs on.
 type stage struct {
-	topic    string
-	topicID  string
+	group    workload.Group
+	topicIDs []string // of the topics as they are at present
 	cluster  *cluster.Cluster
 	events   *history.Writer
 	logger   watermill.LoggerAdapter
@@ -38,9 +38,9 @@ type stage struct {
 	closers  []func() error
 }
 
-// open creates the topic and the driver's clients. Call close even after an error.
+// open creates the topics and the driver's clients. Call close even after an error.
 func (s *stage) open(ctx context.Context, w Wave, scenario workload.Scenario) error {
-	s.topic = fmt.Sprintf("chaos-%d-%s", time.Now().UnixMilli(), scenario.Name)
+	s.group = scenario.NewGroup(fmt.Sprintf("chaos-%d-%s", time.Now().UnixMilli(), scenario.Name))
 	s.cluster, s.random = w.Cluster, rand.New(rand.NewPCG(scenario.Seed, 0))
 
 	dir := filepath.Join(w.Dir, scenario.Name)
@@ -57,8 +57,12 @@ func (s *stage) open(ctx context.Context, w Wave, scenario workload.Scenario) er
 		return err
 	}
 	s.closers = append(s.closers, s.events.Close)
-	if s.topicID, err = s.cluster.Create(ctx, s.topic, firstPartitions); err != nil {
-		return err
+	for topic, partitions := range scenario.FirstPartitions() {
+		id, err := s.cluster.Create(ctx, s.group.Topics[topic], partitions)
+		if err != nil {
+			return err
+		}
+		s.topicIDs = append(s.topicIDs, id)
 	}
 
 	brokers, config := s.cluster.Brokers, millrace.DefaultSaramaSyncPublisherConfig()
@@ -69,22 +73,22 @@ func (s *stage) open(ctx context.Context, w Wave, scenario workload.Scenario) er
 		return err
 	}
 	s.closers = append(s.closers, publisher.Close)
-	queue, err := dlq.New(dlq.Config{Brokers: brokers, Topic: workload.QueueOf(s.topic), OverwriteSaramaConfig: config}, s.logger)
+	queue, err := dlq.New(dlq.Config{Brokers: brokers, Topic: s.group.Queue(), OverwriteSaramaConfig: config}, s.logger)
 	if err != nil {
 		return err
 	}
 	s.closers = append(s.closers, queue.Close)
 
 	s.producer = &producer{
-		publisher: publisher, events: s.events, scenario: scenario, topic: s.topic,
+		publisher: publisher, events: s.events, scenario: scenario, topics: s.group.Topics,
 		quota: w.Messages, rate: float64(w.Messages) / roundTime.Seconds() / float64(w.Rounds),
 	}
 	s.operator = &operator{queue: queue, events: s.events, scenario: scenario, logger: s.logger}
 	s.fleet = &fleet{
-		cluster: s.cluster, events: s.events, partitions: firstPartitions,
-		config: member.Config{Scenario: scenario, Topic: s.topic, Dir: dir, Brokers: brokers},
+		cluster: s.cluster, events: s.events, partitions: scenario.FirstPartitions(),
+		config: member.Config{Scenario: scenario, Group: s.group, Dir: dir, Brokers: brokers},
 	}
-	return s.events.Add(history.History{Scenario: scenario, TopicID: s.topicID})
+	return s.events.Add(history.History{Scenario: scenario, TopicIDs: s.topicIDs})
 }
 
 // work publishes and operates until the faults are over, lets the members finish, and records what Kafka holds.
@@ -108,7 +112,7 @@ func (s *stage) work(ctx context.Context, faultsOver <-chan struct{}) error {
 	if err := s.fleet.stop(); err != nil {
 		return err
 	}
-	truth, err := s.cluster.Truth(ctx, s.topic)
+	truth, err := s.cluster.Truth(ctx, s.group)
 	if err != nil {
 		return err
 	}
@@ -117,14 +121,14 @@ func (s *stage) work(ctx context.Context, faultsOver <-chan struct{}) error {
 
 // underWay returns nil once every partition has a commit, and a dead letter is written.
 func (s *stage) underWay(ctx context.Context) error {
-	ends, err := s.cluster.Ends(ctx, s.topic)
+	ends, err := s.cluster.Ends(ctx, s.group)
 	if err != nil {
 		return err
 	}
 	if slices.ContainsFunc(ends, func(end history.End) bool { return end.Committed <= 0 }) || !s.operator.busy.Load() {
 		return errors.New("the members have not begun to commit and to park")
 	}
-	return s.cluster.KeepEvidence(ctx, s.topic)
+	return s.cluster.KeepEvidence(ctx, s.group)
 }
 
 // settle waits until all is committed and the queue is empty. If that does not come, the checker says what is left.
@@ -137,7 +141,7 @@ func (s *stage) settle(ctx context.Context) {
 }
 
 func (s *stage) unfinished(ctx context.Context) error {
-	ends, err := s.cluster.Ends(ctx, s.topic)
+	ends, err := s.cluster.Ends(ctx, s.group)
 	if err != nil {
 		return err
 	}

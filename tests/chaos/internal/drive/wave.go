@@ -86,7 +86,7 @@ func (w Wave) inflict(ctx context.Context, stages []*stage) error {
 
 // play goes through a phase. If outgrow is set, the members see a changed log only once it is longer than the old one.
 func (w Wave) play(ctx context.Context, p phase, stages []*stage, node int, outgrow bool) error {
-	suffer := func(s *stage) error { return s.fleet.suffer(ctx, p.steps(s.random)) }
+	suffer := func(s *stage) error { return s.fleet.suffer(ctx, p.steps(s.random, len(s.group.Topics))) }
 	switch p.around {
 	case history.Recreate:
 		return each(stages, func(s *stage) error { return s.recreate(ctx, outgrow, suffer) })
@@ -126,7 +126,7 @@ func each(stages []*stage, do func(*stage) error) error {
 
 func (s *stage) named(err error) error {
 	if err != nil {
-		return fmt.Errorf("%s: %w", s.topic, err)
+		return fmt.Errorf("%s: %w", s.group.Name, err)
 	}
 	return nil
 }

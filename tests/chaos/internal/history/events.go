@@ -1,4 +1,5 @@
 // Package history is what a scenario records, and all that the checker knows of it.
+// Every partition in it is a [workload.Number], which also tells the topic.
 package history
 
 import (
@@ -15,9 +16,11 @@ type History struct {
 	Deliveries []Delivery `json:",omitempty"`
 	Claims     []Turn     `json:",omitempty"`
 	Releases   []Turn     `json:",omitempty"`
+	Restarts   []Restart  `json:",omitempty"`
 
-	// From the driver. TopicID is that of the topic as it was first created.
-	TopicID   string      `json:",omitempty"`
+	// From the driver. TopicIDs are those of the topics as they were first created.
+	TopicIDs  []string    `json:",omitempty"`
+	Instances []Instance  `json:",omitempty"` // in the order of their starts
 	Changes   []LogChange `json:",omitempty"`
 	Publishes []Publish   `json:",omitempty"`
 	Faults    []Fault     `json:",omitempty"`
@@ -48,7 +51,7 @@ func ParseProcess(name string) (p Process, err error) {
 	return p, nil
 }
 
-// Place is where a record is in the source topic.
+// Place is where a record is in a source topic.
 type Place struct {
 	Partition int32
 	Offset    int64
@@ -56,7 +59,7 @@ type Place struct {
 
 func (p Place) String() string { return fmt.Sprintf("%d/%d", p.Partition, p.Offset) }
 
-// Record is or was in the source topic. Only its ID identifies it, since a log that changes uses offsets again.
+// Record is or was in a source topic. Only its ID identifies it, since a log that changes uses offsets again.
 type Record struct {
 	Place
 	ID  workload.ID
@@ -132,7 +135,7 @@ type End struct {
 	Offset, Committed int64
 }
 
-// Publish is one call, of Count messages from First on.
+// Publish is Count messages from First on, in one call for each topic. Returned is when the last call did.
 type Publish struct {
 	First       workload.ID
 	Count       int
@@ -144,6 +147,13 @@ type Publish struct {
 type Order struct {
 	ID workload.ID
 	At Time
+}
+
+// Restart says that a handler stopped and started again, while its member ran on.
+type Restart struct {
+	Process                 Process
+	Handler                 int
+	Asked, Stopped, Started Time
 }
 
 // Exit is the end of a member that the driver did not kill.

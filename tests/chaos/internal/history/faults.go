@@ -7,9 +7,10 @@ type Kind string
 
 // Graceful faults, which excuse nothing.
 const (
-	Term Kind = "term" // SIGTERM
-	Join Kind = "join" // one more member
-	Grow Kind = "grow" // one more partition
+	Term    Kind = "term"    // SIGTERM
+	Join    Kind = "join"    // one more member
+	Grow    Kind = "grow"    // one more partition
+	Handler Kind = "handler" // one handler stops and starts again, while its member runs on
 )
 
 // Hard faults, which can keep a member from committing.
@@ -26,14 +27,14 @@ const (
 // Changes of the log. They interrupt the work, but excuse no repeat.
 const (
 	Unclean  Kind = "unclean"  // a partition loses its last records, and gets a new leader epoch
-	Recreate Kind = "recreate" // the topic is deleted and created again
+	Recreate Kind = "recreate" // a topic is deleted and created again
 )
 
 // Kinds lists them all.
-var Kinds = []Kind{Term, Join, Grow, Kill, Freeze, Reset, Hole, Coordinator, Blackout, Broker, Unclean, Recreate}
+var Kinds = []Kind{Term, Join, Grow, Handler, Kill, Freeze, Reset, Hole, Coordinator, Blackout, Broker, Unclean, Recreate}
 
 // Graceful reports whether the group should work on through the fault.
-func (k Kind) Graceful() bool { return slices.Contains([]Kind{Term, Join, Grow}, k) }
+func (k Kind) Graceful() bool { return slices.Contains([]Kind{Term, Join, Grow, Handler}, k) }
 
 // Hard reports whether the fault can keep a member from committing.
 func (k Kind) Hard() bool { return !k.Graceful() && k != Unclean && k != Recreate }
@@ -41,6 +42,6 @@ func (k Kind) Hard() bool { return !k.Graceful() && k != Unclean && k != Recreat
 // Fault is something that the driver did. A frozen member is thawed only after End.
 type Fault struct {
 	Kind       Kind
-	Process    Process `json:",omitempty"` // zero for a fault of the topic or of a node
+	Process    Process `json:",omitempty"` // zero for a fault of a topic or of a node
 	Begin, End Time
 }

@@ -4,11 +4,10 @@ package history
 type Turn struct {
 	Process   Process
 	Partition int32
-	Offset    int64
 	At        Time
 }
 
-// Commit is a record of __consumer_offsets, for one partition of the scenario's topic.
+// Commit is a record of __consumer_offsets, for one partition of the scenario's topics.
 type Commit struct {
 	Partition int32
 	Offset    int64
@@ -17,8 +16,16 @@ type Commit struct {
 	Stored    Time   // the end of the millisecond in which the coordinator wrote it
 }
 
+// Instance says that a process was started as a static member. The last one with that id had exited before.
+type Instance struct {
+	Process Process
+	ID      string
+	Since   Time
+}
+
 // Generation is an assignment, which the coordinator writes to __consumer_offsets before it tells the members.
 type Generation struct {
 	Members map[Process][]int32 `json:",omitempty"` // with the partitions of each
+	Topics  map[Process][]int   `json:",omitempty"` // those that each subscribes to, by index
 	Stored  Time                // the start of the millisecond in which the coordinator wrote it
 }

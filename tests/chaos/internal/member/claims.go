@@ -6,6 +6,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 
 	"github.com/millrace/millrace/tests/chaos/internal/history"
+	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
 
 // claimLogger records the claims and releases of partitions, of which only the log tells.
@@ -13,6 +14,7 @@ type claimLogger struct {
 	watermill.LoggerAdapter
 	fields  watermill.LogFields
 	process history.Process
+	group   workload.Group
 	events  *history.Writer
 }
 
@@ -38,9 +40,10 @@ func (l claimLogger) Info(text string, fields watermill.LogFields) {
 func (l claimLogger) turn(fields watermill.LogFields) []history.Turn {
 	fields = l.fields.Add(fields)
 	partition, hasPartition := fields["kafka_partition"].(int32)
-	offset, hasOffset := fields["offset"].(int64)
-	if !hasPartition || !hasOffset {
-		log.Fatalf("the log line of a claim lacks its partition or offset: %v", fields)
+	name, _ := fields["topic"].(string)
+	topic, err := l.group.Index(name)
+	if !hasPartition || err != nil {
+		log.Fatalf("the log line of a claim names no partition of the group's topics: %v", fields)
 	}
-	return []history.Turn{{Process: l.process, Partition: partition, Offset: offset, At: history.Now()}}
+	return []history.Turn{{Process: l.process, Partition: workload.Number(topic, partition), At: history.Now()}}
 }

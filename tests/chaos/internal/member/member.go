@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"log"
 	"log/slog"
 	"net"
 	"os"
@@ -25,7 +27,8 @@ import (
 type Config struct {
 	Scenario workload.Scenario
 	Process  history.Process
-	Topic    string // also the group
+	Instance string // empty unless it is static
+	Group    workload.Group
 	Dir      string // for its history
 	Brokers  []string
 	Proxies  Proxies
@@ -43,9 +46,13 @@ func (p Proxies) Dial(network, address string) (net.Conn, error) {
 	return cluster.Loopback{}.Dial(network, proxy)
 }
 
-// Run consumes until ctx ends, and then stops gracefully. For each time that comes from
-// lingers, the next message takes until then, unless its context is cancelled.
-func Run(ctx context.Context, config Config, lingers <-chan history.Time) (err error) {
+// Run consumes until ctx ends, and then stops gracefully. It reads a Command from each line of
+// input, and answers on output. It is for a process of its own, which it ends if input closes.
+func Run(ctx context.Context, config Config, input io.Reader, output io.Writer) (err error) {
+	subscriptions := config.Scenario.Subscriptions(config.Group)
+	commands := newCommands(len(subscriptions))
+	go commands.read(input)
+
 	events, err := history.Create(config.Dir, config.Process.String())
 	if err != nil {
 		return err
@@ -53,7 +60,7 @@ func Run(ctx context.Context, config Config, lingers <-chan history.Time) (err e
 	defer func() { err = errors.Join(err, events.Close()) }()
 	logger := claimLogger{
 		LoggerAdapter: watermill.NewSlogLogger(slog.New(slog.NewTextHandler(os.Stderr, nil))),
-		process:       config.Process, events: events,
+		process:       config.Process, group: config.Group, events: events,
 	}
 
 	queue, err := dlq.New(config.queue(), logger)
@@ -70,12 +77,32 @@ func Run(ctx context.Context, config Config, lingers <-chan history.Time) (err e
 	if err != nil {
 		return err
 	}
+	keepOpen(router)
 
-	r := &recorder{process: config.Process, events: events, queue: queue, worker: newWorker(config.Scenario, lingers)}
-	if config.Scenario.BatchHandler {
-		millrace.AddBatchHandler(router, "chaos", config.Topic, subscriber, r.handleBatch)
-	} else {
-		router.AddConsumerHandler("chaos", config.Topic, subscriber, r.handle)
+	r := &recorder{process: config.Process, group: config.Group, events: events, queue: queue, worker: newWorker(config.Scenario, commands.lingers)}
+	for i, topics := range subscriptions {
+		name := fmt.Sprint("chaos-", i)
+		h := &handler{router: router, pauses: commands.pauses[i]}
+		h.add = func() *message.Handler {
+			if config.Scenario.BatchHandler {
+				return millrace.AddBatchHandler(router, name, topics, subscriber, r.handleBatch)
+			}
+			return router.AddConsumerHandler(name, topics, subscriber, r.handle)
+		}
+		h.report = func(asked, stopped, started history.Time) error {
+			restart := history.Restart{Process: config.Process, Handler: i, Asked: asked, Stopped: stopped, Started: started}
+			if err := events.Add(history.History{Restarts: []history.Restart{restart}}); err != nil {
+				return err
+			}
+			_, err := fmt.Fprintln(output, "restarted")
+			return err
+		}
+		h.current = h.add()
+		go func() {
+			if err := h.supervise(ctx); err != nil {
+				log.Fatalf("the handler of %s: %v", topics, err)
+			}
+		}()
 	}
 	return router.Run(ctx)
 }
@@ -101,7 +128,7 @@ func (c Config) sarama() *sarama.Config {
 func (c Config) queue() dlq.Config {
 	return dlq.Config{
 		Brokers:               c.Brokers,
-		Topic:                 workload.QueueOf(c.Topic),
+		Topic:                 c.Group.Queue(),
 		OverwriteSaramaConfig: c.sarama(),
 		RetryInterval:         2 * time.Millisecond,
 		HoldKeys:              c.Scenario.HoldKeys,
@@ -113,7 +140,7 @@ func (c Config) subscriber(queue *dlq.Queue) millrace.SubscriberConfig {
 		Brokers:               c.Brokers,
 		OverwriteSaramaConfig: c.sarama(),
 		Unmarshaler:           timedUnmarshaler{},
-		ConsumerGroup:         c.Topic,
+		ConsumerGroup:         c.Group.Name,
 		ConsumerModel:         c.Scenario.Model,
 		CooperativeRebalance:  c.Scenario.Cooperative,
 		StartAt:               millrace.StartOldest(),
@@ -122,6 +149,7 @@ func (c Config) subscriber(queue *dlq.Queue) millrace.SubscriberConfig {
 		DrainTimeout:          workload.DrainTimeout,
 		DeadLetters:           queue,
 	}
+	config.OverwriteSaramaConfig.Consumer.Group.InstanceId = c.Instance
 	switch c.Scenario.Model {
 	case millrace.Batch:
 		config.BatchConsumerConfig = &millrace.BatchConsumerConfig{MaxBatchSize: workload.Width}

@@ -18,6 +18,7 @@ import (
 // delivery from outside it, where the answer is known but not yet given.
 type recorder struct {
 	process history.Process
+	group   workload.Group
 	events  *history.Writer
 	queue   *dlq.Queue
 	worker  *worker
@@ -69,12 +70,15 @@ func (r *recorder) begin(msg *message.Message, now history.Time) history.Deliver
 	if !ok {
 		log.Fatalf("message %s has no record", msg.UUID)
 	}
+	topic, err := r.group.Index(record.Topic)
+	if err != nil {
+		log.Fatalf("message %s: %v", msg.UUID, err)
+	}
 	stamper{r.process}.ensure(record)
 	d := history.Delivery{
-		Place:   history.Place{Partition: record.Partition, Offset: record.Offset},
+		Place:   history.Place{Partition: workload.Number(topic, record.Partition), Offset: record.Offset},
 		Process: r.process, Begin: now, Outcome: history.Failed,
 	}
-	var err error
 	d.ID, err = workload.ParseID(msg.Payload)
 	if err == nil {
 		d.Made, err = madeAt(msg)

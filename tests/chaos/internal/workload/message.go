@@ -76,6 +76,11 @@ func (s Scenario) Key(id ID) []byte {
 	return fmt.Appendf(nil, "k%d", n)
 }
 
+// Topic returns the index of the topic that the message goes to. Each key is used in every topic.
+func (s Scenario) Topic(id ID) int {
+	return int(mix(s.Seed+3, uint64(id)) % uint64(len(s.FirstPartitions())))
+}
+
 // mix returns the nth number of SplitMix64.
 func mix(seed, n uint64) uint64 {
 	z := seed + (n+1)*0x9e3779b97f4a7c15

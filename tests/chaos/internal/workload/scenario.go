@@ -21,12 +21,14 @@ const (
 	Width = 32
 )
 
-// Scenario is one consumer group, with a topic and a dead-letter queue of its own.
+// Scenario is one consumer group, with topics and a dead-letter queue of its own.
 type Scenario struct {
 	Name         string
 	Model        millrace.ConsumerModel
 	BatchHandler bool // under Batch; otherwise the Router gets single messages
 	HoldKeys     bool
+	Reading      Reading
+	Static       bool // each member has an InstanceId, which its replacement takes over
 	Cooperative  bool
 	Seed         uint64
 }
@@ -37,15 +39,21 @@ func Scenarios(seed uint64) [2][]Scenario {
 	setups := []Scenario{
 		{Name: "default", Model: millrace.Default},
 		{Name: "partition", Model: millrace.PartitionConcurrent},
-		{Name: "batch", Model: millrace.Batch},
+		{Name: "batch", Model: millrace.Batch, Static: true},
 		{Name: "batch-handler", Model: millrace.Batch, BatchHandler: true},
-		{Name: "key", Model: millrace.KeyConcurrent},
+		{Name: "key", Model: millrace.KeyConcurrent, Reading: PerTopic},
 		{Name: "unordered", Model: millrace.Unordered},
 		{Name: "partition-held", Model: millrace.PartitionConcurrent, HoldKeys: true},
 		{Name: "key-held", Model: millrace.KeyConcurrent, HoldKeys: true},
 	}
 	var halves [2][]Scenario
 	for i, eager := range setups {
+		if eager.Reading != OneTopic {
+			eager.Name += "-" + string(eager.Reading)
+		}
+		if eager.Static {
+			eager.Name += "-static"
+		}
 		cooperative := eager
 		eager.Name, eager.Seed = eager.Name+"-eager", mix(seed, uint64(2*i))
 		cooperative.Name, cooperative.Seed = cooperative.Name+"-cooperative", mix(seed, uint64(2*i+1))
@@ -57,6 +65,3 @@ func Scenarios(seed uint64) [2][]Scenario {
 	}
 	return halves
 }
-
-// QueueOf names the dead-letter topic of a source topic.
-func QueueOf(topic string) string { return topic + ".dlq" }

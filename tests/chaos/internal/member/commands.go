@@ -1,0 +1,57 @@
+package member
+
+import (
+	"encoding/json"
+	"io"
+	"log"
+	"time"
+
+	"github.com/millrace/millrace/tests/chaos/internal/history"
+)
+
+// Command is one line of a member's input, in JSON. One of its fields is set.
+type Command struct {
+	// LingerUntil makes the next message take until then, unless its context is cancelled.
+	LingerUntil history.Time `json:",omitempty"`
+
+	// Restart is answered with a line of output, once the handler runs again.
+	Restart *Restart `json:",omitempty"`
+}
+
+// Restart asks a member to stop one handler, and to start it again after a pause.
+type Restart struct {
+	Handler int
+	Pause   time.Duration
+}
+
+// commands hands the driver's commands to those who carry them out.
+type commands struct {
+	lingers chan history.Time
+	pauses  []chan time.Duration // by handler
+}
+
+func newCommands(handlers int) commands {
+	c := commands{lingers: make(chan history.Time, 1)}
+	for range handlers {
+		c.pauses = append(c.pauses, make(chan time.Duration, 1)) // the driver asks for one restart at a time
+	}
+	return c
+}
+
+// read ends the process when the input closes, so that no member outlives the driver.
+func (c commands) read(input io.Reader) {
+	for lines := json.NewDecoder(input); ; {
+		var command Command
+		if err := lines.Decode(&command); err != nil {
+			log.Fatalf("the driver is gone: %v", err)
+		}
+		if restart := command.Restart; restart != nil {
+			c.pauses[restart.Handler] <- restart.Pause
+			continue
+		}
+		select {
+		case c.lingers <- command.LingerUntil:
+		default: // no message has come since the last
+		}
+	}
+}
