@@ -36,7 +36,7 @@ func NewPublisher(config PublisherConfig, logger watermill.LoggerAdapter) (*Publ
 	if logger == nil {
 		logger = watermill.NopLogger{}
 	}
-	producer, err := produce.New(config.Brokers, config.OverwriteSaramaConfig, config.Tracer, logger)
+	producer, err := produce.New(context.Background(), config.Brokers, config.OverwriteSaramaConfig, config.Tracer, logger)
 	if err != nil {
 		return nil, fmt.Errorf("cannot create the publisher: %w", conn.Explain(config.Brokers, config.OverwriteSaramaConfig, err))
 	}

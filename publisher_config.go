@@ -9,6 +9,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/millrace/millrace/internal/check"
+	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/produce"
 )
 
@@ -57,11 +58,11 @@ func (c *PublisherConfig) setDefaults() {
 	}
 	if c.OverwriteSaramaConfig == nil {
 		c.OverwriteSaramaConfig = DefaultSaramaSyncPublisherConfig()
-		c.OverwriteSaramaConfig.MetricRegistry = produce.NoMetrics()
+		c.OverwriteSaramaConfig.MetricRegistry = conn.NoMetrics()
 		c.OverwriteSaramaConfig.Version = sarama.V2_7_0_0 // later requests add nothing that it uses, and take longer to encode
 	} else {
 		c.OverwriteSaramaConfig = ownSaramaConfig(c.OverwriteSaramaConfig)
-		c.OverwriteSaramaConfig.MetricRegistry = produce.CheapMetrics(c.OverwriteSaramaConfig.MetricRegistry)
+		c.OverwriteSaramaConfig.MetricRegistry = conn.CheapMetrics(c.OverwriteSaramaConfig.MetricRegistry)
 	}
 	c.PublishTimeout = cmp.Or(c.PublishTimeout, max(produce.DefaultTimeout, 2*c.OverwriteSaramaConfig.Producer.Flush.Frequency))
 	// Publish waits for every result.
@@ -74,7 +75,7 @@ func ownSaramaConfig(config *sarama.Config) *sarama.Config {
 	own := *config
 	own.Metadata.Timeout = max(0, own.Metadata.Timeout)
 	if own.MetricRegistry == nil { // sarama would panic
-		own.MetricRegistry = produce.NoMetrics()
+		own.MetricRegistry = conn.NoMetrics()
 	}
 	return &own
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/millrace/millrace/dlq/internal/format"
-	"github.com/millrace/millrace/dlq/internal/store"
 )
 
 const (
@@ -24,12 +23,11 @@ var errLoop = errors.New("the queue would feed itself; a handler that reads a qu
 // refuseLoop returns an error for a record that was read from the queue's own topics, now or
 // before it went through other queues. Its dead letter would be read and parked again, without end.
 func (q *Queue) refuseLoop(record *sarama.ConsumerMessage) error {
-	own := func(topic string) bool { return topic == q.config.Topic || topic == q.config.Topic+store.StateSuffix }
 	trail, _ := format.TrailOf(record)
 	switch {
-	case own(record.Topic):
+	case q.store.IsOwn(record.Topic):
 		return fmt.Errorf("it was read from %q, so %w", record.Topic, errLoop)
-	case slices.ContainsFunc(trail, own):
+	case slices.ContainsFunc(trail, q.store.IsOwn):
 		return fmt.Errorf("it was read from this queue and has come back through %q, so %w", record.Topic, errLoop)
 	case record.Topic == "" && trail.Unknown() >= mostUnknownRounds:
 		return fmt.Errorf("it is a dead letter that was parked again %d times, so it seems that %w", trail.Unknown(), errLoop)

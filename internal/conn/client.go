@@ -35,13 +35,6 @@ func New(brokers []string, config *sarama.Config) (*Client, error) {
 	return &Client{Client: client, dialer: d, answers: map[question]*answer{}}, nil
 }
 
-// Until returns a copy of config whose clients fail every request once ctx has ended.
-func Until(ctx context.Context, config *sarama.Config) *sarama.Config {
-	d := newDialer(config)
-	context.AfterFunc(ctx, d.sever)
-	return d.fit(config)
-}
-
 // fit returns a copy of config that dials through d, and does not back off once d is severed.
 func (d *dialer) fit(config *sarama.Config) *sarama.Config {
 	own := *config

@@ -165,7 +165,9 @@ func (d *demo) publish(ctx context.Context) error {
 func (d *demo) cleanUp() error {
 	ctx, cancel := conn.Within(context.Background(), 2*silence) // it also follows a Ctrl-C
 	defer cancel()
-	admin, err := sarama.NewClusterAdmin(d.brokers, conn.Until(ctx, saramaConfig()))
+	config := conn.NewLifetime(ctx, saramaConfig()).Config
+	config.Metadata.Full = false
+	admin, err := sarama.NewClusterAdmin(d.brokers, config)
 	if err == nil {
 		for _, model := range models {
 			_ = admin.DeleteConsumerGroup(d.group(model)) // it may not exist, and an empty group expires

@@ -5,13 +5,15 @@ import (
 	"sync/atomic"
 
 	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/internal/conn"
 )
 
 // flight is the records of one call, from when sarama takes them until it has
 // answered for them all. It outlasts a call that stops waiting.
 type flight struct {
 	slots         []slot
-	sizing        sizing
+	padding       conn.Padding
 	retriesBefore uint64       // of its packer
 	open          atomic.Int64 // slots that are not settled
 	landed        chan struct{}
@@ -47,7 +49,7 @@ func (s *slot) Encode() ([]byte, error) {
 	return s.value.Encode()
 }
 
-// Length implements sarama.Encoder, as the flight's sizing says.
+// Length implements sarama.Encoder, as the flight's padding says.
 func (s *slot) Length() int { return s.length }
 
 // settle records the outcome. It is called once for each slot.

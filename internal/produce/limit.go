@@ -11,6 +11,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 
 	"github.com/millrace/millrace/internal/conn"
+	"github.com/millrace/millrace/internal/retry"
 )
 
 // askAgain is how long a limit that the broker did not tell is used for.
@@ -44,14 +45,14 @@ func (p *Producer) ask(name string) (topic, error) {
 	if _, err := p.client.Partitions(name); err != nil {
 		return topic{}, err
 	}
-	return p.askLimit(p.client, name)
+	return p.askLimit(p.client.Client, name) // Any broker can tell the limit, so this waits for no leader.
 }
 
 // askLimit asks about a topic that exists, and remembers the answer.
 func (p *Producer) askLimit(client sarama.Client, name string) (topic, error) {
 	setting, err := conn.TopicSetting(client, name, "max.message.bytes")
 	for attempt := 0; errors.Is(err, sarama.ErrUnknownTopicOrPartition) && attempt < 10; attempt++ {
-		time.Sleep(50 * time.Millisecond) // a new topic has not reached every broker
+		retry.Sleep(50*time.Millisecond, p.life.Context().Done()) // A new topic has not reached every broker.
 		setting, err = conn.TopicSetting(client, name, "max.message.bytes")
 	}
 	if life := p.life.Context(); life.Err() != nil {

@@ -10,15 +10,6 @@ import (
 	"github.com/millrace/millrace/internal/conn"
 )
 
-// lookingConfig returns the settings of a client that creates no topic, and connects at its first request.
-func lookingConfig(config *sarama.Config) *sarama.Config {
-	own := *config
-	own.Metadata.AllowAutoTopicCreation, own.Metadata.Full, own.Metadata.RefreshFrequency = false, false, 0
-	own.Metadata.Retry.Max = 0       // look retries, since sarama would also wait for a topic that only a write will create
-	own.MetricRegistry = NoMetrics() // a connection that closes takes its broker's metrics out of the registry
-	return &own
-}
-
 // Limit asks the broker for the largest record batch that the topic takes, within conn.Patience.
 // It creates no topic. For one that the first record would create, it returns the brokers' default.
 func (p *Producer) Limit(ctx context.Context, name string) (int, error) {

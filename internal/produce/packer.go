@@ -6,6 +6,8 @@ import (
 	"sync"
 
 	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/internal/conn"
 )
 
 // alone is the batch size of the packer that sends each record by itself.
@@ -16,8 +18,8 @@ const alone = 0
 type packer struct {
 	sarama.AsyncProducer
 	life    context.Context
-	client  *packerClient
-	sizing  sizing
+	client  *conn.ProducerClient
+	padding conn.Padding
 	readers sync.WaitGroup
 	traced  sarama.SyncProducer // the tracer's wrapper of this packer, or nil
 }
@@ -52,17 +54,17 @@ func (p *Producer) newPacker(size int) (*packer, error) {
 		plain.Producer.MaxMessageBytes = int(sarama.MaxRequestSize)
 		plain.Producer.Flush = sarama.NewConfig().Producer.Flush
 		plain.Producer.Flush.MaxMessages = 1
-		k.sizing = sizing{most: plain.Producer.MaxMessageBytes}
+		k.padding = conn.Padding{MaxMessageBytes: plain.Producer.MaxMessageBytes}
 	} else {
 		plain.Producer.MaxMessageBytes = size
-		k.sizing = newSizing(min(size, withMargin(p.config.Producer.MaxMessageBytes)), withMargin(p.requestBytes))
+		k.padding = conn.NewPadding(min(size, withMargin(p.config.Producer.MaxMessageBytes)), withMargin(p.requestBytes))
 	}
 
 	padded := plain
-	padded.Producer.MaxMessageBytes = k.sizing.most
+	padded.Producer.MaxMessageBytes = k.padding.MaxMessageBytes
 	padded.Producer.Retry.MaxBufferBytes = 0 // it would count the padding; strays bounds what no caller holds anyway
 	hideSlots(&padded)
-	k.client = newPackerClient(k.life, p.client, &padded, p.logger)
+	k.client = conn.NewProducerClient(p.client, &padded, p.logger)
 	var err error
 	if k.AsyncProducer, err = sarama.NewAsyncProducerFromClient(k.client); err != nil {
 		return nil, err
@@ -90,7 +92,7 @@ func (k *packer) readErrors() {
 			if k.life.Err() != nil && !Refused(err) { // sarama knows only that its socket was closed
 				err = whyEnded(k.life)
 			}
-			if _, byBroker := errors.AsType[sarama.KError](err); byBroker && Refused(err) && k.client.retries.Load() != s.flight.retriesBefore {
+			if _, byBroker := errors.AsType[sarama.KError](err); byBroker && Refused(err) && k.client.Retries() != s.flight.retriesBefore {
 				err = unknown(err) // an earlier try may have been written, before the topic's settings or ACLs changed
 			}
 			s.settle(afterSending(err))
@@ -101,7 +103,7 @@ func (k *packer) readErrors() {
 // submit hands the records to sarama in order, until ctx ends.
 func (k *packer) submit(ctx context.Context, records []*sarama.ProducerMessage) *flight {
 	f := newFlight(records)
-	f.sizing, f.retriesBefore = k.sizing, k.client.retries.Load()
+	f.padding, f.retriesBefore = k.padding, k.client.Retries()
 	for i, record := range records {
 		putSlot(record, &f.slots[i])
 		if !k.offer(ctx, record) {

@@ -25,9 +25,9 @@ const (
 
 // Producer is safe for concurrent use.
 type Producer struct {
-	life     *conn.Life
+	life     *conn.Lifetime
 	config   *sarama.Config
-	client   sarama.Client
+	client   *conn.RetryingClient
 	looker   sarama.Client      // never makes a broker create a topic
 	tracer   kafka.SaramaTracer // may be nil
 	logger   watermill.LoggerAdapter
@@ -53,7 +53,8 @@ type Producer struct {
 }
 
 // New connects, within conn.Patience. It switches idempotence on if the other settings allow it.
-func New(brokers []string, config *sarama.Config, tracer kafka.SaramaTracer, logger watermill.LoggerAdapter) (*Producer, error) {
+// The Producer's sockets are closed when lasting ends; Close must follow even so.
+func New(lasting context.Context, brokers []string, config *sarama.Config, tracer kafka.SaramaTracer, logger watermill.LoggerAdapter) (*Producer, error) {
 	const setting = "sarama's Metadata.Timeout"
 	patience := conn.Patience(config)
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
@@ -63,7 +64,7 @@ func New(brokers []string, config *sarama.Config, tracer kafka.SaramaTracer, log
 
 	try := func(config *sarama.Config) (*Producer, error) {
 		p := &Producer{
-			life: conn.NewLife(config), tracer: tracer, logger: logger, silence: silence,
+			life: conn.NewLifetime(lasting, config), tracer: tracer, logger: logger, silence: silence,
 			strays: newStrays(), closing: make(chan struct{}), topics: map[string]topic{}, packers: map[int]*packer{},
 		}
 		p.patience, p.writing = p.NewDeadline(setting, patience), p.NewDeadline("the limit for a write", DefaultTimeout)
@@ -79,7 +80,7 @@ func New(brokers []string, config *sarama.Config, tracer kafka.SaramaTracer, log
 		return p, nil
 	}
 
-	config = workable(config)
+	config = conn.ForProducer(config)
 	if config := idempotent(config); config != nil {
 		p, err := try(config)
 		if !isAny(err, sarama.ErrClusterAuthorizationFailed, sarama.ErrUnsupportedVersion, sarama.ErrUnsupportedForMessageFormat) {
@@ -91,11 +92,12 @@ func New(brokers []string, config *sarama.Config, tracer kafka.SaramaTracer, log
 }
 
 func (p *Producer) connect(ctx context.Context, brokers []string) (err error) {
-	p.config = withRecordBatches(brokers, p.life.Config)
-	if p.client, err = sarama.NewClient(brokers, p.config); err != nil {
+	p.config = conn.WithRecordBatches(brokers, p.life.Config)
+	if p.client, err = conn.NewRetryingClient(p.life, brokers, p.config); err != nil {
 		return err
 	}
-	if p.looker, err = sarama.NewClient(brokers, lookingConfig(p.config)); err != nil {
+	p.config.Version = p.client.Config().Version // sarama lowers the version for Event Hubs.
+	if p.looker, err = sarama.NewClient(brokers, conn.ForLookUps(p.config)); err != nil {
 		return err
 	}
 	p.requestBytes = p.requestLimit()
@@ -135,13 +137,14 @@ func (p *Producer) shutDown() error {
 // release stops sarama's goroutines, once the sockets are closed.
 func (p *Producer) release() (err error) {
 	var clients []sarama.Client
-	for _, client := range []sarama.Client{p.client, p.looker} {
-		if client != nil { // connect may have failed
-			clients = append(clients, client)
-			for _, broker := range client.Brokers() {
-				_ = broker.Close() // wakes a request that sleeps off a quota's throttle
-			}
-		}
+	if p.client != nil { // connect may have failed before either client.
+		clients = append(clients, p.client)
+	}
+	if p.looker != nil {
+		clients = append(clients, p.looker)
+	}
+	for _, client := range clients {
+		conn.WakeThrottled(client)
 	}
 	p.workers.Wait()
 	for _, k := range p.packers {
@@ -177,4 +180,15 @@ func (p *Producer) enter() bool {
 	}
 	p.busy.Add(1)
 	return true
+}
+
+// idempotent returns a copy of config with idempotence on, or nil if it is on already or other settings rule it out.
+func idempotent(config *sarama.Config) *sarama.Config {
+	producer := config.Producer
+	if producer.Idempotent || producer.RequiredAcks != sarama.WaitForAll || producer.Retry.Max == 0 || !config.Version.IsAtLeast(sarama.V0_11_0_0) {
+		return nil
+	}
+	own := *config
+	own.Producer.Idempotent, own.Net.MaxOpenRequests = true, 1
+	return &own
 }

@@ -38,7 +38,7 @@ func (p *Producer) askRequestLimit() (int, error) {
 	if len(known) == 0 { // the user has asked not to connect at the start
 		return 0, sarama.ErrNotConnected
 	}
-	life := conn.NewLife(lookingConfig(p.config))
+	life := conn.NewLifetime(p.life.Context(), conn.ForLookUps(p.config))
 	defer life.End(nil)
 	defer time.AfterFunc(requestLimitWait, func() { life.End(nil) }).Stop()
 
@@ -51,3 +51,7 @@ func (p *Producer) askRequestLimit() (int, error) {
 	}
 	return strconv.Atoi(setting)
 }
+
+// withMargin leaves room for a request's own fields, and takes 1 MiB below what Event Hubs takes. Batches get the margin too,
+// since sarama retries batch by batch: that gets past a proxy which takes less than its broker has told.
+func withMargin(bytes int) int { return bytes - bytes/128 }

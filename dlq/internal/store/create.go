@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"slices"
 	"strconv"
 
 	"github.com/IBM/sarama"
@@ -55,11 +54,11 @@ func combine(keeping, sizes []settings) (all []settings) {
 
 // create makes one of the queue's topics with the best settings that the cluster takes.
 func (c *client) create(k *conn.Client, topic string) error {
-	admin, err := adminOf(k, topic)
+	admin, err := conn.BorrowAdmin(k, topic)
 	if err != nil {
 		return err
 	}
-	limit := max(usualLimit, k.Config().Producer.MaxMessageBytes, brokerLimit(k, admin)) + headroom
+	limit := max(usualLimit, k.Config().Producer.MaxMessageBytes, brokerLimit(k)) + headroom
 	var first error
 	for _, choice := range choices(topic == c.config.stateTopic(), limit) {
 		const clusterDefault = -1
@@ -88,20 +87,9 @@ func (c *client) create(k *conn.Client, topic string) error {
 }
 
 // brokerLimit returns the cluster's default size limit, or 0 if it does not tell.
-func brokerLimit(k *conn.Client, admin sarama.ClusterAdmin) int {
-	const name, largest = "message.max.bytes", 128 << 20 // sarama sends no more
-	broker := k.LeastLoadedBroker()
-	if broker == nil {
-		return 0
-	}
-	results, _ := admin.DescribeConfigs([]*sarama.ConfigResource{
-		{Type: sarama.BrokerResource, Name: strconv.Itoa(int(broker.ID())), ConfigNames: []string{name}},
-	}, sarama.DescribeConfigsOptions{})
-	for _, result := range results {
-		if i := slices.IndexFunc(result.Configs, func(e sarama.ConfigEntry) bool { return e.Name == name }); i >= 0 {
-			limit, _ := strconv.Atoi(result.Configs[i].Value)
-			return min(limit, largest)
-		}
-	}
-	return 0
+func brokerLimit(k *conn.Client) int {
+	const largest = 128 << 20 // sarama sends no more.
+	setting, _ := conn.BrokerSetting(k, "message.max.bytes")
+	limit, _ := strconv.Atoi(setting)
+	return min(limit, largest)
 }

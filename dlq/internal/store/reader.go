@@ -205,7 +205,7 @@ func (r *Reader) Mark() Mark { return Mark{r.facts.next, r.HasState()} }
 // seconds. It holds up the Reader's other requests meanwhile.
 func (r *Reader) AwaitFacts(mark Mark) error {
 	if !mark.exists {
-		retry.Sleep(missingPoll, r.client.life.Done())
+		retry.Sleep(missingPoll, r.client.ctx.Done())
 		return nil
 	}
 	config := r.client.config

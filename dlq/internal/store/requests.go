@@ -17,10 +17,10 @@ type topicInfo struct {
 	epochs     map[int32]int32 // of the partitions' leaders
 }
 
-// describe asks a broker, since sarama's cache has no ids and outlives a topic.
+// describe returns what a broker knows of the topics at this moment.
 func (c *client) describe(topics ...string) (infos map[string]topicInfo, err error) {
 	err = c.persist(func(k *conn.Client) error {
-		if err := meet(k, topics[0]); err != nil {
+		if err := conn.LearnBrokers(k, topics[0]); err != nil {
 			return err
 		}
 		if infos, err = askAbout(k, topics); err != nil {
@@ -32,17 +32,12 @@ func (c *client) describe(topics ...string) (infos map[string]topicInfo, err err
 }
 
 func askAbout(k *conn.Client, topics []string) (map[string]topicInfo, error) {
-	broker := k.LeastLoadedBroker()
-	if broker == nil {
-		return nil, sarama.ErrBrokerNotAvailable
-	}
-	response, err := broker.GetMetadata(sarama.NewMetadataRequest(k.Config().Version, topics))
+	metadata, err := conn.FreshMetadata(k, topics...)
 	if err != nil {
-		_ = broker.Close() // sarama keeps a connection that has timed out
 		return nil, err
 	}
 	infos := map[string]topicInfo{}
-	for _, topic := range response.Topics {
+	for _, topic := range metadata {
 		switch topic.Err {
 		case sarama.ErrNoError:
 			epochs := map[int32]int32{}
@@ -72,32 +67,13 @@ func (c *client) ends(topic string, n int32) (map[int32]int64, error) {
 
 func (c *client) endsOf(topic string, partitions ...int32) (ends map[int32]int64, err error) {
 	err = c.persist(func(k *conn.Client) error {
-		if err := meet(k, topic); err != nil {
+		if err := conn.LearnBrokers(k, topic); err != nil {
 			return err
 		}
 		ends, err = logread.Ends(k, topic, partitions...)
 		return about(topic, err)
 	})
 	return ends, err
-}
-
-// meet lets a new connection learn of the brokers. sarama's admin does not start without them.
-func meet(k *conn.Client, topic string) error {
-	if len(k.Brokers()) > 0 {
-		return nil
-	}
-	if err := k.RefreshMetadata(topic); len(k.Brokers()) == 0 {
-		return err
-	}
-	return nil
-}
-
-// adminOf returns an admin that must not be closed, since that would close the connection.
-func adminOf(k *conn.Client, topic string) (sarama.ClusterAdmin, error) {
-	if err := meet(k, topic); err != nil {
-		return nil, err
-	}
-	return sarama.NewClusterAdminFromClient(k)
 }
 
 func (c *client) start(topic string, partition int32) (start int64, err error) {

@@ -8,7 +8,6 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 
 	"github.com/millrace/millrace/internal/conn"
-	"github.com/millrace/millrace/internal/produce"
 )
 
 // StateSuffix makes the state topic's name of the queue's.
@@ -25,17 +24,16 @@ type Config struct {
 
 func (c Config) stateTopic() string { return c.Topic + StateSuffix }
 
+// IsOwn reports whether topic is the queue's topic or its state topic.
+func (c Config) IsOwn(topic string) bool { return topic == c.Topic || topic == c.stateTopic() }
+
 // Patience is the longest wait for one answer from the brokers, with its retries.
 func (c Config) Patience() time.Duration { return conn.Patience(c.Sarama) }
 
 // Tune returns a copy of the user's settings, changed wherever a queue depends on them.
 func Tune(user *sarama.Config) *sarama.Config {
-	config, defaults := *user, sarama.NewConfig()
-	if !config.Version.IsAtLeast(sarama.V2_8_0_0) { // the first to show topic ids; sarama steps down for an older broker
-		config.Version = sarama.V2_8_0_0
-		config.ApiVersionsRequest = !config.Net.SASL.Enable || config.Net.SASL.Version != sarama.SASLHandshakeV0
-	}
-	config.MetricRegistry = produce.NoMetrics()
+	config, defaults := *conn.WithTopicIDs(user), sarama.NewConfig()
+	config.MetricRegistry = conn.NoMetrics()
 	config.Metadata = defaults.Metadata
 	config.Metadata.Timeout = user.Metadata.Timeout
 	config.Metadata.Full, config.Metadata.AllowAutoTopicCreation = false, false

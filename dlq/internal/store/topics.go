@@ -13,7 +13,7 @@ func (c *client) open(topic string) (topicInfo, error) {
 	if err != nil {
 		return topicInfo{}, err
 	}
-	own := topic == c.config.Topic || topic == c.config.stateTopic()
+	own := c.config.IsOwn(topic)
 	switch info := infos[topic]; {
 	case info.partitions > 0 && own:
 		return info, c.checkSettings(topic)
@@ -60,7 +60,7 @@ func (c *client) checkSettings(topic string) error {
 func (r *Reader) DeleteBefore(offsets map[int32]int64) error {
 	topic := r.client.config.Topic
 	return r.client.persist(func(k *conn.Client) error {
-		admin, err := adminOf(k, topic)
+		admin, err := conn.BorrowAdmin(k, topic)
 		if err != nil {
 			return err
 		}

@@ -29,8 +29,9 @@ type Writer struct {
 	life   *life.Life
 	client *client
 
-	opening  life.Lock // guards producer
-	producer *produce.Producer
+	creating   life.Lock // held while one of the queue's own topics is opened
+	connecting life.Lock // guards producer
+	producer   *produce.Producer
 
 	partitions sync.Map                       // topic to int32; dropped after a failure, as the topic may be gone
 	state      atomic.Pointer[format.TopicID] // the state topic that was last seen; nil before the first
@@ -38,7 +39,7 @@ type Writer struct {
 
 // NewWriter returns a Writer whose requests fail once l has ended.
 func NewWriter(l *life.Life, config Config) *Writer {
-	return &Writer{config: config, life: l, client: newClient(l.Context(), config), opening: life.NewLock()}
+	return &Writer{config: config, life: l, client: newClient(l.Context(), config), creating: life.NewLock(), connecting: life.NewLock()}
 }
 
 // Close frees the Writer, once its Life has ended and been waited for.
@@ -56,43 +57,56 @@ func (w *Writer) Open(ctx context.Context, topic string) (int32, error) {
 	}
 	ctx, cancel := conn.Within(ctx, w.config.Patience())
 	defer cancel()
-	n, err := life.Await(ctx, w.life, func() (int32, error) {
-		if err := w.opening.Lock(ctx); err != nil {
-			return 0, err
-		}
-		defer w.opening.Unlock()
-		if n, ok := w.partitions.Load(topic); ok {
-			return n.(int32), nil
-		}
-		n, err := w.connect(topic)
-		if err == nil {
-			w.partitions.Store(topic, n)
-		}
-		return n, err
-	})
+	n, err := life.Await(ctx, w.life, func() (int32, error) { return w.prepare(ctx, topic) })
 	if err != nil && errors.Is(context.Cause(ctx), err) {
 		err = about(topic, conn.NameBrokers(w.config.Brokers, err))
 	}
 	return n, err
 }
 
-func (w *Writer) connect(topic string) (n int32, err error) {
-	if n, err = w.open(topic); err != nil {
+// prepare does the work of Open, and remembers a success.
+func (w *Writer) prepare(ctx context.Context, topic string) (int32, error) {
+	// The queue's own topics may have to be created, which one caller does for all. Any other topic must not hold that up.
+	if w.config.IsOwn(topic) {
+		if err := w.creating.Lock(ctx); err != nil {
+			return 0, err
+		}
+		defer w.creating.Unlock()
+		if n, ok := w.partitions.Load(topic); ok {
+			return n.(int32), nil
+		}
+	}
+	n, err := w.open(topic)
+	if err != nil {
 		return 0, err
 	}
-	if topic == w.config.Topic { // so that an operator needs no right to create it
+	if topic == w.config.Topic { // The state topic is created too, so that an operator needs no right to create it.
 		if _, err := w.open(w.config.stateTopic()); err != nil {
 			w.config.Logger.Error("Messages can be parked, but not yet ignored or processed", err, nil)
 		}
 	}
-	if w.producer == nil {
-		config := conn.Until(w.life.Context(), w.config.Sarama)
-		config.Producer.Partitioner = sarama.NewManualPartitioner
-		if w.producer, err = produce.New(w.config.Brokers, config, nil, w.config.Logger); err != nil {
-			return 0, conn.NameBrokers(w.config.Brokers, err)
-		}
+	if err := w.connect(ctx); err != nil {
+		return 0, err
 	}
+	w.partitions.Store(topic, n)
 	return n, nil
+}
+
+// connect starts the producer, unless it is running.
+func (w *Writer) connect(ctx context.Context) (err error) {
+	if err := w.connecting.Lock(ctx); err != nil {
+		return err
+	}
+	defer w.connecting.Unlock()
+	if w.producer != nil {
+		return nil
+	}
+	config := *w.config.Sarama
+	config.Producer.Partitioner = sarama.NewManualPartitioner
+	if w.producer, err = produce.New(w.life.Context(), w.config.Brokers, &config, nil, w.config.Logger); err != nil {
+		return conn.NameBrokers(w.config.Brokers, err)
+	}
+	return nil
 }
 
 func (w *Writer) open(topic string) (int32, error) {

@@ -13,9 +13,10 @@ import (
 	"github.com/millrace/millrace/internal/retry"
 )
 
-// Life is the time for which the clients of a producer may use the network.
-type Life struct {
-	// Config is for those clients. Once the Life has ended, their requests fail and their back-offs end.
+// Lifetime is the time for which some sarama clients may use the network. sarama takes no context,
+// so a Lifetime ends their work by closing their sockets.
+type Lifetime struct {
+	// Config is for those clients. Once the Lifetime has ended, their requests fail and their back-offs end.
 	Config *sarama.Config
 
 	ctx    context.Context
@@ -23,15 +24,12 @@ type Life struct {
 	dialer *dialer
 }
 
-// NewLife works on a copy of config. If config is from Until, the Life also ends with that context, for net.ErrClosed.
-func NewLife(config *sarama.Config) *Life {
-	l := &Life{dialer: newDialer(config)}
+// NewLifetime works on a copy of config. The Lifetime lasts until End, or until ctx ends; its cause is then net.ErrClosed.
+func NewLifetime(ctx context.Context, config *sarama.Config) *Lifetime {
+	l := &Lifetime{dialer: newDialer(config)}
 	l.ctx, l.cancel = context.WithCancelCause(context.Background())
-	if outer, ok := config.Net.Proxy.Dialer.(*dialer); ok {
-		l.dialer.dial = outer.dial
-		stop := context.AfterFunc(outer.ctx, func() { l.End(net.ErrClosed) })
-		context.AfterFunc(l.ctx, func() { stop() })
-	}
+	stop := context.AfterFunc(ctx, func() { l.End(net.ErrClosed) })
+	context.AfterFunc(l.ctx, func() { stop() })
 	l.dialer.dial = abortable(l.dialer.dial, config.Producer.RequiredAcks != sarama.NoResponse)
 
 	own := *config
@@ -43,17 +41,20 @@ func NewLife(config *sarama.Config) *Life {
 	return l
 }
 
-// Context ends with the Life.
-func (l *Life) Context() context.Context { return l.ctx }
+// Context ends with the Lifetime.
+func (l *Lifetime) Context() context.Context { return l.ctx }
+
+// Ended reports whether the Lifetime is over.
+func (l *Lifetime) Ended() bool { return l.ctx.Err() != nil }
 
 // End closes every socket. Only the first cause counts.
-func (l *Life) End(cause error) {
+func (l *Lifetime) End(cause error) {
 	l.cancel(cause)
 	l.dialer.sever()
 }
 
 // backoff returns a BackoffFunc that does the sleeping itself, because sarama's sleep cannot be ended.
-func (l *Life) backoff(pause time.Duration, pauseFunc func(retries, maxRetries int) time.Duration) func(int, int) time.Duration {
+func (l *Lifetime) backoff(pause time.Duration, pauseFunc func(retries, maxRetries int) time.Duration) func(int, int) time.Duration {
 	return func(retries, maxRetries int) time.Duration {
 		pause := pause
 		if pauseFunc != nil {
@@ -79,7 +80,7 @@ func abortable(dial dialFunc, answered bool) dialFunc {
 type abortingSocket struct {
 	net.Conn
 	answered bool
-	waiting  atomic.Bool // nothing has been read since the last write
+	waiting  atomic.Bool // set while nothing has been read since the last write
 }
 
 func (s *abortingSocket) Write(data []byte) (int, error) {
