@@ -12,7 +12,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/millrace/millrace/internal/envelope"
+	"github.com/millrace/millrace/internal/batch"
 )
 
 // BatchHandlerFunc handles a batch, in which each partition's messages are in order.
@@ -64,7 +64,7 @@ func (s *Subscriber) ConsumeBatches(ctx context.Context, topic string, h BatchHa
 	var handlers sync.WaitGroup
 	for msg := range envelopes {
 		handlers.Go(func() {
-			defer msg.Nack() // also if h ends its goroutine; the results count, and not this
+			defer msg.Nack() // ends the wait for the batch, also if h ends its goroutine; only h's results settle the messages
 			if err := h.open(msg); err != nil {
 				s.logger.Error("The batch handler failed", err, watermill.LogFields{"topic": topic})
 			}
@@ -76,22 +76,22 @@ func (s *Subscriber) ConsumeBatches(ctx context.Context, topic string, h BatchHa
 
 // AddBatchHandler adds a handler that gets whole batches from s, which needs the Batch
 // model; otherwise the Router fails to run. Middleware sees a batch as one envelope
-// message, and cannot commit a member: what h has not finished comes again. If
-// middleware retries the envelope, h gets only the members that have not succeeded.
+// message, and cannot commit any of the batch: what h has not finished comes again. If
+// middleware retries the envelope, h gets only the messages that have not succeeded.
 func AddBatchHandler(r *message.Router, name, topic string, s *Subscriber, h BatchHandlerFunc) *message.Handler {
 	return r.AddConsumerHandler(name, topic, batchSubscriber{s, h}, h.open)
 }
 
-// open runs h on an envelope's members.
+// open runs h on the messages of the envelope that msg carries.
 func (h BatchHandlerFunc) open(msg *message.Message) error {
-	e := envelope.From(msg.Context())
+	e := batch.EnvelopeIn(msg.Context())
 	if e == nil {
 		return errors.New("middleware has replaced the batch's context with one that does not derive from it")
 	}
-	return envelope.Run[BatchError](msg.Context(), e, h)
+	return batch.Run[BatchError](msg.Context(), e, h)
 }
 
-// batchSubscriber delivers envelopes.
+// batchSubscriber is a Subscriber whose Subscribe delivers each batch as one message, in an envelope.
 type batchSubscriber struct {
 	*Subscriber
 	handler BatchHandlerFunc

@@ -7,14 +7,14 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
 
-	"github.com/millrace/millrace/internal/msgctx"
+	"github.com/millrace/millrace/internal/deliver"
 )
 
 // MessageRecordFromCtx returns the record of a consumed message, as it was
 // fetched; or, for a replay, as it was parked or edited. Do not change it: a
 // redelivery is built from it.
 func MessageRecordFromCtx(ctx context.Context) (*sarama.ConsumerMessage, bool) {
-	if delivery := msgctx.From(ctx); delivery != nil && delivery.Record != nil {
+	if delivery := deliver.ContextOf(ctx); delivery != nil && delivery.Record != nil {
 		return delivery.Record, true
 	}
 	return nil, false

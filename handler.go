@@ -5,77 +5,61 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill"
 
+	"github.com/millrace/millrace/internal/deliver"
 	"github.com/millrace/millrace/internal/source"
 )
 
-// messageHandler is a consumption model: it decides which records of one
-// subscription may be in flight.
+// messageHandler is a consumption model: it decides which records of one subscription may be in
+// flight together. Before it starts a record or a replay, it asks deliver.Claim.Next.
 type messageHandler interface {
 	// handle delivers a claim's records. It is called once per claim,
 	// concurrently. It returns when the claim is draining and has nothing in
 	// flight, or has expired.
-	handle(c *claim)
+	handle(c *deliver.Claim)
+
+	// idle makes the idle call for a claim that has nothing in flight, as soon as the model allows it.
+	idle(c *deliver.Claim)
 }
 
-// newMessageHandler returns one that delivers envelopes if whole is set, which needs the Batch model.
-func newMessageHandler(config SubscriberConfig, d *delivery, whole bool, logger watermill.LoggerAdapter) messageHandler {
+// newMessageHandler returns the model that config names. If whole is set, which needs
+// the Batch model, each batch is delivered as one message.
+func newMessageHandler(config SubscriberConfig, output *deliver.Output, whole bool, logger watermill.LoggerAdapter) messageHandler {
 	switch config.ConsumerModel {
 	case Batch:
-		return newBatchedHandler(d, config, whole)
+		return newBatchedHandler(config, output, whole)
 	case PartitionConcurrent:
-		return partitionConcurrentHandler{d}
+		return partitionConcurrentHandler{}
 	case KeyConcurrent, Unordered:
-		return newConcurrentHandler(d, config.MaxInFlight, config.ConsumerModel == KeyConcurrent)
+		return newConcurrentHandler(config.MaxInFlight, config.ConsumerModel == KeyConcurrent)
 	default:
-		return newDefaultHandler(d, logger)
+		return newDefaultHandler(logger)
 	}
 }
 
 // consumer is what one subscription does with each of its claims, under any model.
 type consumer struct {
-	config   SubscriberConfig
-	source   source.Config
-	delivery *delivery
-	handler  messageHandler
-	claims   claimSet
-	tally    *topicTally
+	deliveries *deliver.Subscription
+	handler    messageHandler
+	tallyOf    func(topic string) *topicTally
 }
 
-func newConsumer(config SubscriberConfig, src source.Config, d *delivery, whole bool, tally *topicTally) *consumer {
-	if config.OTELEnabled && !whole {
-		d.tracing = processes
-	}
-	if whole {
-		config.OnIdle = nil // the batch handler is called instead
-	}
-	return &consumer{config: config, source: src, delivery: d, tally: tally, handler: newMessageHandler(config, d, whole, src.Logger)}
+func (s *Subscriber) newConsumer(deliveries *deliver.Subscription, whole bool, logger watermill.LoggerAdapter) *consumer {
+	return &consumer{deliveries: deliveries, handler: newMessageHandler(s.config, deliveries.Output(), whole, logger), tallyOf: s.tallyOf}
 }
 
+// consume hands a claim to the model, and returns when the model and the claim's idle calls are done with it.
 func (s *consumer) consume(owned *source.Claim) {
-	c := openClaim(owned, s.source, s.delivery.deadLetters, &s.claims)
-	defer c.close()
-	if s.config.OnIdle != nil || s.config.ManualCheckpoint {
-		c.activity = newActivity()
-	}
-	for _, set := range []*claimSet{&s.claims, &s.tally.claims} {
-		set.add(c)
-		defer set.remove(c)
-	}
+	c := s.deliveries.Open(owned)
+	defer c.Close()
+	tally := s.tallyOf(c.Topic())
+	tally.claims.Add(c)
+	defer tally.claims.Remove(c)
 	c.Serving()
 
-	if s.config.OnIdle != nil {
+	if s.deliveries.HasOnIdle() {
 		var idling sync.WaitGroup
 		defer idling.Wait()
-		idling.Go(func() { c.activity.whenIdle(s.config.IdleInterval, c.Draining(), func() { s.callIdle(c) }) })
+		idling.Go(func() { c.WhenIdle(s.handler.idle) })
 	}
 	s.handler.handle(c)
-}
-
-func (s *consumer) callIdle(c *claim) {
-	call := func() { s.delivery.callIdle(c, s.config.OnIdle, s.source.Topic) }
-	if serial, ok := s.handler.(*defaultHandler); ok {
-		serial.inTurn(c, call)
-	} else {
-		call()
-	}
 }

@@ -2,126 +2,130 @@ package millrace
 
 import (
 	"sync"
-	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/millrace/millrace/internal/envelope"
-	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/batch"
+	"github.com/millrace/millrace/internal/deliver"
 )
 
-// batchedHandler has one batch in flight: across all claims, or per claim.
+// batchedHandler has one batch in flight: across all claims or, with PerPartition, per claim.
 type batchedHandler struct {
-	delivery     *delivery
-	config       BatchConsumerConfig
-	whole        bool          // a batch goes out as one envelope
-	idleInterval time.Duration // for those
+	output       *deliver.Output
+	limits       batch.Limits
+	perPartition bool
+	deliver      func(*batch.Batch) // sends a batch message by message, or as one message
 
 	mu     sync.Mutex
-	shared *batcher // runs while there are claims, unless PerPartition
-	claims int
-	// The last envelope of each partition, or of NoPartition. Its handler may outlast its claim.
-	sent map[int32]*envelope.Envelope
+	shared *batch.Batcher // runs while there are claims, unless perPartition is set
+	claims int            // how many claims use shared
 }
 
-func newBatchedHandler(d *delivery, config SubscriberConfig, whole bool) *batchedHandler {
-	return &batchedHandler{
-		delivery: d, config: *config.BatchConsumerConfig,
-		whole: whole, idleInterval: config.IdleInterval, sent: map[int32]*envelope.Envelope{},
+func newBatchedHandler(config SubscriberConfig, output *deliver.Output, whole bool) *batchedHandler {
+	shape := config.BatchConsumerConfig
+	h := &batchedHandler{
+		output:       output,
+		limits:       batch.Limits{MaxSize: shape.MaxBatchSize, MaxBytes: shape.MaxBatchBytes, MaxWait: shape.MaxWaitTime},
+		perPartition: shape.PerPartition,
 	}
+	h.deliver = h.deliverEach
+	if whole {
+		h.deliver = batch.NewWholeSender(output, shape.PerPartition).Deliver
+		h.limits.IdleInterval = config.IdleInterval
+	}
+	return h
 }
 
-func (h *batchedHandler) handle(c *claim) {
-	if h.config.PerPartition {
-		b := h.start()
-		defer b.stop()
-		b.serve(c)
+func (h *batchedHandler) handle(c *deliver.Claim) {
+	if h.perPartition {
+		b := batch.Start(h.limits, h.deliver)
+		defer b.Stop()
+		b.Serve(c)
 		return
 	}
 	b := h.joinShared()
 	defer h.leaveShared(b)
-	b.serve(c)
+	b.Serve(c)
 }
 
-func (h *batchedHandler) start() *batcher {
-	if h.whole {
-		return startBatcher(h.config, h.delivery, h.idleInterval, h.deliverWhole)
-	}
-	return startBatcher(h.config, h.delivery, 0, h.deliver)
-}
+func (h *batchedHandler) idle(c *deliver.Claim) { c.CallOnIdle() }
 
-func (h *batchedHandler) joinShared() *batcher {
+// joinShared returns the Batcher that all claims share, which the first of them starts.
+func (h *batchedHandler) joinShared() *batch.Batcher {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.claims == 0 {
-		h.shared = h.start()
+		h.shared = batch.Start(h.limits, h.deliver)
 	}
 	h.claims++
 	return h.shared
 }
 
-func (h *batchedHandler) leaveShared(b *batcher) {
+// leaveShared stops the shared Batcher when its last claim leaves.
+func (h *batchedHandler) leaveShared(b *batch.Batcher) {
 	h.mu.Lock()
 	h.claims--
 	last := h.claims == 0
 	h.mu.Unlock()
 	if last {
-		b.stop()
+		b.Stop()
 	}
 }
 
-// deliver sends the members one by one, and settles them in order as their
-// answers come: also while it is still sending, since a receiver may wait for
-// an acked message's context to end before it takes the next.
-func (h *batchedHandler) deliver(b *batch) {
-	b.introduce(false)
-	members := b.members
-	sent, settled := 0, 0
-	for sent < len(members) && !retry.Stopped(b.halted) && members[sent].lane.claim.Live() {
-		if members[sent].skipped() || h.delivery.offer(members[sent].msg) {
-			members[sent].noteSent()
-			sent++
-			continue
-		}
-		oldest := &unanswered
-		if settled < sent {
-			oldest = members[settled].msg
-		}
-		if oldest == nil || retry.Stopped(oldest.Acked()) {
-			members[settled].settle(acked)
-			settled++
-			continue
-		}
-		select {
-		case h.delivery.output <- members[sent].msg:
-			h.delivery.reader.took()
-			members[sent].noteSent()
-			sent++
-		case <-oldest.Acked():
-		case <-oldest.Nacked():
-			members[settled].settle(nacked)
-			settled++
-		case <-b.halted:
-		}
-	}
+// deliverEach sends a batch's messages without waiting for their answers, and settles them in order as the answers come.
+func (h *batchedHandler) deliverEach(b *batch.Batch) {
+	b.Link(false)
+	items := b.Items
+	sent, settled := h.sendEach(b)
 
-	for ; settled < sent && !retry.Stopped(b.expired); settled++ {
-		result := members[settled].await(b.expired)
-		if result == abandoned {
+	for ; settled < sent && !b.IsExpired(); settled++ {
+		result := items[settled].Await(b.Expired())
+		if result == deliver.Abandoned {
 			break
 		}
-		members[settled].settle(result)
+		items[settled].Settle(result)
 	}
 
-	// Past the deadline, take every answer there is before any context ends.
-	results := make([]outcome, len(members)-settled)
+	// The items that are left were not sent, or are past the deadline. Every answer is
+	// taken before any context ends, since an ack that answers the cancellation must not count.
+	results := make([]deliver.Outcome, len(items)-settled)
 	for i := range sent - settled {
-		results[i] = members[settled+i].await(b.expired)
+		results[i] = items[settled+i].Await(b.Expired())
 	}
 	for i, result := range results {
-		members[settled+i].settle(result)
+		items[settled+i].Settle(result)
 	}
 }
 
-// unanswered is never acked or nacked: its channels are nil.
-var unanswered message.Message
+// sendEach sends the messages in order until the batch is halted, and returns how many items it has sent and settled.
+// It settles while it waits to send, since a receiver may wait for an acked message's context to end before it takes the next.
+func (h *batchedHandler) sendEach(b *batch.Batch) (sent, settled int) {
+	items := b.Items
+	for sent < len(items) && !b.IsHalted() && items[sent].Claim().Live() {
+		next := &items[sent]
+		if next.Skipped() || h.output.Offer(next.Message) {
+			next.NoteSent()
+			sent++
+			continue
+		}
+		var oldest *message.Message // the first that is sent and not settled, if there is one
+		if settled < sent {
+			oldest = items[settled].Message
+			if items[settled].Skipped() || deliver.IsAcked(oldest) {
+				items[settled].Settle(deliver.Acked)
+				settled++
+				continue
+			}
+		}
+		taken := h.output.SendUnlessAnswered(next.Message, oldest, b.Halted())
+		switch {
+		case taken:
+			next.NoteSent()
+			sent++
+		case oldest != nil && deliver.IsNacked(oldest):
+			items[settled].Settle(deliver.Nacked)
+			settled++
+		}
+	}
+	return sent, settled
+}

@@ -5,21 +5,23 @@ import (
 	"sync/atomic"
 
 	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/millrace/millrace/internal/deliver"
 )
 
 // defaultHandler has one message in flight per subscription.
 type defaultHandler struct {
-	delivery *delivery
-	turn     chan struct{} // full while a message is in flight; waiting claims are served in order
+	// turn is full while a message is in flight or an idle call runs. Waiting claims are served in order.
+	// It is not a semaphore.Weighted, which allocates for each wait: with several busy partitions, for each message.
+	turn chan struct{}
 
 	claims     atomic.Int32
-	noteSerial func()
+	noteSerial func() // logs, once, that the partitions take turns
 }
 
-func newDefaultHandler(d *delivery, logger watermill.LoggerAdapter) *defaultHandler {
+func newDefaultHandler(logger watermill.LoggerAdapter) *defaultHandler {
 	return &defaultHandler{
-		delivery: d,
-		turn:     make(chan struct{}, 1),
+		turn: make(chan struct{}, 1),
 		noteSerial: sync.OnceFunc(func() {
 			logger.Info("The Default model handles one message at a time across all partitions; "+
 				"set ConsumerModel to PartitionConcurrent for one per partition, as watermill-kafka does", nil)
@@ -27,23 +29,25 @@ func newDefaultHandler(d *delivery, logger watermill.LoggerAdapter) *defaultHand
 	}
 }
 
-func (h *defaultHandler) handle(c *claim) {
+// handle holds the turn for one attempt only, so other partitions go on between a nack and its redelivery.
+func (h *defaultHandler) handle(c *deliver.Claim) {
+	claims := h.claims.Add(1)
 	defer h.claims.Add(-1)
-	if h.claims.Add(1) > 1 {
+	if claims > 1 {
 		h.noteSerial()
 	}
-	h.delivery.inOrder(c, h.deliverInTurn)
+	c.RunInOrder(func(a deliver.Attempt) deliver.Outcome {
+		result := deliver.Abandoned
+		h.inTurn(c, func() { result = c.Deliver(a) })
+		return result
+	})
 }
 
-// deliverInTurn holds the turn for one attempt only, so other partitions go on between a nack and its redelivery.
-func (h *defaultHandler) deliverInTurn(c *claim, a attempt) outcome {
-	result := abandoned
-	h.inTurn(c, func() { result = h.delivery.deliver(c, a) })
-	return result
-}
+// idle waits for the turn, so that an idle call runs beside no message of any partition.
+func (h *defaultHandler) idle(c *deliver.Claim) { h.inTurn(c, c.CallOnIdle) }
 
-// inTurn runs work while nothing else of the subscription does, unless the claim drains first.
-func (h *defaultHandler) inTurn(c *claim, work func()) {
+// inTurn runs work while nothing else of the subscription runs. It does not run work if the claim drains first.
+func (h *defaultHandler) inTurn(c *deliver.Claim, work func()) {
 	select {
 	case h.turn <- struct{}{}:
 		defer func() { <-h.turn }()

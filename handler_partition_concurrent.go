@@ -1,8 +1,10 @@
 package millrace
 
-// partitionConcurrentHandler has one message in flight per partition.
-type partitionConcurrentHandler struct{ delivery *delivery }
+import "github.com/millrace/millrace/internal/deliver"
 
-func (h partitionConcurrentHandler) handle(c *claim) {
-	h.delivery.inOrder(c, h.delivery.deliver)
-}
+// partitionConcurrentHandler has one message in flight per partition.
+type partitionConcurrentHandler struct{}
+
+func (partitionConcurrentHandler) handle(c *deliver.Claim) { c.RunInOrder(c.Deliver) }
+
+func (partitionConcurrentHandler) idle(c *deliver.Claim) { c.CallOnIdle() }

@@ -41,8 +41,8 @@ var modelNames = [...]string{
 	Unordered:           "unordered",
 }
 
-// scatters reports whether the model finishes a partition's records in any order.
-func (m ConsumerModel) scatters() bool { return m == KeyConcurrent || m == Unordered }
+// finishesUnordered reports whether the model finishes a partition's records in any order.
+func (m ConsumerModel) finishesUnordered() bool { return m == KeyConcurrent || m == Unordered }
 
 func (m ConsumerModel) validate() error {
 	if m < 0 || int(m) >= len(modelNames) {

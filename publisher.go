@@ -13,6 +13,8 @@ import (
 
 	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/produce"
+	"github.com/millrace/millrace/internal/repeats"
+	"github.com/millrace/millrace/internal/spans"
 )
 
 // Publisher writes messages to Kafka as a Watermill publisher. It is safe for concurrent use.
@@ -22,8 +24,8 @@ type Publisher struct {
 	producer  *produce.Producer
 	traced    bool
 	timeout   time.Duration
-	deadline  *produce.Deadline // at timeout
-	repeats   *repeats
+	deadline  *produce.Deadline // ends a call after timeout
+	repeats   *repeats.Tracker
 }
 
 // NewPublisher checks config and connects. It gives up after sarama's
@@ -42,7 +44,7 @@ func NewPublisher(config PublisherConfig, logger watermill.LoggerAdapter) (*Publ
 	}
 	return &Publisher{
 		brokers: config.Brokers, marshaler: config.Marshaler, producer: producer, traced: config.OTELEnabled,
-		timeout: config.PublishTimeout, deadline: producer.NewDeadline("PublishTimeout", config.PublishTimeout), repeats: newRepeats(logger),
+		timeout: config.PublishTimeout, deadline: producer.NewDeadline("PublishTimeout", config.PublishTimeout), repeats: repeats.NewTracker(logger),
 	}, nil
 }
 
@@ -92,8 +94,10 @@ type outgoing struct {
 	stop    error // why msgs[len(records)] has no record
 }
 
+// add takes what marshal has returned for the next message, and reports whether that was a record.
 func (o *outgoing) add(record *sarama.ProducerMessage, err error) bool {
-	if o.stop = err; err == nil {
+	o.stop = err
+	if err == nil {
 		o.records = append(o.records, record)
 	}
 	return err == nil
@@ -140,14 +144,14 @@ func (p *Publisher) send(ctx context.Context, topic string, out outgoing, onDeli
 		return nil
 	}
 	if hopeless != nil {
-		pause, paused := p.repeats.note(ctx, topic, *hopeless)
+		pause, paused := p.repeats.Note(ctx, topic, hopeless.Message, hopeless.Err)
 		defer paused()
 		p.pause(ctx, min(pause, p.timeout-time.Since(began)))
 	}
 	return &PublishError{Failed: failed}
 }
 
-// pause ends early with ctx, or when Close begins.
+// pause waits for d, or until ctx ends or Close begins.
 func (p *Publisher) pause(ctx context.Context, d time.Duration) {
 	select {
 	case <-time.After(d):
@@ -175,4 +179,27 @@ func (p *Publisher) marshal(topic string, msg *message.Message) (*sarama.Produce
 		record.Key = key
 	}
 	return record, nil
+}
+
+// startSends gives each record a span, which its headers then name.
+func startSends(ctx context.Context, out outgoing) []trace.Span {
+	sends := make([]trace.Span, len(out.records))
+	for i, record := range out.records {
+		var sending context.Context
+		sending, sends[i] = spans.Send(spans.Parent(record, ctx, out.msgs[i].Context(), ctx), record.Topic, out.msgs[i].UUID)
+		spans.Inject(sending, record)
+	}
+	return sends
+}
+
+// endSends ends the spans of startSends. errs has each record's error, or is nil if none has one.
+func endSends(sends []trace.Span, records []*sarama.ProducerMessage, errs []error) {
+	for i, span := range sends {
+		if errs != nil && errs[i] != nil {
+			spans.Fail(span, "publish", errs[i].Error())
+		} else {
+			span.SetAttributes(spans.Place(records[i].Partition, records[i].Offset)...)
+		}
+		span.End()
+	}
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millrace/millrace/internal/check"
-	"github.com/millrace/millrace/internal/msgctx"
+	"github.com/millrace/millrace/internal/deliver"
 	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/internal/source"
 )
@@ -35,11 +35,11 @@ type SnapshotOptions struct {
 // Snapshot is a read of what a topic held at one moment. It commits nothing until Commit.
 type Snapshot struct {
 	topic      string
-	owner      msgctx.Owner
+	origin     deliver.Origin
 	source     *source.Snapshot
 	subscriber *Subscriber
 	sub        *subscription
-	decoder    decoder
+	decoder    deliver.Decoder
 
 	left    int // messages until Limit; negative if there is none
 	reading atomic.Bool
@@ -88,8 +88,8 @@ func (s *Subscriber) openSnapshot(ctx context.Context, topic string, o SnapshotO
 	open, closeIt := context.WithCancelCause(context.Background())
 	return &Snapshot{
 		subscriber: s, open: open, close: closeIt,
-		topic: topic, owner: msgctx.Owner{Group: s.config.ConsumerGroup, Draining: sub.ctx.Done()},
-		source: src, sub: sub, decoder: newDecoder(ctx, s.config), left: cmp.Or(o.Limit, -1),
+		topic: topic, origin: deliver.Origin{Group: s.config.ConsumerGroup, Draining: sub.ctx.Done()},
+		source: src, sub: sub, decoder: deliver.NewDecoder(ctx, s.config.decoderConfig()), left: cmp.Or(o.Limit, -1),
 	}, nil
 }
 
@@ -120,20 +120,20 @@ func (s *Snapshot) Messages() iter.Seq2[*message.Message, error] {
 	}
 }
 
-// next returns nil at the end.
+// next returns the next message that is not skipped, or nil at the end.
 func (s *Snapshot) next() (*message.Message, error) {
 	for {
 		record, err := s.source.Peek()
 		if record == nil {
 			return nil, err
 		}
-		a, err := s.decoder.decode(s.sub.ctx, &s.owner, record, nil)
+		a, err := s.decoder.Decode(s.sub.ctx, &s.origin, record, nil)
 		if err != nil {
 			return nil, err
 		}
 		s.source.Advance()
-		if !a.skipped() {
-			return a.msg, nil
+		if !a.Skipped() {
+			return a.Message, nil
 		}
 	}
 }
@@ -147,18 +147,18 @@ func (s *Snapshot) Commit(ctx context.Context) error {
 	switch {
 	case s.open.Err() != nil:
 		err = errSnapshotClosed
-	case s.owner.Group == "":
+	case s.origin.Group == "":
 		err = errors.New("SubscriberConfig.ConsumerGroup is empty")
 	default:
 		err = s.commit(ctx)
 	}
 	if err != nil {
-		return fmt.Errorf("cannot commit the snapshot of topic %q for group %q: %w", s.topic, s.owner.Group, err)
+		return fmt.Errorf("cannot commit the snapshot of topic %q for group %q: %w", s.topic, s.origin.Group, err)
 	}
 	return nil
 }
 
-// commit has a grace after a Close, so that a stop does not fail one that is about to succeed.
+// commit goes on for commitGrace after a Close, so that a stop does not fail a commit that is about to succeed.
 func (s *Snapshot) commit(ctx context.Context) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync/atomic"
 	"time"
 
+	"github.com/millrace/millrace/internal/deliver"
 	"github.com/millrace/millrace/internal/source"
 )
 
@@ -17,8 +17,8 @@ type PartitionStats struct {
 	Group, Topic string
 	Partition    int32
 
-	// Committed is the offset that the broker has confirmed, or -1 if there is none. Lag
-	// is the partition's end less that; without one, less the oldest unacked offset. The end
+	// Committed is the offset that the broker has confirmed, or -1 if there is none. Lag is the
+	// partition's end less Committed or, without a commit, less the oldest unacked offset. The end
 	// is asked for every second while Stats or Ready is in use, and otherwise every five.
 	Committed, Lag int64
 
@@ -40,37 +40,13 @@ type TopicTotals struct {
 	Rebalances, CommitFailures uint64 // the first join is a rebalance too; a failed commit is tried again
 }
 
-// tally counts deliveries.
-type tally struct {
-	inFlight      atomic.Int64
-	acked, nacked atomic.Uint64
-}
-
-func (t *tally) count(result outcome) {
-	switch result {
-	case acked:
-		t.acked.Add(1)
-	case nacked:
-		t.nacked.Add(1)
-	case abandoned:
-	}
-}
-
-// topicTally outlasts a topic's subscriptions.
+// topicTally is what a Subscriber counts for one topic. It outlasts the topic's subscriptions.
 type topicTally struct {
 	source.Counters
-	claims claimSet // of all of them
+	claims deliver.ClaimSet // the topic's claims, in all subscriptions
 }
 
-func (t *topicTally) blocked() (err error) {
-	for _, c := range t.claims.list() {
-		if err == nil && c.replays != nil {
-			err = c.replays.Blocked()
-		}
-	}
-	return err
-}
-
+// tallyOf returns the topic's tally, which it makes at the first call.
 func (s *Subscriber) tallyOf(topic string) *topicTally {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -90,12 +66,13 @@ func (s *Subscriber) allTallies() map[string]*topicTally {
 func (s *Subscriber) Stats() []PartitionStats {
 	stats := []PartitionStats{}
 	for topic, t := range s.allTallies() {
-		for _, c := range t.claims.list() {
+		for _, c := range t.claims.List() {
 			state := c.State()
+			acked, nacked := c.Answers()
 			stats = append(stats, PartitionStats{
 				Group: s.config.ConsumerGroup, Topic: topic, Partition: c.Partition(), Committed: state.Committed, Lag: state.Lag,
-				InFlight: int(c.tally.inFlight.Load()), Buffered: state.Records, BufferedBytes: state.Bytes,
-				Acked: c.tally.acked.Load(), Nacked: c.tally.nacked.Load(), OldestUnacked: state.OldestFor,
+				InFlight: c.InFlight(), Buffered: state.Records, BufferedBytes: state.Bytes,
+				Acked: acked, Nacked: nacked, OldestUnacked: state.OldestFor,
 			})
 		}
 	}
@@ -109,7 +86,7 @@ func (s *Subscriber) Stats() []PartitionStats {
 func (s *Subscriber) Totals() []TopicTotals {
 	totals := []TopicTotals{}
 	for topic, t := range s.allTallies() {
-		acked, nacked := t.claims.answers()
+		acked, nacked := t.claims.Answers()
 		totals = append(totals, TopicTotals{s.config.ConsumerGroup, topic, acked, nacked, t.Rebalances.Load(), t.CommitFailures.Load()})
 	}
 	slices.SortFunc(totals, func(a, b TopicTotals) int { return cmp.Compare(a.Topic, b.Topic) })
@@ -134,7 +111,7 @@ func (s *Subscriber) Ready() error {
 		if sub.ctx.Err() != nil {
 			err = errors.New("stopping")
 		} else if src := sub.source.Load(); src != nil {
-			err = cmp.Or(src.Ready(), s.tallies[sub.topic].blocked())
+			err = cmp.Or(src.Ready(), sub.deliveries.Blocked())
 		}
 		if err != nil {
 			err = fmt.Errorf("topic %q: %w", sub.topic, err)

@@ -10,6 +10,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millrace/millrace/internal/check"
+	"github.com/millrace/millrace/internal/deliver"
 	"github.com/millrace/millrace/internal/source"
 )
 
@@ -23,7 +24,7 @@ type Subscriber struct {
 	mu                 sync.Mutex
 	closed             bool
 	subscriptions      map[*subscription]struct{} // those that have not yet stopped
-	jobs, finishedJobs int                        // Subscribe calls with StopAtEnd, but for those that failed
+	jobs, finishedJobs int                        // Subscribe calls with StopAtEnd, except those that failed
 	tallies            map[string]*topicTally
 	running            sync.WaitGroup // one per channel that is not yet closed
 }
@@ -55,13 +56,12 @@ func NewSubscriber(config SubscriberConfig, logger watermill.LoggerAdapter) (*Su
 // after the ack or nack, when the drain is over, or when the partition is lost.
 //
 // Subscribe fails if no broker answers within a minute, or sarama's Metadata.Timeout. After that,
-// faults are logged
-// and retried, a missing topic among them. With StopAtEnd the topic must exist.
+// faults are logged and retried, a missing topic among them. With StopAtEnd the topic must exist.
 func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
 	return s.subscribe(ctx, topic, false)
 }
 
-// subscribe delivers each batch as one envelope if whole is set.
+// subscribe opens a source for the topic, and runs it until the subscription stops. If whole is set, each batch is delivered as one message.
 func (s *Subscriber) subscribe(ctx context.Context, topic string, whole bool) (<-chan *message.Message, error) {
 	if err := check.Topic(topic); err != nil {
 		return nil, fmt.Errorf("cannot subscribe to topic %q: %w", topic, err)
@@ -71,8 +71,8 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string, whole bool) (<
 		return nil, err
 	}
 
-	config, tally := s.sourceConfig(topic, s.config.StopAtEnd), s.tallyOf(topic)
-	config.Counters = &tally.Counters
+	config := s.sourceConfig(topic, s.config.StopAtEnd)
+	config.Counters = &s.tallyOf(topic).Counters
 	config.Logger.Info("Subscribing to Kafka topic", watermill.LogFields{"consumer_model": s.config.ConsumerModel.String()})
 	src, err := source.Open(sub.ctx, config)
 	if err != nil {
@@ -83,21 +83,22 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string, whole bool) (<
 		return nil, fmt.Errorf("cannot subscribe to topic %q: %w", topic, err)
 	}
 
-	// Unbuffered, so that a message is in flight only once it is received.
-	output := make(chan *message.Message)
-	consumer := newConsumer(s.config, config, newDelivery(ctx, s.config, output, &sub.reader), whole, tally)
+	sub.deliveries = deliver.NewSubscription(ctx, s.config.deliverConfig(topic, whole), sub.output)
+	consumer := s.newConsumer(sub.deliveries, whole, config.Logger)
 	sub.source.Store(src)
 	go func() {
 		defer s.running.Done()
-		if src.Run(sub.ctx, consumer.consume) {
+		reachedEnd := src.Run(sub.ctx, consumer.consume)
+		if reachedEnd {
 			s.finishJob()
 		}
 		s.closeTogether(sub)
-		close(output)
+		sub.output.Close()
 	}()
-	return output, nil
+	return sub.output.Messages(), nil
 }
 
+// sourceConfig returns the settings for reading a topic. bounded says that the reading stops at the topic's present end.
 func (s *Subscriber) sourceConfig(topic string, bounded bool) source.Config {
 	saramaConfig := *s.config.OverwriteSaramaConfig
 	if bounded {
@@ -110,7 +111,7 @@ func (s *Subscriber) sourceConfig(topic string, bounded bool) source.Config {
 		Sarama:           &saramaConfig,
 		Start:            s.config.StartAt.resolve(s.config.OverwriteSaramaConfig, bounded),
 		StopAtEnd:        bounded,
-		HoldEnd:          bounded && s.config.DeadLetters != nil && s.config.ConsumerGroup != "",
+		HoldEnd:          bounded && s.config.servesReplays(),
 		Manual:           s.config.ManualCheckpoint,
 		Cooperative:      s.config.CooperativeRebalance,
 		Tracer:           s.config.Tracer,
@@ -130,7 +131,7 @@ func (s *Subscriber) ReachedEnd() bool {
 	return s.jobs > 0 && s.finishedJobs == s.jobs
 }
 
-// forgetJob is for a Subscribe that has failed. Its caller has the error, and may try again.
+// forgetJob keeps a Subscribe that has failed from counting for ReachedEnd. Its caller has the error, and may try again.
 func (s *Subscriber) forgetJob(sub *subscription) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

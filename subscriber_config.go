@@ -10,6 +10,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/millrace/millrace/internal/check"
+	"github.com/millrace/millrace/internal/deliver"
 	"github.com/millrace/millrace/internal/replay"
 	"github.com/millrace/millrace/internal/source"
 )
@@ -179,7 +180,7 @@ func (c *SubscriberConfig) setDefaults() {
 	c.MaxBufferedBytes = cmp.Or(c.MaxBufferedBytes, 64<<20)
 	c.DrainTimeout = cmp.Or(c.DrainTimeout, 10*time.Second)
 
-	if c.ConsumerModel.scatters() {
+	if c.ConsumerModel.finishesUnordered() {
 		c.MaxInFlight = cmp.Or(c.MaxInFlight, 64)
 	}
 	if c.ConsumerModel == Batch {
@@ -223,7 +224,7 @@ func (c SubscriberConfig) Validate() error {
 	if c.OnIdle == nil && c.IdleInterval > 0 && c.ConsumerModel != Batch {
 		return fmt.Errorf("invalid IdleInterval: the %s model would ignore it; set OnIdle, or remove it", c.ConsumerModel)
 	}
-	if c.MaxInFlight != 0 && !c.ConsumerModel.scatters() {
+	if c.MaxInFlight != 0 && !c.ConsumerModel.finishesUnordered() {
 		return fmt.Errorf("invalid MaxInFlight: the %s model would ignore it; set ConsumerModel to KeyConcurrent or Unordered, or remove it", c.ConsumerModel)
 	}
 
@@ -254,4 +255,34 @@ func (c SubscriberConfig) validateDeadLetters() error {
 		return fmt.Errorf("its HoldKeys needs a ConsumerModel that runs a key's messages one by one, not %s", c.ConsumerModel)
 	}
 	return nil
+}
+
+// servesReplays reports whether the Subscriber delivers the replays of its dead letters.
+func (c *SubscriberConfig) servesReplays() bool { return c.DeadLetters != nil && c.ConsumerGroup != "" }
+
+// decoderConfig returns the settings for making messages of records.
+func (c *SubscriberConfig) decoderConfig() deliver.DecoderConfig {
+	config := deliver.DecoderConfig{Unmarshaler: c.Unmarshaler, OnUnmarshalError: c.OnUnmarshalError, Traced: c.OTELEnabled}
+	if c.DeadLetters != nil {
+		config.DeadLetters = c.DeadLetters.SubscriberLink()
+	}
+	return config
+}
+
+// deliverConfig returns the settings for one subscription's deliveries. name is what was given
+// to Subscribe as the topic, and whole says that a batch handler gets the batches.
+func (c *SubscriberConfig) deliverConfig(name string, whole bool) deliver.Config {
+	config := deliver.Config{
+		DecoderConfig:    c.decoderConfig(),
+		Name:             name,
+		Group:            c.ConsumerGroup,
+		NackRest:         c.NackResendSleep,
+		HoldEnd:          c.StopAtEnd && c.servesReplays(),
+		ManualCheckpoint: c.ManualCheckpoint,
+	}
+	if !whole { // a batch handler has one span per batch, and an empty batch as its idle call
+		config.MessageSpans = c.OTELEnabled
+		config.OnIdle, config.IdleInterval = c.OnIdle, c.IdleInterval
+	}
+	return config
 }

@@ -5,49 +5,26 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/millrace/millrace/internal/deliver"
 	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/internal/source"
 )
 
-const (
-	// jobPoll is how often a job that has ended looks at the others.
-	jobPoll = 50 * time.Millisecond
-	// unreadAfter is how long a channel's first message may wait before the channel counts as unread.
-	unreadAfter = time.Second
-)
+// jobPoll is how often a job that has ended looks at the other jobs.
+const jobPoll = 50 * time.Millisecond
 
 // subscription is a Subscribe call, a Snapshot or another call that waits for a broker, as its Subscriber sees it.
 type subscription struct {
-	ctx     context.Context // ends when it is to stop
+	ctx     context.Context // ends when the subscription is to stop
 	cancel  context.CancelCauseFunc
-	stopped chan struct{}
-	job     bool // it ends by itself, and has a channel
-	reader  readerState
-	topic   string                        // empty for a Snapshot, and for a call
-	source  atomic.Pointer[source.Source] // nil until it is open
-}
+	stopped chan struct{} // closed when it has stopped
 
-// readerState tells whether anyone reads a channel.
-type readerState struct {
-	reads       atomic.Bool
-	firstMissed atomic.Pointer[time.Time]
-}
-
-func (r *readerState) took() {
-	if !r.reads.Load() {
-		r.reads.Store(true)
-	}
-}
-
-func (r *readerState) missed() {
-	if r.firstMissed.Load() == nil {
-		r.firstMissed.Store(new(time.Now()))
-	}
-}
-
-func (r *readerState) absent() bool {
-	since := r.firstMissed.Load()
-	return !r.reads.Load() && since != nil && time.Since(*since) > unreadAfter
+	// Only a Subscribe call has these.
+	topic      string
+	job        bool // it has StopAtEnd, and so ends by itself
+	output     *deliver.Output
+	source     atomic.Pointer[source.Source] // nil until the source is open
+	deliveries *deliver.Subscription         // may be read once source is set
 }
 
 // register adds a subscription. unregister and running.Done must follow.
@@ -59,6 +36,9 @@ func (s *Subscriber) register(ctx context.Context, topic string, job bool) (*sub
 	}
 	sub := &subscription{stopped: make(chan struct{}), topic: topic, job: job}
 	sub.ctx, sub.cancel = context.WithCancelCause(ctx)
+	if topic != "" {
+		sub.output = deliver.NewOutput()
+	}
 	s.subscriptions[sub] = struct{}{}
 	s.running.Add(1)
 	if job {
@@ -80,6 +60,7 @@ func (s *Subscriber) during(ctx context.Context) (_ context.Context, done func()
 	}
 }
 
+// unregister marks a subscription as stopped, and forgets it.
 func (s *Subscriber) unregister(sub *subscription) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -91,13 +72,13 @@ func (s *Subscriber) unregister(sub *subscription) {
 // closes a handler's publisher as soon as that handler's channel closes, and
 // handlers that still run may share the publisher.
 //
-// So it waits for the subscriptions that are draining; and a job waits for the
-// other jobs, but for those that nobody reads yet: their reader may be waiting for this channel to close.
+// So closeTogether waits for the subscriptions that are draining, and a job also waits for the other
+// jobs. It does not wait for a job that nobody reads yet, whose reader may be waiting for this channel to close.
 func (s *Subscriber) closeTogether(sub *subscription) {
 	defer sub.cancel(nil)
 	s.unregister(sub)
 	for sub.job && retry.Sleep(jobPoll, sub.ctx.Done()) {
-		if len(s.others(func(other *subscription) bool { return other.job && !other.reader.absent() })) == 0 {
+		if len(s.others(func(other *subscription) bool { return other.job && !other.output.Unread() })) == 0 {
 			break
 		}
 	}
@@ -106,6 +87,7 @@ func (s *Subscriber) closeTogether(sub *subscription) {
 	}
 }
 
+// others returns the subscriptions that match, among those that are still registered.
 func (s *Subscriber) others(match func(*subscription) bool) (matches []*subscription) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

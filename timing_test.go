@@ -13,6 +13,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millrace/millrace/internal/deliver"
 	"github.com/millrace/millrace/internal/source"
 )
 
@@ -63,8 +64,9 @@ func (c timing) run(t *testing.T) {
 	}
 	c.config.setDefaults()
 	ctx, stop := context.WithCancel(t.Context())
-	output := make(chan *message.Message)
-	consumer := newConsumer(c.config, source.Config{Logger: watermill.NopLogger{}}, newDelivery(ctx, c.config, output, &readerState{}), !c.single, &topicTally{})
+	output, whole := deliver.NewOutput(), !c.single
+	subscriber := &Subscriber{config: c.config, tallies: map[string]*topicTally{}}
+	consumer := subscriber.newConsumer(deliver.NewSubscription(ctx, c.config.deliverConfig("", whole), output), whole, watermill.NopLogger{})
 
 	var claims, handlers sync.WaitGroup
 	for partition := range tl.push {
@@ -82,7 +84,7 @@ func (c timing) run(t *testing.T) {
 		return nil
 	})
 	handlers.Go(func() {
-		for msg := range output {
+		for msg := range output.Messages() {
 			handlers.Go(func() {
 				defer msg.Ack()
 				if c.single {
@@ -99,7 +101,7 @@ func (c timing) run(t *testing.T) {
 	c.script(tl)
 	stop()
 	claims.Wait()
-	close(output)
+	output.Close()
 	handlers.Wait()
 	require.ElementsMatch(t, c.want, tl.calls)
 }

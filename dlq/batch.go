@@ -9,7 +9,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millrace/millrace"
-	"github.com/millrace/millrace/internal/envelope"
+	"github.com/millrace/millrace/internal/batch"
+	"github.com/millrace/millrace/internal/deliver"
 	"github.com/millrace/millrace/internal/retry"
 )
 
@@ -33,7 +34,7 @@ func (q *Queue) BatchMiddleware(h millrace.BatchHandlerFunc) millrace.BatchHandl
 				o.release()
 			}
 		}()
-		results, err := envelope.Call[millrace.BatchError](ctx, msgs, h)
+		results, err := batch.Call[millrace.BatchError](ctx, msgs, h)
 		if err == nil {
 			return nil
 		}
@@ -56,14 +57,14 @@ func (q *Queue) BatchMiddleware(h millrace.BatchHandlerFunc) millrace.BatchHandl
 }
 
 // openEnvelope is Middleware for a batch on a Router. Each call goes through the inner middleware in an envelope of its own.
-func (q *Queue) openEnvelope(outer *envelope.Envelope, msg *message.Message, h message.HandlerFunc) error {
-	return envelope.Run[millrace.BatchError](msg.Context(), outer, q.BatchMiddleware(func(ctx context.Context, msgs []*message.Message) error {
-		inner, carrier := envelope.New(ctx, msgs)
+func (q *Queue) openEnvelope(outer *batch.Envelope, msg *message.Message, h message.HandlerFunc) error {
+	return batch.Run[millrace.BatchError](msg.Context(), outer, q.BatchMiddleware(func(ctx context.Context, msgs []*message.Message) error {
+		inner, carrier := batch.NewEnvelope(ctx, msgs)
 		for key, value := range msg.Metadata {
 			carrier.Metadata.Set(key, value)
 		}
 		_, err := run(h, carrier)
-		switch ran, failure, last := envelope.Outcome[millrace.BatchError](inner); {
+		switch ran, failure, last := batch.Outcome[millrace.BatchError](inner); {
 		case ran:
 			return mark(failure, cmp.Or(verdictAround(err), verdictAround(last))) // middleware may mark errors too
 		case err == nil && len(msgs) > 0:
@@ -99,7 +100,7 @@ type salvage struct {
 }
 
 // settle follows a first call on members, until each has succeeded, is parked or is nacked.
-func (s *salvage) settle(members []*member, results envelope.Results, err error, whole bool) {
+func (s *salvage) settle(members []*member, results batch.Results, err error, whole bool) {
 	config := s.queue.config
 	pauses := retry.NewPauses(config.RetryInterval, longestRetryInterval)
 	for attempts := 1; err != nil; attempts++ {
@@ -129,7 +130,7 @@ func (s *salvage) settle(members []*member, results envelope.Results, err error,
 }
 
 // failed returns the members that failed, each with its cause, and sets them aside.
-func (s *salvage) failed(members []*member, results envelope.Results, err error) (failed []*member) {
+func (s *salvage) failed(members []*member, results batch.Results, err error) (failed []*member) {
 	for i, m := range members {
 		// A checkpoint has said that it is done, and an error of the whole call does not say otherwise.
 		if m.cause = results.Of(i); m.cause == nil || results.All != nil && m.own != nil && m.own.Counted() {
@@ -154,7 +155,7 @@ func (s *salvage) judge(members []*member, attempts int, last, whole bool) []*me
 		case overdue && !whole:
 		case m.own != nil && m.own.Replay != nil:
 			failure = s.queue.failReplay(m.delivery, m.cause)
-		case verdict == transient || retry.Stopped(m.msg.Nacked()):
+		case verdict == transient || deliver.IsNacked(m.msg):
 		case verdict == permanent || last || overdue:
 			failure = s.queue.park(m.delivery, m.cause, attempts)
 			m.setAside(failure != nil)
@@ -180,13 +181,13 @@ func (s *salvage) halve(members []*member) {
 	}
 }
 
-func (s *salvage) call(members []*member) (envelope.Results, error) {
+func (s *salvage) call(members []*member) (batch.Results, error) {
 	msgs := make([]*message.Message, len(members))
 	for i, m := range members {
 		msgs[i] = m.msg
 		m.setAside(false)
 	}
-	results, err := envelope.Call[millrace.BatchError](s.ctx, msgs, s.handler)
+	results, err := batch.Call[millrace.BatchError](s.ctx, msgs, s.handler)
 	for i, m := range members {
 		if results.Of(i) != nil {
 			m.original.restore(m.msg)

@@ -12,21 +12,20 @@ import (
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/dlq/internal/follow"
 	"github.com/millrace/millrace/dlq/internal/format"
-	"github.com/millrace/millrace/internal/msgctx"
-	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/deliver"
 )
 
 // delivery is what a failed message tells of its subscriber.
 type delivery struct {
 	ctx       context.Context
 	msg       *message.Message // nil for a record that cannot be unmarshalled, and in a batch
-	own       *msgctx.Context  // nil unless the subscriber is Millrace's
+	own       *deliver.Context // nil unless the subscriber is Millrace's
 	handler   string
 	inherited bool // ctx tells of another message, whose handler published this one
 }
 
 func deliveryOf(msg *message.Message) delivery {
-	d := delivery{ctx: msg.Context(), msg: msg, own: msgctx.From(msg.Context()), handler: message.HandlerNameFromCtx(msg.Context())}
+	d := delivery{ctx: msg.Context(), msg: msg, own: deliver.ContextOf(msg.Context()), handler: message.HandlerNameFromCtx(msg.Context())}
 	// Middleware may pass on a copy of the message, but an in-memory Pub/Sub may pass on the context alone.
 	if d.own != nil && d.own.Message != msg {
 		if topic := message.SubscribeTopicFromCtx(d.ctx); d.own.Record == nil || topic != "" && topic != d.own.Record.Topic {
@@ -49,33 +48,33 @@ func (d delivery) owner() follow.Owner {
 	if d.own == nil {
 		return follow.Owner{}
 	}
-	return follow.OwnerOf(d.own.Owner.Feed)
+	return follow.OwnerOf(d.own.Origin.Feed)
 }
 
 // stopping reports whether the message will come again anyway, so that its
 // failure may be the stop's doing. It never looks at the error.
 func (d delivery) stopping() bool {
 	switch {
-	case d.answered((*message.Message).Acked): // nothing else will keep it
+	case d.answered(deliver.IsAcked): // nothing else will keep it
 		return false
-	case d.answered((*message.Message).Nacked):
+	case d.answered(deliver.IsNacked):
 		return true
 	case d.own != nil:
-		return d.own.Owner.Stopping() || d.own.Err() != nil
+		return d.own.Origin.Stopping() || d.own.Err() != nil
 	default: // a deadline is that of middleware, and a failure like any other
 		return !d.inherited && errors.Is(d.ctx.Err(), context.Canceled)
 	}
 }
 
-func (d delivery) answered(answer func(*message.Message) <-chan struct{}) bool {
-	return d.msg != nil && retry.Stopped(answer(d.msg))
+func (d delivery) answered(has func(*message.Message) bool) bool {
+	return d.msg != nil && has(d.msg)
 }
 
 // pause waits before another attempt, and reports whether there should be one.
 func (d delivery) pause(duration time.Duration) bool {
 	var draining <-chan struct{}
 	if d.own != nil {
-		draining = d.own.Owner.Draining
+		draining = d.own.Origin.Draining
 	}
 	select {
 	case <-time.After(duration):
@@ -89,7 +88,7 @@ func (d delivery) pause(duration time.Duration) bool {
 func (d delivery) letter(config Config) (format.Letter, error) {
 	letter := format.Letter{Handler: d.handler}
 	if d.own != nil {
-		letter.Record, letter.Group, letter.Replayable = *d.own.Record, d.own.Owner.Group, d.own.Owner.Serves == config.Topic
+		letter.Record, letter.Group, letter.Replayable = *d.own.Record, d.own.Origin.Group, d.own.Origin.ReplayTopic == config.Topic
 		if d.own.Replay != nil {
 			letter.Successor = d.own.Replay.Entry
 		}
@@ -112,7 +111,7 @@ func (d delivery) letter(config Config) (format.Letter, error) {
 
 // marshal fills in a record's key, value and headers.
 func marshal(marshaler millrace.Marshaler, msg *message.Message, into *sarama.ConsumerMessage) (err error) {
-	defer msgctx.RecoverAs(&err)
+	defer deliver.RecoverAs(&err)
 	record, err := marshaler.Marshal(into.Topic, msg)
 	if err != nil {
 		return err

@@ -8,7 +8,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/millrace/millrace/internal/envelope"
+	"github.com/millrace/millrace/internal/batch"
+	"github.com/millrace/millrace/internal/deliver"
 	"github.com/millrace/millrace/internal/retry"
 )
 
@@ -30,8 +31,8 @@ const longestRetryInterval = time.Minute
 // millrace.AddBatchHandler, it acts as BatchMiddleware.
 func (q *Queue) Middleware(h message.HandlerFunc) message.HandlerFunc {
 	return func(msg *message.Message) ([]*message.Message, error) {
-		if batch := envelope.Of(msg); batch != nil {
-			return nil, q.openEnvelope(batch, msg, h)
+		if envelope := batch.EnvelopeOf(msg); envelope != nil {
+			return nil, q.openEnvelope(envelope, msg, h)
 		}
 		original := keep(msg)
 		defer original.release()
@@ -73,7 +74,7 @@ func (q *Queue) recoverFrom(err error, h message.HandlerFunc, msg *message.Messa
 
 // failReplay returns nil if the message is to be acked.
 func (q *Queue) failReplay(d delivery, err error) error {
-	if d.own.Replay.Entry != "" && d.answered((*message.Message).Acked) { // so its entry is resolved, and it needs another
+	if d.own.Replay.Entry != "" && d.answered(deliver.IsAcked) { // so its entry is resolved, and it needs another
 		return q.park(d, err, 1)
 	}
 	d.own.Replay.Fail(err)
@@ -86,6 +87,6 @@ func (q *Queue) failReplay(d delivery, err error) error {
 }
 
 func run(h message.HandlerFunc, msg *message.Message) (_ []*message.Message, err error) {
-	defer envelope.Recover(&err)
+	defer batch.Recover(&err)
 	return h(msg)
 }

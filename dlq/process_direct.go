@@ -12,9 +12,8 @@ import (
 
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/dlq/internal/ledger"
-	"github.com/millrace/millrace/internal/msgctx"
+	"github.com/millrace/millrace/internal/deliver"
 	"github.com/millrace/millrace/internal/replay"
-	"github.com/millrace/millrace/internal/retry"
 )
 
 // handle runs an entry here, and stores its outcome also if the caller's context has ended.
@@ -42,17 +41,17 @@ func (p *processor) handle(j job) error {
 }
 
 func (p *processor) runHandler(record *sarama.ConsumerMessage) error {
-	ctx, err := msgctx.Unmarshal(context.WithoutCancel(p.ctx), p.queue.config.Marshaler, record)
+	ctx, err := deliver.Unmarshal(context.WithoutCancel(p.ctx), p.queue.config.Marshaler, record)
 	if err != nil {
 		return fmt.Errorf("cannot unmarshal: %w", err)
 	}
 	// As a replay, so that Middleware around the handler parks no copy.
-	ctx.Owner, ctx.Replay = &msgctx.Owner{Draining: p.ctx.Done()}, &replay.Replay{Record: record}
+	ctx.Origin, ctx.Replay = &deliver.Origin{Draining: p.ctx.Done()}, &replay.Replay{Record: record}
 	msg := ctx.Message
 	defer ctx.Within(p.ctx)()
 
 	_, err = run(func(msg *message.Message) ([]*message.Message, error) { return nil, p.options.Handler(msg) }, msg)
-	if err = cmp.Or(err, ctx.Replay.Failure()); err == nil && retry.Stopped(msg.Nacked()) {
+	if err = cmp.Or(err, ctx.Replay.Failure()); err == nil && deliver.IsNacked(msg) {
 		return errors.New("the handler nacked it")
 	}
 	return err

@@ -15,7 +15,7 @@ import (
 	"github.com/millrace/millrace/dlq/internal/follow"
 	"github.com/millrace/millrace/dlq/internal/life"
 	"github.com/millrace/millrace/dlq/internal/store"
-	"github.com/millrace/millrace/internal/msgctx"
+	"github.com/millrace/millrace/internal/deliver"
 	"github.com/millrace/millrace/internal/replay"
 )
 
@@ -97,12 +97,12 @@ func (l link) Topics() []string {
 }
 
 func (l link) Hold(ctx context.Context) error {
-	d := delivery{ctx: ctx, own: msgctx.From(ctx)}
+	d := delivery{ctx: ctx, own: deliver.ContextOf(ctx)}
 	return l.queue.park(d, errHeld, 0)
 }
 
 func (l link) Park(ctx context.Context, cause error) error {
-	d := delivery{ctx: ctx, own: msgctx.From(ctx)}
+	d := delivery{ctx: ctx, own: deliver.ContextOf(ctx)}
 	if verdictOn(cause) == transient {
 		return cause
 	}

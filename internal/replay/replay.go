@@ -16,7 +16,7 @@ type Link interface {
 	Topic() string
 	// Topics returns the queue's topic and its state topic.
 	Topics() []string
-	// Park returns nil once a record that cannot be unmarshalled is stored. ctx is a msgctx.Context.
+	// Park returns nil once a record that cannot be unmarshalled is stored. ctx is a deliver.Context.
 	Park(ctx context.Context, cause error) error
 	// HoldsKeys reports whether a dead letter holds its key's later records.
 	HoldsKeys() bool

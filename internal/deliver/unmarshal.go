@@ -1,4 +1,4 @@
-package msgctx
+package deliver
 
 import (
 	"context"
@@ -16,19 +16,20 @@ func Unmarshal(values context.Context, unmarshaler kafka.Unmarshaler, record *sa
 	if _, plain := unmarshaler.(kafka.DefaultMarshaler); plain && len(record.Headers) <= smallMap && !slices.Contains(record.Headers, nil) {
 		return unmarshalPlain(values, record), nil
 	}
-	c := &Context{Values: values, Record: record}
+	c := &Context{values: values, Record: record}
 	msg, err := unmarshalWith(unmarshaler, record)
 	if err != nil {
 		return c, err
 	}
-	if own := msg.Context(); own != context.Background() { // its values stay visible
-		c.Values = layered{values, context.WithoutCancel(own)}
+	if own := msg.Context(); own != context.Background() { // the values that the Unmarshaler has set stay visible
+		c.values = layered{values, context.WithoutCancel(own)}
 	}
 	c.Message = msg
 	msg.SetContext(c)
 	return c, nil
 }
 
+// unmarshalWith calls an Unmarshaler of the user's, and turns a panic or a missing message into an error.
 func unmarshalWith(unmarshaler kafka.Unmarshaler, record *sarama.ConsumerMessage) (msg *message.Message, err error) {
 	defer RecoverAs(&err)
 	msg, err = unmarshaler.Unmarshal(record)
@@ -53,7 +54,7 @@ func unmarshalPlain(values context.Context, record *sarama.ConsumerMessage) *Con
 		message message.Message
 	}{message: *message.NewMessage("", record.Value)}
 	msg := &both.message
-	both.Values, both.Record, both.Message = values, record, msg
+	both.values, both.Record, both.Message = values, record, msg
 	msg.SetContext(&both.Context)
 	for _, h := range record.Headers {
 		if string(h.Key) != kafka.UUIDHeaderKey {
@@ -65,7 +66,7 @@ func unmarshalPlain(values context.Context, record *sarama.ConsumerMessage) *Con
 	return &both.Context
 }
 
-// layered has the values of first, then those of its Context, which must never be cancelled.
+// layered looks for a value in first, and then in its embedded Context, which must never be cancelled.
 type layered struct {
 	context.Context
 	first context.Context

@@ -1,6 +1,9 @@
-package millrace
+// Package repeats slows down a publish failure that cannot pass, when it comes again. A Router publishes a handler's messages
+// outside all middleware and nacks on a failure. So nothing else slows the loop down, and each round writes the good messages again.
+package repeats
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"hash/maphash"
@@ -11,6 +14,9 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millrace/millrace/internal/deliver"
+	"github.com/millrace/millrace/internal/produce"
 )
 
 const (
@@ -22,9 +28,8 @@ const (
 	mostFailures = 4096
 )
 
-// repeats recognises a failure that cannot pass when it comes again. A Router publishes a handler's messages outside
-// all middleware and nacks on a failure, so nothing else slows it down, and each round writes the good messages again.
-type repeats struct {
+// Tracker remembers one Publisher's failures. It is safe for concurrent use.
+type Tracker struct {
 	logger watermill.LoggerAdapter
 	seed   maphash.Seed
 
@@ -32,6 +37,7 @@ type repeats struct {
 	seen map[uint64]repeat // by the hash of a failureID
 }
 
+// repeat is what is remembered of one failure.
 type repeat struct {
 	count int
 	pause time.Duration
@@ -43,10 +49,10 @@ type repeat struct {
 // failureID is what stays the same when a failure comes again. A handler gives its messages new UUIDs at each run.
 type failureID struct {
 	topic   string
-	handler string // of a Router
+	handler string // the name of the Router's handler, if any
 	input   place  // of the consumed record, as far as it is known
 	err     string
-	content uint64 // a hash
+	content uint64 // a hash of the payload, or else of the UUID
 }
 
 type place struct {
@@ -55,21 +61,19 @@ type place struct {
 	offset    int64
 }
 
-func newRepeats(logger watermill.LoggerAdapter) *repeats {
-	return &repeats{logger: logger, seed: maphash.MakeSeed(), seen: map[uint64]repeat{}}
+// NewTracker returns a Tracker that logs each repeat to logger.
+func NewTracker(logger watermill.LoggerAdapter) *Tracker {
+	return &Tracker{logger: logger, seed: maphash.MakeSeed(), seen: map[uint64]repeat{}}
 }
 
-// note returns how long the call should pause, which is not at all the first time. It logs a repeat. paused must follow the pause.
-func (r *repeats) note(ctx context.Context, topic string, d Delivery) (pause time.Duration, paused func()) {
-	msg := d.Message
+// Note records that msg, which may be nil, could not be published. It returns how long the call should
+// pause, which is zero the first time, and logs a repeat. The caller must call paused after the pause.
+func (r *Tracker) Note(ctx context.Context, topic string, msg *message.Message, cause error) (pause time.Duration, paused func()) {
 	if msg == nil {
 		msg = &message.Message{}
 	}
-	input, consumed := MessageRecordFromCtx(msg.Context())
-	if !consumed {
-		input, _ = MessageRecordFromCtx(ctx)
-	}
-	id := r.identify(topic, msg, input, d.Err)
+	input := cmp.Or(consumedRecord(msg.Context()), consumedRecord(ctx))
+	id := r.identify(topic, msg, input, cause)
 	hash := maphash.Comparable(r.seed, id)
 	seen, leads := r.count(hash)
 	paused = func() {
@@ -83,7 +87,7 @@ func (r *repeats) note(ctx context.Context, topic string, d Delivery) (pause tim
 
 	fields := watermill.LogFields{
 		"topic": topic, "message_uuid": msg.UUID, "payload_bytes": len(msg.Payload),
-		"failures": seen.count, "pause": seen.pause, "way_out": wayOut(d.Err),
+		"failures": seen.count, "pause": seen.pause, "way_out": wayOut(cause),
 	}
 	if id.handler != "" {
 		fields["handler_name"] = id.handler
@@ -96,11 +100,20 @@ func (r *repeats) note(ctx context.Context, topic string, d Delivery) (pause tim
 	} else if id.input.topic != "" {
 		fields["input"] = `the message_uuid in the Router's "Cannot publish messages"`
 	}
-	r.logger.Error("A message that can never be published has come again; each try repeats the messages before it", d.Err, fields)
+	r.logger.Error("A message that can never be published has come again; each try repeats the messages before it", cause, fields)
 	return seen.pause, paused
 }
 
-func (r *repeats) endRound(id uint64) {
+// consumedRecord returns the record of the consumed message that ctx derives from, or nil.
+func consumedRecord(ctx context.Context) *sarama.ConsumerMessage {
+	if delivery := deliver.ContextOf(ctx); delivery != nil {
+		return delivery.Record
+	}
+	return nil
+}
+
+// endRound lets the failure's next repeat lengthen the pause.
+func (r *Tracker) endRound(id uint64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if seen, known := r.seen[id]; known {
@@ -109,8 +122,8 @@ func (r *repeats) endRound(id uint64) {
 	}
 }
 
-// identify takes the record that led to msg, which may be nil.
-func (r *repeats) identify(topic string, msg *message.Message, input *sarama.ConsumerMessage, err error) failureID {
+// identify returns the identity of a failure. input is the consumed record that led to msg, or nil.
+func (r *Tracker) identify(topic string, msg *message.Message, input *sarama.ConsumerMessage, err error) failureID {
 	ctx := msg.Context()
 	id := failureID{topic: topic, handler: message.HandlerNameFromCtx(ctx), input: place{topic: message.SubscribeTopicFromCtx(ctx)}}
 	if input != nil {
@@ -129,8 +142,8 @@ func (r *repeats) identify(topic string, msg *message.Message, input *sarama.Con
 	return id
 }
 
-// count also reports whether this failure begins a round.
-func (r *repeats) count(id uint64) (_ repeat, leads bool) {
+// count notes one more failure with this id, and reports whether it begins a round.
+func (r *Tracker) count(id uint64) (_ repeat, leads bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := time.Now()
@@ -154,13 +167,14 @@ func (r *repeats) count(id uint64) (_ repeat, leads bool) {
 	return seen, leads
 }
 
+// wayOut returns the advice that is logged with a repeat.
 func wayOut(err error) string {
 	fix := "change the message, or the Marshaler"
 	if _, byBroker := errors.AsType[sarama.KError](err); byBroker {
 		fix = "change the message, or the topic's settings or ACLs"
 	}
 	switch {
-	case errors.Is(err, ErrMessageTooLarge):
+	case errors.Is(err, produce.ErrTooLarge):
 		fix = "raise the topic's max.message.bytes, or make the message smaller"
 	case errors.Is(err, sarama.ErrInvalidTopic):
 		fix = "correct the topic's name"

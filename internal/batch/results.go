@@ -1,4 +1,4 @@
-package envelope
+package batch
 
 import (
 	"context"
@@ -9,11 +9,11 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/deliver"
 )
 
-// Named is millrace.BatchError, which this package cannot import.
-type Named interface {
+// IndexedError names the messages that failed by their index. It stands for millrace.BatchError, which this package cannot import.
+type IndexedError interface {
 	~map[int]error
 	error
 }
@@ -34,18 +34,18 @@ func (r Results) Of(i int) error {
 }
 
 // Call runs a batch handler on a copy of msgs. The error is the handler's, or nil if nothing failed.
-func Call[B Named](ctx context.Context, msgs []*message.Message, handle func(context.Context, []*message.Message) error) (Results, error) {
+func Call[E IndexedError](ctx context.Context, msgs []*message.Message, handle func(context.Context, []*message.Message) error) (Results, error) {
 	lent := slices.Clone(msgs)
 	err := func() (err error) {
 		defer Recover(&err)
 		return handle(ctx, lent)
 	}()
-	named, ok := only[B](err)
+	named, ok := only[E](err)
 	if err != nil && !ok {
 		return Results{All: err}, err
 	}
 
-	each := B{}
+	each := E{}
 	for i, failure := range named {
 		switch {
 		case i < 0 || i >= len(msgs):
@@ -54,7 +54,7 @@ func Call[B Named](ctx context.Context, msgs []*message.Message, handle func(con
 		case failure == nil:
 		case lent[i] == msgs[i]:
 			each[i] = failure
-		default: // the handler has moved them, and may mean the index before that or after
+		default: // the handler has reordered its messages, and the index may be from before that or after
 			each[i] = failure
 			if moved := slices.Index(msgs, lent[i]); moved >= 0 && named[moved] == nil {
 				each[moved] = failure
@@ -65,8 +65,9 @@ func Call[B Named](ctx context.Context, msgs []*message.Message, handle func(con
 		err = nil
 	}
 	for i, msg := range msgs {
-		if each[i] == nil && retry.Stopped(msg.Nacked()) {
-			if each[i] = errNacked; err == nil {
+		if each[i] == nil && deliver.IsNacked(msg) {
+			each[i] = errNacked
+			if err == nil {
 				err = each
 			}
 		}
@@ -74,14 +75,15 @@ func Call[B Named](ctx context.Context, msgs []*message.Message, handle func(con
 	return Results{each: each}, err
 }
 
-// only finds a B that err wraps, unless err also has another cause, as in errors.Join(failed, tx.Commit()).
-func only[B Named](err error) (B, bool) {
+// only finds an E that err wraps, unless err also has another cause, as in errors.Join(failed, tx.Commit()).
+func only[E IndexedError](err error) (E, bool) {
 	for err != nil {
 		switch wrapper := err.(type) { //nolint:errorlint // this is the unwrapping
-		case B:
+		case E:
 			return wrapper, true
 		case interface{ Unwrap() []error }:
-			if err = nil; len(wrapper.Unwrap()) == 1 {
+			err = nil
+			if len(wrapper.Unwrap()) == 1 {
 				err = wrapper.Unwrap()[0]
 			}
 		default:

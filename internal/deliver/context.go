@@ -1,0 +1,143 @@
+package deliver
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/millrace/millrace/internal/replay"
+	"github.com/millrace/millrace/internal/source"
+)
+
+// Context is the context of one delivery. Middleware and Checkpoint learn of the delivery through it.
+// It costs one allocation, and makes a real cancellable context only for a handler that asks for Done.
+// Once the message is sent, only the atomic fields change.
+type Context struct {
+	values  context.Context         // never cancelled
+	Record  *sarama.ConsumerMessage // nil for a whole batch, and for an idle call
+	Origin  *Origin
+	Replay  *replay.Replay   // nil for a live record
+	Message *message.Message // nil if there is no record, or it is not unmarshalled
+
+	Span  trace.Span // nil if the delivery has no span
+	batch *batchLink // nil unless the model is Batch
+
+	logVersion source.LogVersion // of the log that a live Record was read from
+
+	Parked  atomic.Bool // the broker has confirmed the record's dead letter
+	Aside   atomic.Bool // the message is unfinished, and left out of the batch handler's present call
+	counted atomic.Bool // a checkpoint has counted the message as acked
+
+	mu    sync.Mutex // orders Cancel against countAsAcked and the making of inner
+	ended atomic.Bool
+	inner atomic.Pointer[cancellable] // nil until Done is called
+}
+
+type cancellable struct {
+	context.Context
+	cancel context.CancelFunc
+}
+
+type contextKey struct{}
+
+// ContextOf returns the Context that ctx derives from, or nil.
+func ContextOf(ctx context.Context) *Context {
+	c, _ := ctx.Value(contextKey{}).(*Context)
+	return c
+}
+
+// Deadline implements context.Context.
+func (*Context) Deadline() (time.Time, bool) { return time.Time{}, false }
+
+// Done implements context.Context.
+func (c *Context) Done() <-chan struct{} {
+	if inner := c.inner.Load(); inner != nil {
+		return inner.Done()
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.inner.Load() == nil {
+		ctx, cancel := context.WithCancel(c.values)
+		if c.ended.Load() {
+			cancel()
+		}
+		c.inner.Store(&cancellable{ctx, cancel})
+	}
+	return c.inner.Load().Done()
+}
+
+// Err implements context.Context.
+func (c *Context) Err() error {
+	ended := c.ended.Load() // read before inner: if it is set, any later inner is made cancelled
+	if inner := c.inner.Load(); inner != nil {
+		return inner.Err()
+	}
+	if ended {
+		return context.Canceled
+	}
+	return nil
+}
+
+// Value implements context.Context.
+func (c *Context) Value(key any) any {
+	switch key {
+	case contextKey{}:
+		return c
+	case partitionKey, offsetKey, timestampKey, recordKey:
+		return c.kafkaValue(key)
+	}
+	// A derived context that finds inner this way needs no goroutine to follow the cancellation.
+	if inner := c.inner.Load(); inner != nil {
+		return inner.Value(key)
+	}
+	return c.values.Value(key)
+}
+
+// Cancel ends the context.
+func (c *Context) Cancel() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.ended.Store(true)
+	if inner := c.inner.Load(); inner != nil {
+		inner.cancel()
+	}
+}
+
+// Within makes the context end with lifetime, or else when end is called.
+func (c *Context) Within(lifetime context.Context) (end func()) {
+	stop := context.AfterFunc(lifetime, c.Cancel)
+	return func() {
+		stop()
+		c.Cancel()
+	}
+}
+
+// Counted reports whether a checkpoint has counted the message as acked.
+func (c *Context) Counted() bool { return c.counted.Load() }
+
+// countAsAcked makes the message count as acked whatever follows, unless its delivery
+// is already over or nacked. It reports whether the message counts.
+func (c *Context) countAsAcked() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.ended.Load() && c.Message != nil && !IsNacked(c.Message) {
+		c.counted.Store(true)
+	}
+	return c.counted.Load()
+}
+
+// ackCounts reports whether the message has an ack that finishes its record.
+// In a whole batch no ack does: only the batch handler's result counts there.
+func (c *Context) ackCounts() bool {
+	return c.Message != nil && (c.batch == nil || !c.batch.whole) && IsAcked(c.Message)
+}
+
+// place returns where a live record is in its partition.
+func (c *Context) place() source.Place {
+	return source.Place{Offset: c.Record.Offset, Version: c.logVersion}
+}

@@ -1,0 +1,63 @@
+package deliver
+
+import (
+	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/internal/replay"
+	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/source"
+)
+
+// Origin is where a delivery comes from: a claim, a batch across claims, a snapshot, or a dead-letter
+// queue that runs a handler itself. It links a message's Context to the claim and the subscription.
+type Origin struct {
+	Group       string          // the consumer group, if there is one
+	ReplayTopic string          // the dead-letter topic whose replays are delivered, if there is one
+	Feed        replay.Feed     // gives those replays; may be nil
+	Draining    <-chan struct{} // closed once nothing new is delivered
+
+	subscription *Subscription // nil unless the delivery is a subscription's
+	claim        *Claim        // nil unless the delivery is of just one claim
+	lapsed       func() bool   // reports whether the partitions may be another member's by now; nil if they cannot be
+}
+
+// Stopping reports whether nothing new is delivered. Unlike Draining, it is up to date in a process that was frozen.
+func (o *Origin) Stopping() bool { return retry.Stopped(o.Draining) || o.hasLapsed() }
+
+func (o *Origin) hasLapsed() bool { return o.lapsed != nil && o.lapsed() }
+
+// NewContext returns a context that has no record, for an idle call or a whole batch of this claim alone. Its Cancel must follow.
+func (c *Claim) NewContext() *Context {
+	return &Context{values: c.subscription.decoder.values, Origin: &c.origin}
+}
+
+// NewSharedContext is NewContext for a whole batch that may also hold the records of other claims.
+// draining must be closed as soon as one of those claims drains.
+func (c *Claim) NewSharedContext(draining <-chan struct{}) *Context {
+	origin := c.origin
+	origin.Draining, origin.claim = draining, nil
+	return &Context{values: c.subscription.decoder.values, Origin: &origin}
+}
+
+// NewSkippedContext returns a context that stands in a batch for a record that is skipped or parked.
+// A checkpoint counts that record as done. r is nil for a live record.
+func (c *Claim) NewSkippedContext(record *sarama.ConsumerMessage, version source.LogVersion, r *replay.Replay) *Context {
+	ctx := &Context{Record: record, Origin: &c.origin, Replay: r, logVersion: version}
+	ctx.Parked.Store(true)
+	return ctx
+}
+
+// batchLink lets each delivery of a batch find the others.
+type batchLink struct {
+	items []*Context // in the order of their sending
+	whole bool       // a batch handler gets them in one call
+}
+
+// LinkBatch tells the contexts of a batch of each other, so that a checkpoint of one message can cover those
+// before it. whole says that a batch handler gets the batch. Call LinkBatch before any of the messages is sent.
+func LinkBatch(items []*Context, whole bool) {
+	link := &batchLink{items: items, whole: whole}
+	for _, item := range items {
+		item.batch = link
+	}
+}

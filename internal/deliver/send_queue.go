@@ -1,0 +1,81 @@
+package deliver
+
+import (
+	"sync"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+)
+
+// SendQueue delivers for many goroutines at once. While the receiver is busy, one goroutine sends for them
+// all. Each of the others then sleeps once per message, for the answer, and not also for the send.
+// The zero value is ready for use.
+type SendQueue struct {
+	mu      sync.Mutex
+	queue   []*queuedSend // at most one for each goroutine in Deliver, besides those that a drain has withdrawn
+	sending bool          // sendAll is running
+}
+
+// queuedSend is a message that waits in a SendQueue.
+type queuedSend struct {
+	claim *Claim
+
+	mu   sync.Mutex       // held during the send
+	msg  *message.Message // nil once it is withdrawn
+	sent bool
+}
+
+// Deliver sends an attempt's message and waits for the answer, with the same contract as Claim.Deliver.
+func (q *SendQueue) Deliver(c *Claim, a Attempt) Outcome {
+	if !c.maySend(a) || !q.send(c, a.Message) {
+		return Abandoned
+	}
+	return c.await(a)
+}
+
+// send reports whether the message was sent, and so counts as in flight. If the message
+// has to queue, send returns only once it is answered or the claim is draining.
+func (q *SendQueue) send(c *Claim, msg *message.Message) bool {
+	if c.subscription.output.Offer(msg) {
+		c.inFlight.Add(1)
+		return true
+	}
+	queued := &queuedSend{claim: c, msg: msg}
+	q.mu.Lock()
+	q.queue = append(q.queue, queued)
+	if !q.sending {
+		q.sending = true
+		go q.sendAll()
+	}
+	q.mu.Unlock()
+
+	select {
+	case <-msg.Acked():
+	case <-msg.Nacked():
+	case <-c.origin.Draining:
+	}
+	queued.mu.Lock()
+	defer queued.mu.Unlock()
+	queued.msg = nil
+	return queued.sent
+}
+
+// sendAll runs until the queue is empty. It sends only for a goroutine that still waits in send,
+// so no send outlasts its claim.
+func (q *SendQueue) sendAll() {
+	var round []*queuedSend
+	for {
+		q.mu.Lock()
+		round, q.queue = q.queue, round[:0]
+		q.sending = len(round) > 0
+		q.mu.Unlock()
+		if len(round) == 0 {
+			return
+		}
+		for i, queued := range round {
+			queued.mu.Lock()
+			queued.sent = queued.msg != nil && queued.claim.Live() && queued.claim.send(queued.msg)
+			queued.mu.Unlock()
+			round[i] = nil
+		}
+	}
+}
