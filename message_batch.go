@@ -61,7 +61,8 @@ func (b *MessageBatch) TryAdd(msg *message.Message) (bool, error) {
 	}
 	b.bytes = bytes
 	b.out.msgs = append(b.out.msgs, msg)
-	return b.out.add(record, nil), nil
+	b.out.add(record, nil)
+	return true, nil
 }
 
 // Len returns the number of messages in the batch.

@@ -38,19 +38,7 @@ type PublisherConfig struct {
 	Tracer SaramaTracer
 }
 
-// DefaultSaramaSyncPublisherConfig returns the sarama settings that a Publisher
-// uses unless OverwriteSaramaConfig is set. They wait for all in-sync replicas.
-func DefaultSaramaSyncPublisherConfig() *sarama.Config {
-	config := sarama.NewConfig()
-	config.ClientID = clientID
-	config.Producer.RequiredAcks = sarama.WaitForAll
-	config.Producer.Return.Successes = true
-	config.Producer.Retry.Max = 10
-	config.Metadata.Retry.Backoff = 2 * time.Second // rides out a leader election
-	return config
-}
-
-// setDefaults also replaces what the caller could still change with copies.
+// setDefaults fills in the fields that are not set, and replaces with copies what the caller could still change.
 func (c *PublisherConfig) setDefaults() {
 	c.Brokers = check.CleanBrokers(c.Brokers)
 	if c.Marshaler == nil {
@@ -68,16 +56,6 @@ func (c *PublisherConfig) setDefaults() {
 	// Publish waits for every result.
 	c.OverwriteSaramaConfig.Producer.Return.Successes = true
 	c.OverwriteSaramaConfig.Producer.Return.Errors = true
-}
-
-// ownSaramaConfig returns a copy of the user's config, in which "none" is said in the way that works.
-func ownSaramaConfig(config *sarama.Config) *sarama.Config {
-	own := *config
-	own.Metadata.Timeout = max(0, own.Metadata.Timeout)
-	if own.MetricRegistry == nil { // sarama would panic
-		own.MetricRegistry = conn.NoMetrics()
-	}
-	return &own
 }
 
 // Validate returns the error that NewPublisher would before it connects. It names the field at fault.

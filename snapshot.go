@@ -98,7 +98,8 @@ func (s *Subscriber) openSnapshot(ctx context.Context, topic string, o SnapshotO
 // that the end was not reached. A later call goes on where the last one stopped.
 func (s *Snapshot) Messages() iter.Seq2[*message.Message, error] {
 	return func(yield func(*message.Message, error) bool) {
-		if !s.reading.CompareAndSwap(false, true) {
+		alreadyReading := s.reading.Swap(true)
+		if alreadyReading {
 			yield(nil, errors.New("the snapshot is already being read"))
 			return
 		}

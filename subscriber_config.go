@@ -15,9 +15,6 @@ import (
 	"github.com/millrace/millrace/internal/source"
 )
 
-// clientID is watermill-kafka's, so that quotas and dashboards still match.
-const clientID = "watermill"
-
 // NoSleep turns off the pause of NackResendSleep, and makes that of ReconnectRetrySleep the shortest.
 const NoSleep time.Duration = -1
 
@@ -145,21 +142,7 @@ type BatchConsumerConfig struct {
 	PerPartition bool
 }
 
-// DefaultSaramaSubscriberConfig returns the sarama settings that a Subscriber
-// uses unless OverwriteSaramaConfig is set. Change the result and pass it there:
-//
-//	config := DefaultSaramaSubscriberConfig()
-//	config.Consumer.Offsets.Initial = sarama.OffsetOldest
-func DefaultSaramaSubscriberConfig() *sarama.Config {
-	config := sarama.NewConfig()
-	config.ClientID = clientID
-	config.Consumer.Return.Errors = true
-	config.Consumer.Group.Heartbeat.Interval = time.Second // how soon a member hears of a rebalance
-	config.Metadata.RefreshFrequency = source.DefaultRefresh
-	return config
-}
-
-// setDefaults also replaces what the caller could still change with copies.
+// setDefaults fills in the fields that are not set, and replaces with copies what the caller could still change.
 func (c *SubscriberConfig) setDefaults() {
 	c.Brokers = check.CleanBrokers(c.Brokers)
 	if c.Unmarshaler == nil {
@@ -285,4 +268,38 @@ func (c *SubscriberConfig) deliverConfig(name string, whole bool) deliver.Config
 		config.OnIdle, config.IdleInterval = c.OnIdle, c.IdleInterval
 	}
 	return config
+}
+
+// StartPosition is where reading begins when there is no commit. See SubscriberConfig.StartAt.
+type StartPosition struct {
+	set bool
+	at  source.Position
+}
+
+// StartOldest starts at the oldest record.
+func StartOldest() StartPosition { return StartPosition{true, source.Position(sarama.OffsetOldest)} }
+
+// StartNewest starts at the topic's end as it is when Subscribe or Snapshot is called.
+func StartNewest() StartPosition { return StartPosition{true, source.Position(sarama.OffsetNewest)} }
+
+// StartTime starts each partition at its first record whose timestamp is t or
+// later, to the millisecond, or at its end if there is none.
+// Later records are all delivered, whatever their timestamps.
+func StartTime(t time.Time) StartPosition {
+	if t.UnixMilli() <= 0 {
+		return StartOldest()
+	}
+	return StartPosition{true, source.Position(t.UnixMilli())}
+}
+
+// resolve returns the position, or for the zero value the default. bounded says that the reading stops at the topic's end.
+func (p StartPosition) resolve(config *sarama.Config, bounded bool) source.Position {
+	switch {
+	case p.set:
+		return p.at
+	case bounded:
+		return StartOldest().at
+	default:
+		return source.Position(config.Consumer.Offsets.Initial)
+	}
 }

@@ -30,7 +30,8 @@ func (s *Subscriber) SubscribeInitializeWithContext(ctx context.Context, topic s
 		if err != nil {
 			return err
 		}
-		switch err := admin.CreateTopic(topic, s.config.InitializeTopicDetails, false); {
+		err = admin.CreateTopic(topic, s.config.InitializeTopicDetails, false)
+		switch {
 		case err == nil:
 			s.logger.Info("Created Kafka topic", watermill.LogFields{"topic": topic})
 		case !errors.Is(err, sarama.ErrTopicAlreadyExists):
@@ -47,11 +48,12 @@ func (s *Subscriber) SubscribeInitializeWithContext(ctx context.Context, topic s
 	return nil
 }
 
+// awaitLeaders returns once each of the topic's partitions answers a request for its end.
 func awaitLeaders(ctx context.Context, client *conn.Client, topic string, timeout time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var last error
-	if client.Do(ctx, func() error {
+	err := client.Do(ctx, func() error {
 		for backoff := retry.NewBackoff(0, time.Second); ; {
 			_, err := endOffsets(client, topic)
 			if err == nil {
@@ -64,7 +66,8 @@ func awaitLeaders(ctx context.Context, client *conn.Client, topic string, timeou
 				return err
 			}
 		}
-	}) != nil {
+	})
+	if err != nil {
 		return fmt.Errorf("not ready within WaitForTopicCreationTimeout (%v): %w", timeout, errors.Join(ctx.Err(), last))
 	}
 	return nil
@@ -90,7 +93,8 @@ func endOffsets(client sarama.Client, topic string) (PartitionOffset, error) {
 	}
 	ends := make(PartitionOffset, len(partitions))
 	for _, partition := range partitions {
-		if ends[partition], err = client.GetOffset(topic, partition, sarama.OffsetNewest); err != nil {
+		ends[partition], err = client.GetOffset(topic, partition, sarama.OffsetNewest)
+		if err != nil {
 			return nil, fmt.Errorf("partition %d: %w", partition, err)
 		}
 	}

@@ -12,30 +12,31 @@ import (
 // Scheduler holds one partition's items in lanes. A lane runs one item at a time, in
 // order. Each key has a lane of its own, so no key waits for another.
 type Scheduler[T any] struct {
-	byKey     map[string]*Lane[T] // the lanes that have items; nil if each item has its own
-	ready     queue[*Lane[T]]
-	resting   heap.Of[*Lane[T]]
-	retryTurn bool
-	spare     []*Lane[T] // empty ones, to be used again
+	byKey     map[string]*Lane[T] // the lanes that have items; nil if each item has a lane of its own
+	ready     queue[*Lane[T]]     // the lanes that can start an item, in the order in which they could
+	resting   heap.Of[*Lane[T]]   // the lanes whose oldest item waits for a retry
+	retryTurn bool                // a lane whose rest is over goes before the ready ones next time
+	spare     []*Lane[T]          // empty lanes, to be used again
 }
 
+// mostSpare is how many empty lanes are kept.
 const mostSpare = 64
 
-// Lane is the items of one key.
+// Lane is the queue of one key's items.
 type Lane[T any] struct {
 	key           string
 	items, urgent queue[T]
-	one           [1]T // items' first memory
+	one           [1]T // the memory of items while it has just one, which saves an allocation
 
 	running, runsUrgent bool // its oldest item, or its oldest urgent one, is in flight
 	ready               bool // it is in Scheduler.ready
 	restUntil           time.Time
 }
 
-// Before reports whether its rest ends before the other's.
+// Before reports whether the lane's rest ends before the other's.
 func (l *Lane[T]) Before(other *Lane[T]) bool { return l.restUntil.Before(other.restUntil) }
 
-// NewScheduler returns one that keeps each key in order if ordered is set, and otherwise ignores keys.
+// NewScheduler returns a Scheduler that keeps each key in order if ordered is set, and otherwise ignores keys.
 func NewScheduler[T any](ordered bool) *Scheduler[T] {
 	if ordered {
 		return &Scheduler[T]{byKey: map[string]*Lane[T]{}}
@@ -43,6 +44,7 @@ func NewScheduler[T any](ordered bool) *Scheduler[T] {
 	return &Scheduler[T]{}
 }
 
+// lane returns the key's lane, which is new if the key has no items.
 func (s *Scheduler[T]) lane(key []byte) *Lane[T] {
 	l := s.byKey[string(key)]
 	if l == nil {
@@ -74,13 +76,14 @@ func (s *Scheduler[T]) Add(key []byte, item T) (waiting *T) {
 	return &l.items[len(l.items)-1]
 }
 
-// AddUrgent puts an item ahead of those that wait in its key's lane, also of one that rests.
+// AddUrgent puts an item ahead of those that wait in its key's lane, also of an item that rests.
 func (s *Scheduler[T]) AddUrgent(key []byte, item T) {
 	l := s.lane(key)
 	l.urgent = append(l.urgent, item)
 	s.offer(l)
 }
 
+// offer puts the lane among the ready ones, if it can start an item.
 func (s *Scheduler[T]) offer(l *Lane[T]) {
 	if !l.ready && !l.running && (len(l.urgent) > 0 || len(l.items) > 0 && l.restUntil.IsZero()) {
 		l.ready = true
@@ -89,18 +92,22 @@ func (s *Scheduler[T]) offer(l *Lane[T]) {
 }
 
 // Next starts an item, or returns a nil lane. Done or Retry must follow. While no lane is ready it
-// calls more, which adds one item or returns false. Retries and the rest take turns, so neither starves.
+// calls more, which adds one item or returns false. Retries and other items take turns, so neither starves.
 func (s *Scheduler[T]) Next(now time.Time, more func() bool) (l *Lane[T], item T) {
 	if s.retryTurn {
 		l = s.rested(now)
 	}
-	if s.retryTurn = l == nil; l == nil {
+	s.retryTurn = l == nil
+	if l == nil {
 		for added := true; added; {
 			added = len(s.ready) == 0 && more()
 		}
 		if len(s.ready) > 0 {
 			l = s.ready.pop()
-		} else if l = s.rested(now); l == nil {
+		} else {
+			l = s.rested(now)
+		}
+		if l == nil {
 			return nil, item
 		}
 	}
@@ -115,7 +122,8 @@ func (s *Scheduler[T]) Next(now time.Time, more func() bool) (l *Lane[T], item T
 func (s *Scheduler[T]) rested(now time.Time) *Lane[T] {
 	for len(s.resting) > 0 && !s.resting[0].restUntil.After(now) {
 		l := s.resting.Pop()
-		if l.restUntil = (time.Time{}); !l.running && !l.ready {
+		l.restUntil = time.Time{}
+		if !l.running && !l.ready {
 			return l
 		}
 	}
@@ -124,7 +132,8 @@ func (s *Scheduler[T]) rested(now time.Time) *Lane[T] {
 
 // Done ends the lane's running item. The lane may then become another key's.
 func (s *Scheduler[T]) Done(l *Lane[T]) {
-	if l.running = false; l.runsUrgent {
+	l.running = false
+	if l.runsUrgent {
 		l.urgent.pop()
 	} else {
 		l.items.pop()
@@ -133,7 +142,8 @@ func (s *Scheduler[T]) Done(l *Lane[T]) {
 		s.offer(l)
 		return
 	}
-	if delete(s.byKey, l.key); len(s.spare) < mostSpare {
+	delete(s.byKey, l.key)
+	if len(s.spare) < mostSpare {
 		*l = Lane[T]{}
 		s.spare = append(s.spare, l)
 	}
@@ -175,6 +185,7 @@ func (s *Scheduler[T]) DropLast(key []byte) {
 	l.items = l.items[:last]
 }
 
+// queue is first in, first out.
 type queue[T any] []T
 
 func (q *queue[T]) pop() T {

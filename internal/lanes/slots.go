@@ -2,23 +2,23 @@ package lanes
 
 import "slices"
 
-// Slots shares a number of places in flight among partitions. A free one goes to the
-// partition that holds the fewest, so one whose messages are slow cannot gather them all.
-// But one that is passed over for long gets a turn, up to half of the slots, so a slow message does not starve its partition.
+// Slots shares a number of places in flight among partitions. A free slot goes to the partition
+// that holds the fewest, so a partition whose messages are slow cannot gather them all. But a partition
+// that is passed over for long gets a turn, up to half of the slots, so a slow message does not starve it.
 type Slots[T any] struct {
 	size, free int
-	grants     int
+	grants     int // how many times a slot was taken
 	holders    []*Holder[T]
-	turn       int // the holder that wins a tie
+	turn       int // the index of the holder that wins a tie
 }
 
 // Holder is a partition's share of the slots.
 type Holder[T any] struct {
 	Value T
-	// Wants is whether it may have something to run.
+	// Wants is whether the partition may have something to run.
 	Wants    bool
 	held     int
-	servedAt int // Slots.grants at its last slot
+	servedAt int // the value of Slots.grants when the partition last took a slot
 }
 
 // NewSlots returns n free slots.
