@@ -168,32 +168,36 @@ func TestBufferIsCheckpointedFromAnIdleCall(t *testing.T) {
 				tp := newTopic(t, 2)
 				tp.publish(400)
 				var buffered atomic.Int32
+				var subscriber atomic.Pointer[member]
+				allAcked := func() bool {
+					m := subscriber.Load()
+					return m != nil && m.sumStats(func(p millrace.PartitionStats) int { return int(p.Acked) - p.Buffered }) == 800
+				}
 				flush := func(ctx context.Context) {
-					if buffered.Load() == 800 && buffered.CompareAndSwap(800, 0) {
+					if allAcked() && buffered.CompareAndSwap(800, 0) {
 						assert.Equal(t, []int64{-1, -1}, tp.commits())
-						time.Sleep(quiet) // the other partition's last handler returns
 						assert.NoError(t, millrace.Checkpoint(ctx))
 					}
 				}
 				config := manual(tp.config(s))
 				config.IdleInterval = 20 * time.Millisecond
 				if whole {
-					tp.consumeBatches(config, func(ctx context.Context, msgs []*message.Message) error {
+					subscriber.Store(tp.consumeBatches(config, func(ctx context.Context, msgs []*message.Message) error {
 						if buffered.Add(int32(len(msgs))); len(msgs) == 0 {
 							flush(ctx)
 						}
 						return nil
-					})
+					}))
 				} else {
 					config.OnIdle = func(ctx context.Context, topic string, partition int32) {
 						named, _ := millrace.MessagePartitionFromCtx(ctx)
 						assert.Equal(t, []any{tp.name, partition}, []any{topic, named})
 						flush(ctx)
 					}
-					tp.subscribe(config).handle(func(msg *message.Message) {
+					subscriber.Store(tp.subscribe(config).handle(func(msg *message.Message) {
 						msg.Ack()
 						buffered.Add(1)
-					})
+					}))
 				}
 				tp.awaitCommits(400, 400)
 			})

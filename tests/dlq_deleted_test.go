@@ -77,7 +77,9 @@ func TestKeyThatWaitsForAReleaseGoesOnWhenTheQueuesTopicIsDeleted(t *testing.T) 
 	q.ignore(dlq.Query{IDs: []dlq.ID{"0-1"}}) // so that the consumer has read both
 	tp.publishKeys("a")
 	tp.awaitCommits(3)
-	time.Sleep(quiet)
+	pending, err := q.Len(q.ctx()) // Len reads for the consumer too, so the fault meets only the loading of the release.
+	require.NoError(t, err)
+	require.Equal(t, 2, pending)
 
 	fault := tp.fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Topic: q.letters.name, Err: kerr.LeaderNotAvailable, Count: -1})
 	q.state.put(q.letters.id()+"/0-0/resolved", `{"version":1}`)
@@ -109,7 +111,7 @@ func eachLossOfState(t *testing.T, option func(*dlq.Config), test func(t *testin
 				for _, want := range []string{"ERROR", q.state.name, "process", "ignore"} {
 					require.Contains(t, line, want)
 				}
-				time.Sleep(2 * quiet)
+				time.Sleep(2 * quiet) // Nothing may run by itself meanwhile.
 				return q
 			})
 		})
@@ -156,7 +158,7 @@ func TestDeletedStateTopicReleasesNothingUntilItIsAsked(t *testing.T) {
 
 		q := lose()
 		q.ignore(dlq.Query{Limit: 1})
-		time.Sleep(2 * quiet)
+		time.Sleep(2 * quiet) // Nothing may be released meanwhile.
 		tp.publishKeys("ab")
 		tp.awaitCommits(6)
 		require.Equal(t, []string{"0/0", "0/1", "0/2", "0/3", "0/5"}, h.successes())
@@ -194,7 +196,7 @@ func TestOperationStopsWhenATopicIsRecreatedUnderIt(t *testing.T) {
 		_, err := q.Process(q.ctx(), everything, dlq.ProcessOptions{Edit: func(dlq.Entry) (*sarama.ConsumerMessage, error) {
 			if calls++; calls == 1 {
 				map[bool]*topic{false: q.letters, true: q.state}[state].wipe(true)
-				time.Sleep(quiet)
+				time.Sleep(quiet) // The edit is slow, so Process looks at the topics again.
 			}
 			return nil, nil
 		}, Handler: declining().handle})

@@ -91,7 +91,8 @@ func TestQueueOfManyPartitionsPagesOldestFirst(t *testing.T) {
 	for i := range 24 {
 		want = append(want, fmt.Sprint(i))
 		q.park(want[i])
-		time.Sleep(2 * time.Millisecond) // a record's time is in milliseconds
+		parkedAt := time.Now().UnixMilli()
+		until(t, "the next record would get a later timestamp", func() bool { return time.Now().UnixMilli() > parkedAt })
 	}
 
 	var got []string

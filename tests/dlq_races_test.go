@@ -109,7 +109,7 @@ func TestSlowOperatorUndoesNoNewerRequestOrOutcome(t *testing.T) {
 		q.process(everything, waiting)
 		require.NoError(t, router.Close())
 		q.process(everything, dlq.ProcessOptions{})
-		time.Sleep(quiet)
+		time.Sleep(quiet) // The edit is slow, so Process looks at the state again.
 		return nil, nil
 	}})
 	require.Equal(t, dlq.Queued, q.awaitEntries(1)[0].State)
@@ -157,13 +157,12 @@ func TestBrokerThatDeniesTheQueueCostsNoOutcome(t *testing.T) {
 func TestParkingNeedsNoStateTopic(t *testing.T) {
 	t.Parallel()
 	tp := newFakeTopic(t, 1)
-	q := tp.queue()
-	q.park("first")
+	tp.queue().park("first")
+	q := tp.queue() // This Queue has not counted the pending entries yet, so it must when it parks.
 	fault := tp.fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.ListOffsets}, Topic: q.state.name, Err: kerr.LeaderNotAvailable, Count: -1})
 	q.replaysOnly(tp.config(plain)).awaitClaims(1)
-	time.Sleep(3 * quiet) // the count of pending entries is old by then
+	require.NoError(t, fault.Wait(q.ctx(), 1))
 	q.park("second")
-	require.Positive(t, fault.Hits())
 	require.Empty(t, q.logs.matching("Cannot read"), "it waited until the reading had given up")
 }
 
@@ -185,7 +184,7 @@ func TestJobServesItsReplaysThroughARejoinAndAFailedWrite(t *testing.T) {
 	for memberID := range tp.awaitMembers(1) {
 		tp.expel(memberID)
 	}
-	time.Sleep(3 * quiet)
+	time.Sleep(3 * quiet) // The job must not end while it cannot join.
 	refusal.Remove()
 	m.handle(func(msg *message.Message) { msg.Ack() })
 	until(t, "the job has ended", m.ReachedEnd)

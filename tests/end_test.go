@@ -135,10 +135,11 @@ func TestJobDoesNotPassDeletedRecordsWithResetInvalidOffsetsOff(t *testing.T) {
 func TestEndIsExactAcrossCompactedHoles(t *testing.T) {
 	t.Parallel()
 	tp := newTopic(t, 1, "cleanup.policy=compact", "segment.ms=100", "min.cleanable.dirty.ratio=0")
+	writtenAt := time.Now().Add(-time.Minute)
 	keyed := func(keys ...string) (records []*sarama.ProducerMessage) {
 		for _, key := range keys {
 			record := tp.nextRecord(0, []byte("value"))
-			record.Key = sarama.StringEncoder(key)
+			record.Key, record.Timestamp = sarama.StringEncoder(key), writtenAt
 			records = append(records, record)
 		}
 		return records
@@ -146,7 +147,7 @@ func TestEndIsExactAcrossCompactedHoles(t *testing.T) {
 	tp.send(keyed("a", "b", "a")...) // Apache Kafka keeps this producer's last batch, empty
 	tp.send(keyed("b", "c", "a", "a")...)
 	tp.send(keyed("c")...)
-	time.Sleep(quiet) // the next write begins a new segment
+	writtenAt = time.Now() // A record that is later by more than segment.ms begins a new segment.
 	require.NoError(t, tp.transaction(keyed("d")...).AbortTxn())
 	tp.awaitEnd(0, 10)
 
@@ -204,7 +205,7 @@ func TestJobWaitsForThePartitionsOfOtherMembersAndTakesThemOver(t *testing.T) {
 		config.DrainTimeout = -1
 		stuck, job := tp.subscribe(config), tp.subscribe(config)
 		tp.awaitMembers(2)
-		time.Sleep(quiet) // until both have their last assignment
+		until(t, "each has one partition", func() bool { return len(stuck.Stats()) == 1 && len(job.Stats()) == 1 })
 		for range 3 {
 			job.next().Ack()
 		}
@@ -257,7 +258,7 @@ func TestJobThatEndsFirstDoesNotCloseASharedPublisher(t *testing.T) {
 	sub, _ := newSubscriber(t, long.job(setup{membership: groupless}))
 	pub := output.publisher()
 	forward := func(msg *message.Message) ([]*message.Message, error) {
-		time.Sleep(quiet)
+		time.Sleep(quiet) // The work is slow, so the short job ends first.
 		return []*message.Message{msg.Copy()}, nil
 	}
 	router := runRouter(t, func(router *message.Router) {

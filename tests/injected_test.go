@@ -211,10 +211,11 @@ func TestMembersWhoseEndsCrossDoNotWaitForEachOther(t *testing.T) {
 		return tp.subscribe(config)
 	}
 
+	otherBroker := tp.fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.ListOffsets}, Nodes: []int32{0}, Observe: true, Count: -1})
 	late := make(chan *member)
 	go func() { late <- subscribe("a") }()
 	await(t, "a asks", asked)
-	time.Sleep(quiet) // the other broker answers
+	until(t, "the other broker has answered", func() bool { return otherBroker.Hits() > 0 })
 	tp.publish(1)
 	b := subscribe("b")
 	tp.publish(1)

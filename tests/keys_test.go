@@ -113,12 +113,9 @@ func TestSlowPartitionCannotGatherTheSlots(t *testing.T) {
 		config.MaxInFlight, config.DrainTimeout = 8, -1
 		var fast ledger
 		var slow atomic.Int32
-		first := true
-		tp.subscribe(config).handle(func(msg *message.Message) {
-			if first {
-				first = false
-				time.Sleep(quiet) // until both have records
-			}
+		m := tp.subscribe(config)
+		m.awaitRecordsOf(2)
+		m.handle(func(msg *message.Message) {
 			switch i := idOf(msg); {
 			case i.partition == 1:
 				fast.ack(msg)
@@ -291,12 +288,11 @@ func TestSlowMessageDoesNotStarveItsPartitionOfSlots(t *testing.T) {
 	config := tp.config(byKey)
 	config.MaxInFlight, config.DrainTimeout = 4, -1
 	m := tp.subscribe(config)
+	m.awaitRecordsOf(8)
 	seen := map[int32]int{}
 	for len(seen) < 8 || seen[0] < 20 {
 		msg := m.next()
-		if seen[idOf(msg).partition]++; len(seen) < 8 {
-			time.Sleep(20 * time.Millisecond) // until all have records
-		}
+		seen[idOf(msg).partition]++
 		if msg.UUID != "0/0" {
 			msg.Ack()
 		}

@@ -84,7 +84,7 @@ func (s patientSubscriber) Subscribe(ctx context.Context, topic string) (<-chan 
 					for range reconnectMessages {
 						<-s.published
 					}
-					time.Sleep(quiet)
+					time.Sleep(quiet) // The case gives no sign that it has listed the last message.
 					out <- msg
 					return
 				}

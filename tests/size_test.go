@@ -31,7 +31,9 @@ func (tp *topic) setLimit(bytes int) {
 		batch, err := pub.NewBatch(tp.t.Context(), tp.name)
 		return err == nil && batch.MaxBytes() == bytes
 	})
-	time.Sleep(quiet) // the log takes it up after the broker reports it
+	if tp.fake == nil {
+		time.Sleep(quiet) // Apache Kafka applies the limit a moment after it reports it, and gives no sign of that.
+	}
 }
 
 // topicsWithLimits returns topics of one partition in one cluster, by limit.
