@@ -14,10 +14,10 @@ const mostRetries = 1 << 16
 func ForProducer(config *sarama.Config) *sarama.Config {
 	own := *config
 	if config.Version.IsAtLeast(sarama.V0_11_0_0) {
-		own = *AtLeast(sarama.V1_1_0_0, config) // Kafka 4 has dropped the DescribeConfigs of earlier versions
+		own = *AtLeast(sarama.V1_1_0_0, config) // Kafka 4 has dropped the DescribeConfigs of earlier versions.
 	}
 	if flush := &own.Producer.Flush; flush.Frequency == 0 {
-		flush.Messages, flush.Bytes = 0, 0 // sarama would wait for ever for records that a blocked caller cannot give
+		flush.Messages, flush.Bytes = 0, 0 // sarama would wait for ever for records that a blocked caller cannot give.
 	}
 	own.Producer.Retry.Max = min(own.Producer.Retry.Max, mostRetries)
 	return &own
@@ -32,7 +32,7 @@ func WithRecordBatches(brokers []string, config *sarama.Config) *sarama.Config {
 	}
 	for _, address := range brokers {
 		broker := sarama.NewBroker(address)
-		_ = broker.Open(config) // the request reports a failure
+		_ = broker.Open(config) // The request below reports a failure to connect.
 		response, err := broker.ApiVersions(&sarama.ApiVersionsRequest{})
 		_ = broker.Close()
 		if err != nil {

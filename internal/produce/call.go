@@ -4,10 +4,10 @@ import "context"
 
 // call is an exported call in progress, which Close waits for.
 type call struct {
-	ctx      context.Context // ends with the caller's, at the deadline, or with the Producer's life
+	ctx      context.Context // ends with the caller's, at the deadline, or with the Producer's lifetime
 	producer *Producer
 	cohort   *cohort
-	unlink   func() // may be nil
+	unlink   func() // frees ctx; nil if the caller's context can never end
 }
 
 // begin starts a call, which the caller must end. It starts no goroutine.

@@ -7,36 +7,37 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
+	"golang.org/x/time/rate"
 )
 
 const (
 	// warnEvery is how long a call waits before the log says so, and how often the log says it at most.
 	warnEvery = 10 * time.Second
-	// longestCohort and a hundredth of the deadline are the most by which a call ends late.
+	// longestCohort bounds how late a call may end. It is never later than a hundredth of its deadline either.
 	longestCohort = time.Second
 )
 
 // Deadline bounds the calls of one Producer, and logs those that wait long.
 type Deadline struct {
-	life    context.Context
-	silence *silenceLog
-	after   time.Duration
-	cause   error
-	latest  atomic.Pointer[cohort]
+	lifetime context.Context
+	silence  *silenceLog
+	after    time.Duration
+	cause    error
+	latest   atomic.Pointer[cohort]
 }
 
 // cohort is the calls that begin at nearly the same time. They share a
 // context and its timers, so that a single Publish need not pay for its own.
 type cohort struct {
-	ctx     context.Context // ends at the deadline, or with the Producer's life
-	admits  time.Time       // until when a call may join
+	ctx     context.Context // ends at the deadline, or with the Producer's lifetime
+	admits  time.Time       // the last moment at which a call may join
 	running atomic.Int64
 }
 
-// NewDeadline takes the name of the setting that its error tells the user about.
+// NewDeadline returns a Deadline that ends a call after a duration. Its error names setting, so that the user knows what to change.
 func (p *Producer) NewDeadline(setting string, after time.Duration) *Deadline {
 	cause := fmt.Errorf("no answer within %v (%s): %w", after, setting, context.DeadlineExceeded)
-	return &Deadline{life: p.life.Context(), silence: p.silence, after: after, cause: cause}
+	return &Deadline{lifetime: p.lifetime.Context(), silence: p.silence, after: after, cause: cause}
 }
 
 // join counts a call as running in the cohort that it returns.
@@ -51,7 +52,7 @@ func (d *Deadline) join() *cohort {
 }
 
 func (d *Deadline) newCohort(admits time.Time) *cohort {
-	ctx, cancel := context.WithCancelCause(d.life)
+	ctx, cancel := context.WithCancelCause(d.lifetime)
 	c := &cohort{ctx: ctx, admits: admits}
 	warning := time.AfterFunc(time.Until(admits.Add(warnAfter(d.after))), func() {
 		if c.running.Load() > 0 {
@@ -69,14 +70,17 @@ func warnAfter(timeout time.Duration) time.Duration { return min(warnEvery, time
 type silenceLog struct {
 	logger  watermill.LoggerAdapter
 	brokers []string
-	last    atomic.Pointer[time.Time]
+	spacing rate.Sometimes
 }
 
-// warn is for a call that has waited for warnAfter(timeout).
+func newSilenceLog(logger watermill.LoggerAdapter, brokers []string) *silenceLog {
+	return &silenceLog{logger: logger, brokers: brokers, spacing: rate.Sometimes{Interval: warnEvery}}
+}
+
+// warn logs that a call has waited for warnAfter(timeout), unless the log has said so within warnEvery.
 func (s *silenceLog) warn(timeout time.Duration) {
-	last := s.last.Load()
-	if (last == nil || time.Since(*last) >= warnEvery) && s.last.CompareAndSwap(last, new(time.Now())) {
+	s.spacing.Do(func() {
 		s.logger.Error("The publisher is still waiting for the brokers", fmt.Errorf("a call has taken %v", warnAfter(timeout)),
 			watermill.LogFields{"brokers": s.brokers, "gives_up_after": timeout})
-	}
+	})
 }

@@ -14,17 +14,17 @@ import (
 	"github.com/millrace/millrace/internal/retry"
 )
 
-// askAgain is how long a limit that the broker did not tell is used for.
+// askAgain is how long an assumed limit is used before the broker is asked again.
 const askAgain = time.Minute
 
 // topic is what is known of a topic's size limit.
 type topic struct {
-	limit   int       // of a record batch
-	pack    int       // the size that sarama fills batches to; it neither splits nor retries one that is refused
-	assumed time.Time // when the broker last would not tell; zero if it did
+	limit      int       // the largest record batch that the topic takes
+	batchBytes int       // the size that sarama fills batches to; sarama neither splits nor retries a refused batch
+	assumed    time.Time // when the broker last refused to tell the limit; zero if the broker has told it
 }
 
-// topic returns what is known, and asks only if that is nothing.
+// topic returns a topic's limit. It asks the broker only if the limit is unknown, or was assumed a while ago.
 func (p *Producer) topic(ctx context.Context, name string) (topic, error) {
 	p.mu.Lock()
 	t, ok := p.topics[name]
@@ -52,11 +52,11 @@ func (p *Producer) ask(name string) (topic, error) {
 func (p *Producer) askLimit(client sarama.Client, name string) (topic, error) {
 	setting, err := conn.TopicSetting(client, name, "max.message.bytes")
 	for attempt := 0; errors.Is(err, sarama.ErrUnknownTopicOrPartition) && attempt < 10; attempt++ {
-		retry.Sleep(50*time.Millisecond, p.life.Context().Done()) // A new topic has not reached every broker.
+		retry.Sleep(50*time.Millisecond, p.lifetime.Context().Done()) // A new topic has not reached every broker.
 		setting, err = conn.TopicSetting(client, name, "max.message.bytes")
 	}
-	if life := p.life.Context(); life.Err() != nil {
-		return topic{}, whyEnded(life)
+	if lifetime := p.lifetime.Context(); lifetime.Err() != nil {
+		return topic{}, whyEnded(lifetime)
 	}
 	limit := 0
 	if err == nil {
@@ -69,11 +69,11 @@ func (p *Producer) askLimit(client sarama.Client, name string) (topic, error) {
 	t, known := p.topics[name]
 	switch {
 	case err == nil:
-		t = topic{limit: limit, pack: max(1, min(limit, configured))}
+		t = topic{limit: limit, batchBytes: max(1, min(limit, configured))}
 	case !known:
 		p.logger.Info("The broker does not tell the topic's max.message.bytes; using sarama's Producer.MaxMessageBytes instead",
 			watermill.LogFields{"topic": name, "max_message_bytes": configured, "err": err})
-		t = topic{limit: configured, pack: configured, assumed: time.Now()}
+		t = topic{limit: configured, batchBytes: configured, assumed: time.Now()}
 	default:
 		t.assumed = time.Now()
 	}
@@ -81,14 +81,14 @@ func (p *Producer) askLimit(client sarama.Client, name string) (topic, error) {
 	return t, nil
 }
 
-// packBelow learns from a refused batch, if the broker does not tell the limit.
-// Concurrent calls share a batch, so only the first to report its size counts.
-// Powers of two keep the number of packers small.
-func (p *Producer) packBelow(name string, refused int) {
+// lowerBatchSize lowers a topic's batch size after a batch was refused, if the broker does not tell the limit.
+// Concurrent calls share a batch, so only the first call to report the refused size counts.
+// Powers of two keep the number of senders small.
+func (p *Producer) lowerBatchSize(name string, refused int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if t := p.topics[name]; !t.assumed.IsZero() && t.pack == refused {
-		t.pack = 1 << max(0, bits.Len(uint(refused-1))-1)
+	if t := p.topics[name]; !t.assumed.IsZero() && t.batchBytes == refused {
+		t.batchBytes = 1 << max(0, bits.Len(uint(refused-1))-1)
 		p.topics[name] = t
 	}
 }

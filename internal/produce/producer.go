@@ -23,33 +23,34 @@ const (
 	releaseGrace = 5 * time.Second
 )
 
-// Producer is safe for concurrent use.
+// Producer sends records for many callers. It is safe for concurrent use.
 type Producer struct {
-	life     *conn.Lifetime
-	config   *sarama.Config
-	client   *conn.RetryingClient
-	looker   sarama.Client      // never makes a broker create a topic
-	tracer   kafka.SaramaTracer // may be nil
-	logger   watermill.LoggerAdapter
-	silence  *silenceLog
-	patience *Deadline // of the calls that send nothing
-	writing  *Deadline // of Send
+	lifetime     *conn.Lifetime
+	config       *sarama.Config
+	client       *conn.RetryingClient
+	lookUpClient sarama.Client      // asks about topics without making a broker create one
+	tracer       kafka.SaramaTracer // may be nil
+	logger       watermill.LoggerAdapter
+	silence      *silenceLog
+	patience     *Deadline // bounds the calls that send nothing
+	writing      *Deadline // bounds Send
 
-	requestBytes int // from requestLimit
+	requestBytes int // the most bytes in one request
 
-	asking, looking shared[string, topic]
-	starting        shared[int, *packer]
-	strays          *strays
+	// Concurrent calls share the question for a topic's limit, and the start of a sender.
+	asking, lookingUp shared[string, topic]
+	starting          shared[int, *sender]
+	unanswered        *unanswered
 
-	busy    sync.WaitGroup // calls and strays, which Close gives time
-	workers sync.WaitGroup // goroutines that calls have started, which end once the sockets are closed
-	closing chan struct{}  // closed under mu
+	busy    sync.WaitGroup // counts the calls and unanswered records that Close gives time to finish
+	workers sync.WaitGroup // counts the goroutines that calls have started, which end once the sockets are closed
+	closing chan struct{}  // is closed under mu when Close begins
 	close   func() error
 
 	mu     sync.Mutex
 	topics map[string]topic
-	// sarama's largest batch is a setting of a producer, so there is one per size in use.
-	packers map[int]*packer
+	// The largest batch is a setting of a sarama producer, so there is one sender for each size in use.
+	senders map[int]*sender
 }
 
 // New connects, within conn.Patience. It switches idempotence on if the other settings allow it.
@@ -59,17 +60,17 @@ func New(lasting context.Context, brokers []string, config *sarama.Config, trace
 	patience := conn.Patience(config)
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	silence := &silenceLog{logger: logger, brokers: brokers}
+	silence := newSilenceLog(logger, brokers)
 	defer time.AfterFunc(warnAfter(patience), func() { silence.warn(patience) }).Stop()
 
 	try := func(config *sarama.Config) (*Producer, error) {
 		p := &Producer{
-			life: conn.NewLifetime(lasting, config), tracer: tracer, logger: logger, silence: silence,
-			strays: newStrays(), closing: make(chan struct{}), topics: map[string]topic{}, packers: map[int]*packer{},
+			lifetime: conn.NewLifetime(lasting, config), tracer: tracer, logger: logger, silence: silence,
+			unanswered: newUnanswered(), closing: make(chan struct{}), topics: map[string]topic{}, senders: map[int]*sender{},
 		}
 		p.patience, p.writing = p.NewDeadline(setting, patience), p.NewDeadline("the limit for a write", DefaultTimeout)
 		p.close = sync.OnceValue(p.shutDown)
-		stop := context.AfterFunc(ctx, func() { p.life.End(ErrClosed) })
+		stop := context.AfterFunc(ctx, func() { p.lifetime.End(ErrClosed) })
 		err := p.connect(ctx, brokers)
 		if !stop() || ctx.Err() != nil {
 			err = p.patience.cause
@@ -92,16 +93,16 @@ func New(lasting context.Context, brokers []string, config *sarama.Config, trace
 }
 
 func (p *Producer) connect(ctx context.Context, brokers []string) (err error) {
-	p.config = conn.WithRecordBatches(brokers, p.life.Config)
-	if p.client, err = conn.NewRetryingClient(p.life, brokers, p.config); err != nil {
+	p.config = conn.WithRecordBatches(brokers, p.lifetime.Config)
+	if p.client, err = conn.NewRetryingClient(p.lifetime, brokers, p.config); err != nil {
 		return err
 	}
 	p.config.Version = p.client.Config().Version // sarama lowers the version for Event Hubs.
-	if p.looker, err = sarama.NewClient(brokers, conn.ForLookUps(p.config)); err != nil {
+	if p.lookUpClient, err = sarama.NewClient(brokers, conn.ForLookUps(p.config)); err != nil {
 		return err
 	}
 	p.requestBytes = p.requestLimit()
-	_, err = p.packer(ctx, p.config.Producer.MaxMessageBytes)
+	_, err = p.senderFor(ctx, p.config.Producer.MaxMessageBytes)
 	return err
 }
 
@@ -115,13 +116,13 @@ func (p *Producer) shutDown() error {
 	p.mu.Unlock()
 
 	giveUp := time.AfterFunc(closeGrace, func() {
-		p.life.End(ErrClosed)
+		p.lifetime.End(ErrClosed)
 		p.logger.Error("Closing the publisher without the brokers' answers; the messages on their way may be written or not",
 			fmt.Errorf("no answer within %v", closeGrace), nil)
 	})
 	p.busy.Wait()
 	giveUp.Stop()
-	p.life.End(ErrClosed)
+	p.lifetime.End(ErrClosed)
 
 	released := make(chan error, 1)
 	go func() { released <- p.release() }()
@@ -140,18 +141,18 @@ func (p *Producer) release() (err error) {
 	if p.client != nil { // connect may have failed before either client.
 		clients = append(clients, p.client)
 	}
-	if p.looker != nil {
-		clients = append(clients, p.looker)
+	if p.lookUpClient != nil {
+		clients = append(clients, p.lookUpClient)
 	}
 	for _, client := range clients {
 		conn.WakeThrottled(client)
 	}
 	p.workers.Wait()
-	for _, k := range p.packers {
-		if k.traced != nil {
-			err = errors.Join(err, k.traced.Close())
+	for _, out := range p.senders {
+		if out.traced != nil {
+			err = errors.Join(err, out.traced.Close())
 		} else {
-			err = errors.Join(err, k.Close())
+			err = errors.Join(err, out.Close())
 		}
 	}
 	for _, client := range clients {
@@ -171,7 +172,7 @@ func (p *Producer) Err() error {
 	return nil
 }
 
-// enter holds Close off until busy.Done, unless Close has begun.
+// enter makes Close wait for the caller's busy.Done. It reports false, and counts nothing, if Close has begun.
 func (p *Producer) enter() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -35,15 +35,15 @@ func (p *Producer) requestLimit() int {
 // askRequestLimit uses a connection of its own, so that giving up leaves no request in the way of others.
 func (p *Producer) askRequestLimit() (int, error) {
 	known := p.client.Brokers()
-	if len(known) == 0 { // the user has asked not to connect at the start
+	if len(known) == 0 { // The user has asked not to connect at the start.
 		return 0, sarama.ErrNotConnected
 	}
-	life := conn.NewLifetime(p.life.Context(), conn.ForLookUps(p.config))
-	defer life.End(nil)
-	defer time.AfterFunc(requestLimitWait, func() { life.End(nil) }).Stop()
+	lifetime := conn.NewLifetime(p.lifetime.Context(), conn.ForLookUps(p.config))
+	defer lifetime.End(nil)
+	defer time.AfterFunc(requestLimitWait, func() { lifetime.End(nil) }).Stop()
 
 	broker := sarama.NewBroker(known[0].Addr())
-	_ = broker.Open(life.Config) // the request reports a failure
+	_ = broker.Open(lifetime.Config) // The request below reports a failure to connect.
 	defer func() { _ = broker.Close() }()
 	setting, err := conn.SettingOfBroker(p.config.Version, broker, known[0].ID(), "socket.request.max.bytes")
 	if err != nil {

@@ -19,9 +19,9 @@ func (p *Producer) Send(ctx context.Context, records []*sarama.ProducerMessage) 
 }
 
 // SendWithin writes the records and returns each one's error, or nil if all were written. sarama sets
-// the Partition and Offset of those that were. One that fails with ErrUnknown may still be in its hands.
+// the Partition and Offset of the written records. A record that fails with ErrUnknown may still be in sarama's hands.
 //
-// It sends runs of records together, and begins no run after a failure.
+// SendWithin sends consecutive records that can share batches together, as one run. It begins no run after a failure.
 func (p *Producer) SendWithin(ctx context.Context, deadline *Deadline, records []*sarama.ProducerMessage) []error {
 	c, err := p.begin(ctx, deadline)
 	if err != nil {
@@ -41,21 +41,21 @@ func (p *Producer) SendWithin(ctx context.Context, deadline *Deadline, records [
 
 // sendRun sends the leading records that can share batches, or else the first alone.
 func (p *Producer) sendRun(ctx context.Context, records []*sarama.ProducerMessage) (n int, failed []error) {
-	name := records[0].Topic // a Marshaler may choose it per record
+	name := records[0].Topic // A Marshaler may choose the topic for each record.
 	t, err := p.topic(ctx, name)
 	if err != nil {
 		return len(records), each(len(records), beforeSending(err))
 	}
 
-	// Leaves room for the batch header, and for headers that tracers and interceptors add.
-	largest := t.pack - BatchHeader - min(t.pack/4, 1024)
+	// This leaves room for the batch header, and for headers that tracers and interceptors add.
+	largest := t.batchBytes - BatchHeader - min(t.batchBytes/4, 1024)
 	for n < len(records) && records[n].Topic == name && records[n].ByteSize(2) <= largest {
 		n++
 	}
 	if n == 0 {
-		// The topic's packer is the better choice: a broker keeps the order of one producer's requests, however late they arrive.
-		size := t.pack
-		if p.config.Producer.Flush.Frequency > 0 { // each such record would wait that long
+		// The topic's sender is the better choice: a broker keeps the order of one producer's requests, however late they arrive.
+		size := t.batchBytes
+		if p.config.Producer.Flush.Frequency > 0 { // Each large record would wait that long for its batch to be sent.
 			size = alone
 		}
 		if err := p.sendOne(ctx, t, size, records[0]); err != nil {
@@ -64,18 +64,18 @@ func (p *Producer) sendRun(ctx context.Context, records []*sarama.ProducerMessag
 		return 1, nil
 	}
 
-	failed = p.sendPacked(ctx, t.pack, records[:n])
+	failed = p.sendThrough(ctx, t.batchBytes, records[:n])
 	if slices.ContainsFunc(failed, refusedSize) {
-		failed = p.resend(ctx, records[:n], failed, t.pack)
+		failed = p.resend(ctx, records[:n], failed, t.batchBytes)
 	}
 	return n, failed
 }
 
-// sendOne sends a record that may be too large for its topic, with the packer of size pack.
-func (p *Producer) sendOne(ctx context.Context, t topic, pack int, record *sarama.ProducerMessage) error {
+// sendOne sends a record that may be too large for its topic, with the sender of size batchBytes.
+func (p *Producer) sendOne(ctx context.Context, t topic, batchBytes int, record *sarama.ProducerMessage) error {
 	// The limit applies after compression, so then only the broker can tell.
 	if size := BatchHeader + RecordSize(record, 0); size > t.limit && p.config.Producer.Compression == sarama.CompressionNone {
-		t, err := p.refresh(ctx, record.Topic) // it may have been raised
+		t, err := p.refresh(ctx, record.Topic) // The limit may have been raised.
 		if err != nil {
 			return beforeSending(err)
 		}
@@ -86,15 +86,15 @@ func (p *Producer) sendOne(ctx context.Context, t topic, pack int, record *saram
 			return TooLarge(size, t.limit)
 		}
 	}
-	failed := p.sendPacked(ctx, pack, []*sarama.ProducerMessage{record})
-	if failed != nil && refusedSize(failed[0]) && record.ByteSize(2) < pack { // another call's records may have shared its batch
-		failed = p.sendPacked(ctx, alone, []*sarama.ProducerMessage{record})
+	failed := p.sendThrough(ctx, batchBytes, []*sarama.ProducerMessage{record})
+	if failed != nil && refusedSize(failed[0]) && record.ByteSize(2) < batchBytes { // Another call's records may have shared the batch.
+		failed = p.sendThrough(ctx, alone, []*sarama.ProducerMessage{record})
 	}
 	switch {
 	case failed == nil:
 		return nil
 	case refusedSize(failed[0]):
-		_, _ = p.refresh(ctx, record.Topic) // for the next call
+		_, _ = p.refresh(ctx, record.Topic) // The next call then knows the limit.
 		return fmt.Errorf("%w: %w", ErrTooLarge, failed[0])
 	default:
 		return failed[0]
@@ -104,9 +104,9 @@ func (p *Producer) sendOne(ctx context.Context, t topic, pack int, record *saram
 // resend sends, one by one, the records of batches that the broker refused for
 // their size: the limit has been lowered, or was never told. It leaves out a
 // record that would land behind a later one of its key.
-func (p *Producer) resend(ctx context.Context, records []*sarama.ProducerMessage, failed []error, pack int) []error {
+func (p *Producer) resend(ctx context.Context, records []*sarama.ProducerMessage, failed []error, batchBytes int) []error {
 	t, err := p.refresh(ctx, records[0].Topic)
-	if err != nil { // as it is once ctx has ended, so below sarama has none of the records
+	if err != nil { // refresh fails once ctx has ended, so the code below runs only when sarama has none of the records.
 		return failed
 	}
 	keys := make([]string, len(records))
@@ -132,8 +132,8 @@ func (p *Producer) resend(ctx context.Context, records []*sarama.ProducerMessage
 			stopped = failed[i] != nil
 		}
 	}
-	if !stopped { // each fitted alone, so the batch was too large
-		p.packBelow(records[0].Topic, pack)
+	if !stopped { // Each record fitted alone, so the batch was too large.
+		p.lowerBatchSize(records[0].Topic, batchBytes)
 	}
 	if !slices.ContainsFunc(failed, func(err error) bool { return err != nil }) {
 		return nil
@@ -141,13 +141,13 @@ func (p *Producer) resend(ctx context.Context, records []*sarama.ProducerMessage
 	return failed
 }
 
-// sendPacked hands records of one topic to one packer, and returns as SendWithin does.
-func (p *Producer) sendPacked(ctx context.Context, size int, records []*sarama.ProducerMessage) []error {
-	k, err := p.packer(ctx, size)
+// sendThrough hands records of one topic to one sender, and returns as SendWithin does.
+func (p *Producer) sendThrough(ctx context.Context, size int, records []*sarama.ProducerMessage) []error {
+	out, err := p.senderFor(ctx, size)
 	if err != nil {
 		return each(len(records), beforeSending(err))
 	}
-	if !p.strays.await(ctx, records) {
+	if !p.unanswered.await(ctx, records) {
 		return each(len(records), fmt.Errorf("earlier messages are still unanswered: %w", unsent(ctx)))
 	}
 	if ctx.Err() != nil {
@@ -155,20 +155,20 @@ func (p *Producer) sendPacked(ctx context.Context, size int, records []*sarama.P
 	}
 
 	name := records[0].Topic
-	var f *flight
-	if k.traced != nil {
-		f = p.submitTraced(k, records)
+	var sub *submission
+	if out.traced != nil {
+		sub = p.submitTraced(out, records)
 	} else {
-		f = k.submit(ctx, records)
+		sub = out.submit(ctx, records)
 	}
-	failed, airborne := f.wait(ctx)
-	if airborne {
-		remove := p.strays.add(name, f)
+	failed, pending := sub.wait(ctx)
+	if pending {
+		remove := p.unanswered.add(name, sub)
 		p.busy.Go(func() {
 			select {
-			case <-f.landed:
+			case <-sub.answered:
 				remove()
-			case <-p.life.Context().Done():
+			case <-p.lifetime.Context().Done():
 			}
 		})
 	}

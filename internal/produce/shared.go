@@ -43,7 +43,7 @@ func (s *shared[K, V]) do(ctx context.Context, workers *sync.WaitGroup, key K, w
 
 	select {
 	case <-t.done:
-		if t.err == nil || ctx.Err() == nil { // a failure after that may be only its effect
+		if t.err == nil || ctx.Err() == nil { // A failure after ctx has ended may be only an effect of that.
 			return t.result, t.err
 		}
 	case <-ctx.Done():

@@ -11,8 +11,8 @@ import (
 const BatchHeader = 61
 
 // RecordSize returns the bytes that a record takes, uncompressed, at an index
-// in a batch. It is exact for the first; for the others it allows for a
-// timestamp some minutes after the first's. sarama's ByteSize only estimates.
+// in a batch. The size is exact for a batch's first record; for the others it allows for a
+// timestamp some minutes after the first record's. sarama's ByteSize only estimates.
 func RecordSize(record *sarama.ProducerMessage, index int) int {
 	const attributes = 1
 	timestamp := 1
@@ -36,5 +36,5 @@ func encodedSize(e sarama.Encoder) int {
 
 func bytesSize(n int) int { return varintSize(n) + n }
 
-// varintSize is for n >= 0, in zigzag encoding.
+// varintSize returns the bytes of n in zigzag encoding. n must not be negative.
 func varintSize(n int) int { return bits.Len(uint(n))/7 + 1 }

@@ -10,16 +10,16 @@ import (
 
 // SendMessage implements sarama.SyncProducer, for a tracer to wrap. It waits until
 // sarama is done with the record, also during Close, since the tracer then reads it.
-func (k *packer) SendMessage(record *sarama.ProducerMessage) (partition int32, offset int64, err error) {
-	if failed, _ := k.submit(k.life, []*sarama.ProducerMessage{record}).wait(context.Background()); failed != nil {
+func (out *sender) SendMessage(record *sarama.ProducerMessage) (partition int32, offset int64, err error) {
+	if failed, _ := out.submit(out.lifetime, []*sarama.ProducerMessage{record}).wait(context.Background()); failed != nil {
 		return -1, -1, failed[0]
 	}
 	return record.Partition, record.Offset, nil
 }
 
 // SendMessages is SendMessage for several records.
-func (k *packer) SendMessages(records []*sarama.ProducerMessage) error {
-	failed, _ := k.submit(k.life, records).wait(context.Background())
+func (out *sender) SendMessages(records []*sarama.ProducerMessage) error {
+	failed, _ := out.submit(out.lifetime, records).wait(context.Background())
 	if failed == nil {
 		return nil
 	}
@@ -33,20 +33,20 @@ func (k *packer) SendMessages(records []*sarama.ProducerMessage) error {
 }
 
 // submitTraced hands the records to the tracer, on a goroutine since a tracer takes no context.
-func (p *Producer) submitTraced(k *packer, records []*sarama.ProducerMessage) *flight {
-	f := newFlight(records)
+func (p *Producer) submitTraced(out *sender, records []*sarama.ProducerMessage) *submission {
+	sub := newSubmission(records)
 	p.workers.Go(func() {
 		var err error
 		if len(records) == 1 {
-			_, _, err = k.traced.SendMessage(records[0]) // all that watermill-kafka calls, so perhaps all that is traced
+			_, _, err = out.traced.SendMessage(records[0]) // watermill-kafka calls only this method, so a tracer may trace no other.
 		} else {
-			err = k.traced.SendMessages(records)
+			err = out.traced.SendMessages(records)
 		}
 		for i, err := range byRecord(records, err) {
-			f.slots[i].settle(err)
+			sub.standIns[i].settle(err)
 		}
 	})
-	return f
+	return sub
 }
 
 // byRecord returns each record's part of a tracer's error.
@@ -69,7 +69,7 @@ func byRecord(records []*sarama.ProducerMessage, err error) []error {
 			found++
 		}
 	}
-	if found < len(failures) { // the tracer sent copies
+	if found < len(failures) { // The tracer sent copies, so its failures name none of our records.
 		return each(len(records), afterSending(fmt.Errorf("%w: %s", err, failures[0].Err.Error())))
 	}
 	return failed

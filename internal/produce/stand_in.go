@@ -2,8 +2,8 @@ package produce
 
 import "github.com/IBM/sarama"
 
-// hideSlots makes config's interceptors and partitioner see each record with its own Value.
-func hideSlots(config *sarama.Config) {
+// hideStandIns makes config's interceptors and partitioner see each record with its own Value.
+func hideStandIns(config *sarama.Config) {
 	var interceptors []sarama.ProducerInterceptor
 	for _, interceptor := range config.Producer.Interceptors {
 		interceptors = append(interceptors, plainInterceptor{interceptor})
@@ -14,19 +14,19 @@ func hideSlots(config *sarama.Config) {
 	config.Producer.Partitioner = func(topic string) sarama.Partitioner { return plainPartitioner{newPartitioner(topic)} }
 }
 
-// takeSlot gives the record its own Value back, and returns its slot. sarama's own marker records have none.
-func takeSlot(record *sarama.ProducerMessage) *slot {
-	s, ok := record.Value.(*slot)
+// takeStandIn gives the record its own Value back, and returns its stand-in. sarama's own marker records have none.
+func takeStandIn(record *sarama.ProducerMessage) *standIn {
+	s, ok := record.Value.(*standIn)
 	if ok {
 		record.Value = s.value
 	}
 	return s
 }
 
-// putSlot makes s, which may be nil, stand in for the record's Value.
-func putSlot(record *sarama.ProducerMessage, s *slot) {
+// putStandIn makes s, which may be nil, stand in for the record's Value.
+func putStandIn(record *sarama.ProducerMessage, s *standIn) {
 	if s != nil {
-		s.length = s.flight.padding.ValueLength(record)
+		s.length = s.submission.padding.ValueLength(record)
 		s.value, record.Value = record.Value, s
 	}
 }
@@ -34,14 +34,14 @@ func putSlot(record *sarama.ProducerMessage, s *slot) {
 type plainInterceptor struct{ sarama.ProducerInterceptor }
 
 func (i plainInterceptor) OnSend(record *sarama.ProducerMessage) {
-	defer putSlot(record, takeSlot(record))
+	defer putStandIn(record, takeStandIn(record))
 	i.ProducerInterceptor.OnSend(record)
 }
 
 type plainPartitioner struct{ sarama.Partitioner }
 
 func (p plainPartitioner) Partition(record *sarama.ProducerMessage, partitions int32) (int32, error) {
-	defer putSlot(record, takeSlot(record))
+	defer putStandIn(record, takeStandIn(record))
 	return p.Partitioner.Partition(record, partitions)
 }
 
@@ -50,6 +50,6 @@ func (p plainPartitioner) MessageRequiresConsistency(record *sarama.ProducerMess
 	if !ok {
 		return p.RequiresConsistency()
 	}
-	defer putSlot(record, takeSlot(record))
+	defer putStandIn(record, takeStandIn(record))
 	return dynamic.MessageRequiresConsistency(record)
 }
