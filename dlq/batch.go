@@ -39,7 +39,7 @@ func (q *Queue) BatchMiddleware(h millrace.BatchHandlerFunc) millrace.BatchHandl
 			return nil
 		}
 
-		s := &salvage{queue: q, ctx: ctx, handler: h, nacked: millrace.BatchError{}}
+		b := &bisection{queue: q, ctx: ctx, handler: h, nacked: millrace.BatchError{}}
 		members := make([]*member, len(msgs))
 		for i, msg := range msgs {
 			if results.Of(i) != nil {
@@ -48,9 +48,10 @@ func (q *Queue) BatchMiddleware(h millrace.BatchHandlerFunc) millrace.BatchHandl
 			members[i] = &member{index: i, msg: msg, original: originals[i], delivery: memberOf(ctx, msg)}
 		}
 		first := members[0].delivery
-		if s.settle(members, results, err, true); len(s.nacked) > 0 {
-			q.slowLoop(first, s.halt)
-			return s.nacked
+		b.settle(members, results, err, true)
+		if len(b.nacked) > 0 {
+			q.slowLoop(first, b.halt)
+			return b.nacked
 		}
 		return nil
 	}
@@ -66,7 +67,7 @@ func (q *Queue) openEnvelope(outer *batch.Envelope, msg *message.Message, h mess
 		_, err := run(h, carrier)
 		switch ran, failure, last := batch.Outcome[millrace.BatchError](inner); {
 		case ran:
-			return mark(failure, cmp.Or(verdictAround(err), verdictAround(last))) // middleware may mark errors too
+			return mark(failure, cmp.Or(verdictAround(err), verdictAround(last))) // Middleware may mark errors too.
 		case err == nil && len(msgs) > 0:
 			return Transient(errors.New("middleware acked the batch without running its handler"))
 		}
@@ -80,7 +81,7 @@ type member struct {
 	index    int
 	msg      *message.Message
 	original *original
-	cause    error // of its last failure
+	cause    error // the error of the member's last failure
 }
 
 // setAside tells a Checkpoint of a later message whether this one is unfinished and left out of the call.
@@ -90,50 +91,54 @@ func (m *member) setAside(aside bool) {
 	}
 }
 
-// salvage finds and parks the culprits of one batch.
-type salvage struct {
+// bisection finds the messages that fail a batch, by retrying the batch and then its halves, and parks them.
+type bisection struct {
 	queue   *Queue
 	ctx     context.Context
 	handler millrace.BatchHandlerFunc
 	nacked  millrace.BatchError
-	halt    error // why nothing more is tried
+	halt    error // the failure after which nothing more is tried, or nil
 }
 
-// settle follows a first call on members, until each has succeeded, is parked or is nacked.
-func (s *salvage) settle(members []*member, results batch.Results, err error, whole bool) {
-	config := s.queue.config
+// settle takes the result of a first call on members, and goes on until each has succeeded, is parked or is nacked.
+// whole says that the call was of the whole batch, and not of a half.
+func (b *bisection) settle(members []*member, results batch.Results, err error, whole bool) {
+	config := b.queue.config
 	pauses := retry.NewPauses(config.RetryInterval, longestRetryInterval)
 	for attempts := 1; err != nil; attempts++ {
-		members = s.failed(members, results, err)
+		members = b.failed(members, results, err)
 		last := attempts >= config.MaxAttempts
 		switch {
 		case len(members) == 0:
 			return
 		case results.All == nil || len(members) == 1:
-			if members = s.judge(members, attempts, last, whole); len(members) == 0 {
+			members = b.judge(members, attempts, last, whole)
+			if len(members) == 0 {
 				return
 			}
-		case verdictOn(err) == transient || !s.mayGoOn(members):
-			s.halt = err
-			s.nack(members, err)
+		case verdictOn(err) == transient || !b.mayGoOn(members):
+			b.halt = err
+			b.nack(members, err)
 			return
 		case last || !whole || verdictOn(err) == permanent:
-			s.halve(members)
+			b.halve(members)
 			return
 		}
-		if members[0].pause(pauses.Next()); !s.mayGoOn(members) {
-			s.nack(members, err)
+		members[0].pause(pauses.Next())
+		if !b.mayGoOn(members) {
+			b.nack(members, err)
 			return
 		}
-		results, err = s.call(members)
+		results, err = b.call(members)
 	}
 }
 
 // failed returns the members that failed, each with its cause, and sets them aside.
-func (s *salvage) failed(members []*member, results batch.Results, err error) (failed []*member) {
+func (b *bisection) failed(members []*member, results batch.Results, err error) (failed []*member) {
 	for i, m := range members {
-		// A checkpoint has said that it is done, and an error of the whole call does not say otherwise.
-		if m.cause = results.Of(i); m.cause == nil || results.All != nil && m.own != nil && m.own.Counted() {
+		m.cause = results.Of(i)
+		// A member that a checkpoint has covered is done, unless the error names that member.
+		if m.cause == nil || results.All != nil && m.own != nil && m.own.Counted() {
 			continue
 		}
 		if verdictOn(m.cause) == undecided {
@@ -146,48 +151,48 @@ func (s *salvage) failed(members []*member, results batch.Results, err error) (f
 }
 
 // judge parks or nacks the members whose own failures are final, and returns the others.
-func (s *salvage) judge(members []*member, attempts int, last, whole bool) []*member {
+func (b *bisection) judge(members []*member, attempts int, last, whole bool) []*member {
 	// With a deadline that has passed, a half fails whatever it holds.
-	overdue := s.ctx.Err() != nil
+	overdue := b.ctx.Err() != nil
 	return slices.DeleteFunc(members, func(m *member) bool {
 		failure := m.cause
 		switch verdict := verdictOn(m.cause); {
 		case overdue && !whole:
 		case m.own != nil && m.own.Replay != nil:
-			failure = s.queue.failReplay(m.delivery, m.cause)
+			failure = b.queue.failReplay(m.delivery, m.cause)
 		case verdict == transient || deliver.IsNacked(m.msg):
 		case verdict == permanent || last || overdue:
-			failure = s.queue.park(m.delivery, m.cause, attempts)
+			failure = b.queue.park(m.delivery, m.cause, attempts)
 			m.setAside(failure != nil)
 		default:
 			return false
 		}
 		if failure != nil {
-			// What is behind it will come again, so it is better not run now.
-			s.nacked[m.index], s.halt = failure, failure
+			// The messages behind a nacked one will come again, so they are not run now.
+			b.nacked[m.index], b.halt = failure, failure
 		}
 		return true
 	})
 }
 
-func (s *salvage) halve(members []*member) {
+func (b *bisection) halve(members []*member) {
 	for _, half := range [][]*member{members[:len(members)/2], members[len(members)/2:]} {
-		if s.halt != nil || !s.mayGoOn(half) {
-			s.nack(half, half[0].cause)
+		if b.halt != nil || !b.mayGoOn(half) {
+			b.nack(half, half[0].cause)
 			continue
 		}
-		results, err := s.call(half)
-		s.settle(half, results, err, false)
+		results, err := b.call(half)
+		b.settle(half, results, err, false)
 	}
 }
 
-func (s *salvage) call(members []*member) (batch.Results, error) {
+func (b *bisection) call(members []*member) (batch.Results, error) {
 	msgs := make([]*message.Message, len(members))
 	for i, m := range members {
 		msgs[i] = m.msg
 		m.setAside(false)
 	}
-	results, err := batch.Call[millrace.BatchError](s.ctx, msgs, s.handler)
+	results, err := batch.Call[millrace.BatchError](b.ctx, msgs, b.handler)
 	for i, m := range members {
 		if results.Of(i) != nil {
 			m.original.restore(m.msg)
@@ -196,12 +201,12 @@ func (s *salvage) call(members []*member) (batch.Results, error) {
 	return results, err
 }
 
-func (s *salvage) mayGoOn(members []*member) bool {
-	return s.ctx.Err() == nil && !slices.ContainsFunc(members, func(m *member) bool { return m.stopping() })
+func (b *bisection) mayGoOn(members []*member) bool {
+	return b.ctx.Err() == nil && !slices.ContainsFunc(members, func(m *member) bool { return m.stopping() })
 }
 
-func (s *salvage) nack(members []*member, cause error) {
+func (b *bisection) nack(members []*member, cause error) {
 	for _, m := range members {
-		s.nacked[m.index] = cause
+		b.nacked[m.index] = cause
 	}
 }

@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -27,41 +30,58 @@ type delivery struct {
 func deliveryOf(msg *message.Message) delivery {
 	d := delivery{ctx: msg.Context(), msg: msg, own: deliver.ContextOf(msg.Context()), handler: message.HandlerNameFromCtx(msg.Context())}
 	// Middleware may pass on a copy of the message, but an in-memory Pub/Sub may pass on the context alone.
-	if d.own != nil && d.own.Message != msg {
-		if topic := message.SubscribeTopicFromCtx(d.ctx); d.own.Record == nil || topic != "" && topic != d.own.Record.Topic {
-			d.own, d.inherited = nil, true
-		}
+	if d.own != nil && d.own.Message != msg && !handlerReads(d.ctx, d.own.Record) {
+		d.own, d.inherited = nil, true
 	}
 	return d
+}
+
+// handlerReads reports whether the Router handler that ctx tells of may have got record, which may be nil, from its
+// own subscription. The handler's topic may be a list or a pattern. Without a Router, nothing speaks against the record.
+func handlerReads(ctx context.Context, record *sarama.ConsumerMessage) bool {
+	topics := strings.TrimSpace(message.SubscribeTopicFromCtx(ctx))
+	switch {
+	case record == nil:
+		return false
+	case topics == "":
+		return true
+	case strings.HasPrefix(topics, "^"):
+		matches, err := regexp.MatchString(topics, record.Topic)
+		return err == nil && matches
+	default:
+		return slices.ContainsFunc(strings.Split(topics, ","), func(name string) bool { return strings.TrimSpace(name) == record.Topic })
+	}
 }
 
 // memberOf is deliveryOf for a message of a batch, whose own ack or nack settles nothing.
 func memberOf(batch context.Context, msg *message.Message) delivery {
 	d := deliveryOf(msg)
-	if d.handler = message.HandlerNameFromCtx(batch); d.own != nil {
+	d.handler = message.HandlerNameFromCtx(batch)
+	if d.own != nil {
 		d.msg = nil
 	}
 	return d
 }
 
-func (d delivery) owner() follow.Owner {
+// feed returns the feed of the claim that the message came from. Its zero value stands for none.
+func (d delivery) feed() follow.Feed {
 	if d.own == nil {
-		return follow.Owner{}
+		return follow.Feed{}
 	}
-	return follow.OwnerOf(d.own.Origin.Feed)
+	return follow.FeedOf(d.own.Origin.Feed)
 }
 
 // stopping reports whether the message will come again anyway, so that its
-// failure may be the stop's doing. It never looks at the error.
+// failure may be caused by the stop. stopping never looks at the handler's error.
 func (d delivery) stopping() bool {
 	switch {
-	case d.answered(deliver.IsAcked): // nothing else will keep it
+	case d.answered(deliver.IsAcked): // The subscriber will not deliver the message again, so only the queue can keep it.
 		return false
 	case d.answered(deliver.IsNacked):
 		return true
 	case d.own != nil:
 		return d.own.Origin.Stopping() || d.own.Err() != nil
-	default: // a deadline is that of middleware, and a failure like any other
+	default: // A deadline comes from middleware, so it is a failure like any other.
 		return !d.inherited && errors.Is(d.ctx.Err(), context.Canceled)
 	}
 }
@@ -100,7 +120,7 @@ func (d delivery) letter(config Config) (format.Letter, error) {
 	if err := marshal(config.Marshaler, d.msg, record); err != nil {
 		return letter, fmt.Errorf("cannot marshal it: %w", err)
 	}
-	if offset, ok := millrace.MessagePartitionOffsetFromCtx(d.ctx); ok && !d.inherited { // from watermill-kafka
+	if offset, ok := millrace.MessagePartitionOffsetFromCtx(d.ctx); ok && !d.inherited { // The message is from watermill-kafka.
 		record.Offset = offset
 		record.Partition, _ = millrace.MessagePartitionFromCtx(d.ctx)
 		record.Timestamp, _ = millrace.MessageTimestampFromCtx(d.ctx)
@@ -130,7 +150,7 @@ func marshal(marshaler millrace.Marshaler, msg *message.Message, into *sarama.Co
 	return err
 }
 
-// lifetime ends when the subscriber gives the message up, or has its answer.
+// lifetime returns a context that ends when the subscriber gives the message up, or has its ack or nack.
 func (d delivery) lifetime() context.Context {
 	if d.own != nil {
 		return d.own

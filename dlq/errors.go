@@ -51,7 +51,7 @@ func verdictAround(err error) verdict {
 	return marked.verdict
 }
 
-// verdictOn goes by the outermost mark.
+// verdictOn returns the verdict of an error's outermost mark.
 func verdictOn(err error) verdict {
 	if marked, ok := errors.AsType[*markedError](err); ok {
 		return marked.verdict

@@ -31,10 +31,12 @@ func (q *Queue) Ignore(ctx context.Context, query Query) (result Result, err err
 			return err
 		}
 		result.Matched = len(held) + len(others)
-		for _, ids := range [][]format.ID{held, others} { // once a head is resolved, its consumer runs what is behind it
+		// Held entries go first, since a consumer runs them as soon as their head is resolved.
+		for _, ids := range [][]format.ID{held, others} {
 			for chunk := range slices.Chunk(ids, stateChunk) {
 				n, err := v.resolve(v.ctx, "ignored", chunk...)
-				if result.Resolved += n; err != nil {
+				result.Resolved += n
+				if err != nil {
 					return err
 				}
 			}

@@ -35,7 +35,7 @@ func (q *Queue) refuseLoop(record *sarama.ConsumerMessage) error {
 	return nil
 }
 
-// slowLoop logs a failure that is from refuseLoop, and then waits.
+// slowLoop logs a failure that comes from refuseLoop, and then waits for loopPause. It ignores any other failure.
 func (q *Queue) slowLoop(d delivery, failure error) {
 	if !errors.Is(failure, errLoop) {
 		return

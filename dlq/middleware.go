@@ -44,7 +44,7 @@ func (q *Queue) Middleware(h message.HandlerFunc) message.HandlerFunc {
 	}
 }
 
-// recoverFrom follows a first attempt that failed.
+// recoverFrom retries a message whose first attempt has failed, and parks the message if every attempt fails.
 func (q *Queue) recoverFrom(err error, h message.HandlerFunc, msg *message.Message, original *original) ([]*message.Message, error) {
 	original.restore(msg)
 	d := deliveryOf(msg)
@@ -66,15 +66,15 @@ func (q *Queue) recoverFrom(err error, h message.HandlerFunc, msg *message.Messa
 	failure := q.park(d, err, attempts)
 	q.slowLoop(d, failure)
 	if failure != nil && !errors.Is(failure, err) {
-		// Not wrapped: the Router does not log an error that is context.Canceled.
+		// The handler's error is not wrapped, since the Router does not log an error that is context.Canceled.
 		failure = fmt.Errorf("%w; the handler's error: %s", failure, err.Error())
 	}
 	return nil, failure
 }
 
-// failReplay returns nil if the message is to be acked.
+// failReplay notes the failure of a replay for its entry. It returns nil if the message is to be acked.
 func (q *Queue) failReplay(d delivery, err error) error {
-	if d.own.Replay.Entry != "" && d.answered(deliver.IsAcked) { // so its entry is resolved, and it needs another
+	if d.own.Replay.Entry != "" && d.answered(deliver.IsAcked) { // The handler's ack has resolved the entry, so the failure needs a new one.
 		return q.park(d, err, 1)
 	}
 	d.own.Replay.Fail(err)

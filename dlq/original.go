@@ -8,12 +8,12 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 )
 
-// original is a message as it came. Every healthy message pays for one, so they are pooled.
+// original is a message as it came. Every healthy message pays for one, so originals are pooled.
 type original struct {
 	ctx      context.Context
 	uuid     string
-	payload  []byte // the message's own, which is often its record's value
-	bytes    []byte // a copy, against a handler that decrypts or decodes in place
+	payload  []byte // the message's own payload, which is often its record's value
+	bytes    []byte // a copy of the payload, since a handler may decrypt or decode in place
 	metadata []string
 }
 
@@ -35,7 +35,7 @@ func keep(msg *message.Message) *original {
 }
 
 func (o *original) restore(msg *message.Message) {
-	if !bytes.Equal(o.payload, o.bytes) { // others may be reading bytes that are unchanged
+	if !bytes.Equal(o.payload, o.bytes) { // Unchanged bytes are not written, since other goroutines may be reading them.
 		copy(o.payload, o.bytes)
 	}
 	msg.UUID, msg.Payload, msg.Metadata = o.uuid, o.payload, make(message.Metadata, len(o.metadata)/2)

@@ -12,16 +12,16 @@ import (
 	"github.com/millrace/millrace/internal/conn"
 )
 
-// writeTimeout bounds a write that does not go by its caller's context.
+// writeTimeout bounds a write that ignores its caller's context.
 const writeTimeout = 20 * time.Second
 
-// ownContext is for a write that must not fail because a handler's context has ended.
+// ownContext returns the context for a write that must not fail because a handler's context has ended.
 func (q *Queue) ownContext() (context.Context, context.CancelFunc) {
-	return conn.Within(q.life.Context(), min(writeTimeout, q.store.Patience()))
+	return conn.Within(q.tasks.Context(), min(writeTimeout, q.store.Patience()))
 }
 
-// park returns nil once the broker has confirmed the dead letter; cause, if the
-// subscriber is stopping; or else an error that does not wrap cause.
+// park writes a dead letter, and returns nil once the broker has confirmed it. If the subscriber
+// is stopping, park returns cause. Any other error does not wrap cause.
 func (q *Queue) park(d delivery, cause error, attempts int) error {
 	if d.stopping() {
 		return cause
@@ -29,7 +29,7 @@ func (q *Queue) park(d delivery, cause error, attempts int) error {
 	ctx, cancel := q.ownContext()
 	defer cancel()
 	defer context.AfterFunc(d.lifetime(), func() {
-		if d.stopping() { // an ack would be ignored
+		if d.stopping() { // The subscriber would ignore an ack, so the write is of no use.
 			cancel()
 		}
 	})()
@@ -65,7 +65,7 @@ var errHeld = errors.New("its key is held")
 
 // describe adds the facts of the failure, and what is to follow from it.
 func (q *Queue) describe(letter *format.Letter, d delivery, cause error, attempts int) error {
-	holds := letter.Replayable && d.owner().HoldsKeys()
+	holds := letter.Replayable && d.feed().HoldsKeys()
 	if q.config.HoldKeys && !holds {
 		return errors.New("HoldKeys needs a Millrace subscriber with a ConsumerGroup, and this queue as its DeadLetters")
 	}
@@ -78,7 +78,7 @@ func (q *Queue) describe(letter *format.Letter, d delivery, cause error, attempt
 		letter.Schedule = q.config.RetrySchedule
 	}
 	if letter.Holds {
-		return d.owner().Place(letter)
+		return d.feed().Place(letter)
 	}
 	return nil
 }
@@ -87,17 +87,17 @@ func (q *Queue) write(ctx context.Context, d delivery, letter format.Letter) (id
 	if _, err := q.writer.Open(ctx, q.config.Topic); err != nil {
 		return id, err
 	}
-	if err := q.gate.enter(ctx); err != nil {
+	if err := q.capacity.reserve(ctx); err != nil {
 		return id, err
 	}
-	defer q.gate.leave()
+	defer q.capacity.finish()
 	if d.stopping() {
 		return id, context.Canceled
 	}
 	id, err = q.writer.Park(ctx, letter)
 	if err == nil {
 		if letter.Replayable {
-			d.owner().Parked(id, &letter)
+			d.feed().Parked(id, &letter)
 		}
 		q.logger.Info("Parked a message", watermill.LogFields{
 			"held": letter.Held,

@@ -62,11 +62,12 @@ func (q *Queue) Summary(ctx context.Context, query Query) ([]SummaryRow, error) 
 			letter := &found.Letter
 			key := [3]string{letter.Group, letter.Handler, firstLine(lastError(letter, found.Status))}
 			i, ok := rowOfHead[found.Status.HeldBy]
-			if ok = ok && found.Status.Held; !ok {
+			ok = ok && found.Status.Held
+			if !ok {
 				i, ok = index[key]
 			}
 			if !ok {
-				key[2] = strings.Clone(key[2]) // without the lines after it
+				key[2] = strings.Clone(key[2]) // The copy does not keep the error's later lines in memory.
 				i, index[key] = len(rows), len(rows)
 				rows = append(rows, SummaryRow{Group: key[0], Handler: key[1], Error: key[2], Oldest: letter.FailedAt})
 			}
@@ -76,7 +77,8 @@ func (q *Queue) Summary(ctx context.Context, query Query) ([]SummaryRow, error) 
 				row.Queued++
 			}
 			if head := ID(found.Status.HeldBy.String()); found.Status.Held {
-				if row.Held++; len(row.HeldBy) < mostHeads && !slices.Contains(row.HeldBy, head) {
+				row.Held++
+				if len(row.HeldBy) < mostHeads && !slices.Contains(row.HeldBy, head) {
 					row.HeldBy = append(row.HeldBy, head)
 				}
 			} else if letter.Holds {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+	"golang.org/x/time/rate"
 
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/dlq/internal/ledger"
@@ -62,11 +63,11 @@ type processor struct {
 
 	loader      *store.Loader
 	todo        []match
-	refused     []format.ID       // not replayable
-	awaited     map[format.ID]int // the requests whose outcomes are to come
+	refused     []format.ID       // the entries that matched but are not replayable
+	awaited     map[format.ID]int // by entry, the request whose outcome is still to come
 	republished map[sourceRecord]bool
-	readAt      time.Time // when the state was last read
-	nextTurn    time.Time // under a Rate
+	readAt      time.Time     // when the state was last read
+	pace        *rate.Limiter // keeps to Rate; nil until the first entry runs under one
 
 	result, reported Result
 }
@@ -75,13 +76,13 @@ type match struct {
 	id         format.ID
 	stamp      format.Stamp
 	replayable bool
-	replays    int // when it matched
+	replays    int // the entry's count of replays when it matched
 }
 
-// job is an entry to run.
-type job struct {
+// loadedEntry is an entry that is ready to run.
+type loadedEntry struct {
 	match
-	record *sarama.ConsumerMessage // nil if it need not be read
+	record *sarama.ConsumerMessage // nil for a request without an edit, which needs no record
 	edited bool
 }
 
@@ -120,7 +121,8 @@ func (p *processor) list(query Query) error {
 	passOver := func(found *store.Found) bool {
 		status := found.Status
 		if len(query.IDs) > 0 {
-			if named[found.ID] = true; status.Held && !named[status.HeldBy] && refusal == nil {
+			named[found.ID] = true
+			if status.Held && !named[status.HeldBy] && refusal == nil {
 				refusal = fmt.Errorf("entry %s is held behind %s; process or ignore that one first", found.ID, status.HeldBy)
 			}
 		}
@@ -139,7 +141,7 @@ func (p *processor) waitsForHead(status ledger.Status) bool {
 	return status.Held && (!status.InDoubt || status.Requested || !p.options.replays())
 }
 
-// openTopics fails before an entry has run whose outcome could not be stored.
+// openTopics checks the topics that Process writes to, so that no entry runs whose outcome cannot be stored.
 func (p *processor) openTopics() error {
 	if len(p.todo) > 0 && p.options.ToTopic != "" {
 		if err := p.Exists(p.options.ToTopic); err != nil {
@@ -152,7 +154,7 @@ func (p *processor) openTopics() error {
 	if err := p.writer.OpenState(p.ctx); err != nil {
 		return err
 	}
-	// Had a broker that is behind denied the state topic, resolved entries would now run.
+	// A broker that is behind may not show the state topic yet. Without that topic, resolved entries would run again.
 	ctx, cancel := conn.Within(p.ctx, p.queue.store.Patience())
 	defer cancel()
 	for backoff := retry.NewBackoff(0, time.Second); !p.HasState(); {
@@ -172,7 +174,7 @@ func (p *processor) step() error {
 	if err != nil {
 		return err
 	}
-	jobs, ignored, stop := p.prepare(size)
+	entries, ignored, stop := p.prepare(size)
 	if p.options.DryRun {
 		return stop
 	}
@@ -180,13 +182,13 @@ func (p *processor) step() error {
 	n, err := p.resolve(p.ctx, "ignored", ignored...)
 	p.result.Resolved += n
 	switch {
-	case err != nil || len(jobs) == 0:
+	case err != nil || len(entries) == 0:
 	case p.options.Handler != nil:
-		err = p.handle(jobs[0])
+		err = p.handle(entries[0])
 	case p.options.ToTopic != "":
-		err = p.republish(jobs)
+		err = p.republish(entries)
 	default:
-		err = p.request(jobs)
+		err = p.request(entries)
 	}
 	return errors.Join(err, stop)
 }
@@ -194,11 +196,19 @@ func (p *processor) step() error {
 // awaitTurn waits for Rate and MaxFailures, and returns how many entries may run now.
 func (p *processor) awaitTurn() (size int, err error) {
 	o := p.options
-	if size = stateChunk; o.DryRun {
+	size = stateChunk
+	if o.DryRun {
 		return size, context.Cause(p.ctx)
 	}
 	if o.Handler != nil {
-		size = 1 // so that a crash repeats no more
+		size = 1 // A crash then repeats at most one entry.
+	}
+	if o.Rate > 0 {
+		const turnsPerSecond = 100
+		size = int(min(float64(size), math.Ceil(o.Rate/turnsPerSecond)))
+		if p.pace == nil {
+			p.pace = rate.NewLimiter(min(rate.Limit(o.Rate), rate.Inf), size)
+		}
 	}
 	if o.MaxFailures > 0 {
 		allowed := func() int { return o.MaxFailures - p.result.Failed - len(p.awaited) }
@@ -212,15 +222,14 @@ func (p *processor) awaitTurn() (size int, err error) {
 			size = min(size, allowed())
 		}
 	}
-	if o.Rate > 0 {
-		const turnsPerSecond = 100
-		size = int(min(float64(size), math.Ceil(o.Rate/turnsPerSecond)))
-		retry.Sleep(time.Until(p.nextTurn), p.ctx.Done())
-		p.nextTurn = time.Now().Add(time.Duration(min(float64(size)/o.Rate, math.MaxInt32) * float64(time.Second)))
+	if p.pace != nil {
+		// The limiter's own Wait would give up before the context's deadline, and with an error of its own.
+		retry.Sleep(p.pace.ReserveN(time.Now(), size).Delay(), p.ctx.Done())
 	}
 	return size, p.freshen()
 }
 
+// freshen reads the state again if the last reading is older than freshFor.
 func (p *processor) freshen() error {
 	if time.Since(p.readAt) > freshFor {
 		return p.refresh()
@@ -234,58 +243,59 @@ func (p *processor) overtaken(m match) bool {
 	return status.Resolved || p.waitsForHead(status) || p.options.replays() && (status.Queued || status.Replays != m.replays)
 }
 
-// prepare takes up to size entries off the list. Those before an error are still to be run.
-func (p *processor) prepare(size int) (jobs []job, ignored []format.ID, err error) {
-	for bytes := 0; len(p.todo) > 0 && len(jobs)+len(ignored) < size && bytes < chunkBytes; p.todo = p.todo[1:] {
+// prepare takes up to size entries off the list. Beside an error it returns the entries before that error, which must still run.
+func (p *processor) prepare(size int) (entries []loadedEntry, ignored []format.ID, err error) {
+	for bytes := 0; len(p.todo) > 0 && len(entries)+len(ignored) < size && bytes < chunkBytes; p.todo = p.todo[1:] {
 		m := p.todo[0]
-		j, overtaken, err := p.load(m)
+		e, overtaken, err := p.load(m)
 		switch {
 		case errors.Is(err, ErrIgnore):
 			ignored = append(ignored, m.id)
 		case err != nil:
-			return jobs, ignored, fmt.Errorf("entry %s: %w", m.id, err)
+			return entries, ignored, fmt.Errorf("entry %s: %w", m.id, err)
 		case overtaken:
 			p.result.Matched--
 		case p.options.replays() && !m.replayable:
 			p.refused = append(p.refused, m.id)
 		default:
-			jobs = append(jobs, j)
-			if j.record != nil {
-				bytes += len(j.record.Key) + len(j.record.Value)
+			entries = append(entries, e)
+			if e.record != nil {
+				bytes += len(e.record.Key) + len(e.record.Value)
 			}
 		}
 	}
-	return jobs, ignored, nil
+	return entries, ignored, nil
 }
 
 // load reads and edits an entry's record, unless it is overtaken.
-func (p *processor) load(m match) (j job, overtaken bool, err error) {
+func (p *processor) load(m match) (e loadedEntry, overtaken bool, err error) {
 	o := p.options
 	if p.overtaken(m) {
-		return job{}, true, nil
+		return loadedEntry{}, true, nil
 	}
 	if o.Edit == nil && (o.replays() || o.DryRun) {
-		return job{match: m}, false, nil
+		return loadedEntry{match: m}, false, nil
 	}
 	letter, err := p.loader.Letter(m.id, m.stamp)
 	if letter == nil || err != nil {
-		return job{}, err == nil, err
+		return loadedEntry{}, err == nil, err
 	}
-	j = job{match: m, record: &letter.Record}
+	e = loadedEntry{match: m, record: &letter.Record}
 	if o.Edit == nil {
-		return j, false, nil
+		return e, false, nil
 	}
 
 	entry := newEntry(m.id, letter, p.Status(m.id))
 	entry.Record = format.Clone(entry.Record)
 	edited, err := o.Edit(entry)
 	if err != nil || edited == nil {
-		return j, false, err
+		return e, false, err
 	}
-	if edited = format.Clone(edited); !format.SameContent(edited, j.record) {
-		j.record.Key, j.record.Value, j.record.Headers, j.edited = edited.Key, edited.Value, edited.Headers, true
+	edited = format.Clone(edited)
+	if !format.SameContent(edited, e.record) {
+		e.record.Key, e.record.Value, e.record.Headers, e.edited = edited.Key, edited.Value, edited.Headers, true
 	}
-	return j, false, nil
+	return e, false, nil
 }
 
 func (p *processor) report() {

@@ -14,28 +14,28 @@ import (
 )
 
 // request asks the consumers that failed to replay the entries.
-func (p *processor) request(jobs []job) error {
+func (p *processor) request(entries []loadedEntry) error {
 	// Edit may have taken long, and a request from an old view would replace a newer one.
 	if err := p.freshen(); err != nil {
 		return err
 	}
-	all := len(jobs)
-	jobs = slices.DeleteFunc(jobs, func(j job) bool { return p.overtaken(j.match) })
-	p.result.Matched -= all - len(jobs)
+	all := len(entries)
+	entries = slices.DeleteFunc(entries, func(e loadedEntry) bool { return p.overtaken(e.match) })
+	p.result.Matched -= all - len(entries)
 
 	confirmed, err := p.change(p.ctx, func(l *ledger.Ledger, c *ledger.Change) {
-		for _, j := range jobs {
+		for _, e := range entries {
 			var edit *format.Edit
-			if j.edited {
-				edit = format.NewEdit(j.record)
+			if e.edited {
+				edit = format.NewEdit(e.record)
 			}
-			l.Request(c, j.id, edit)
+			l.Request(c, e.id, edit)
 		}
 	})
 	p.result.Queued += len(confirmed)
 	if p.options.Wait || p.options.MaxFailures > 0 {
 		for _, request := range confirmed {
-			if !p.Status(request.ID).Held { // its turn may never come
+			if !p.Status(request.ID).Held { // A held entry's turn may never come.
 				p.awaited[request.ID] = request.Request
 			}
 		}
@@ -76,7 +76,7 @@ func (p *processor) awaitOutcomes(enough func() bool) error {
 		case store.Silent(err) && p.ctx.Err() == nil:
 			return fmt.Errorf("no outcome is known for %d, which stay queued: %w", len(p.awaited), err)
 		case err != nil && logread.Retriable(err):
-			backoff.Wait(p.ctx.Done()) // refresh tells if the fault lasts
+			backoff.Wait(p.ctx.Done()) // If the fault lasts, refresh reports it.
 		}
 		err := p.refresh()
 		if p.ctx.Err() != nil && !enough() {

@@ -16,7 +16,8 @@ func (q *Queue) Prune(ctx context.Context) (result Result, err error) {
 	err = q.operate(ctx, "prune", func(v *view) error {
 		stored := map[format.Key]bool{}
 		v.OnKey = func(key format.Key, deleted bool) {
-			if stored[key] = true; deleted {
+			stored[key] = true
+			if deleted {
 				delete(stored, key)
 			}
 		}
@@ -25,13 +26,14 @@ func (q *Queue) Prune(ctx context.Context) (result Result, err error) {
 		}
 		before, plan, err := v.resolvedPrefixes()
 		if err == nil {
-			// Also shows that the keys which name another topic name an earlier one.
+			// Confirm also proves that a key which names another topic is of a deleted topic, and so may be forgotten.
 			err = v.Confirm()
 		}
 		if err != nil {
 			return err
 		}
-		if result.Matched = plan.Records; plan.Records > 0 {
+		result.Matched = plan.Records
+		if plan.Records > 0 {
 			if err := v.DeleteBefore(before); err != nil {
 				return err
 			}
@@ -73,7 +75,8 @@ func (v *view) resolvedPrefixes() (before map[int32]int64, plan PrunePlan, err e
 				break
 			}
 			before[partition] = found.ID.Offset + 1
-			if plan.Records++; !format.Recognised(found.Stored) {
+			plan.Records++
+			if !format.Recognised(found.Stored) {
 				plan.Foreign++
 			}
 		}
@@ -81,10 +84,11 @@ func (v *view) resolvedPrefixes() (before map[int32]int64, plan PrunePlan, err e
 	return before, plan, nil
 }
 
-// forgetPruned goes by the starts that the broker tells, so it also finishes a Prune that was cut short.
+// forgetPruned deletes the state of the pruned entries. It asks the broker where the partitions start,
+// so it also finishes a Prune that was cut short.
 func (v *view) forgetPruned(keys []format.Key) error {
 	if len(v.ends) == 0 {
-		return nil // a broker that is behind may only say that the topic is missing
+		return nil // The topic may only seem to be missing, to a broker that is behind.
 	}
 	if err := v.ReadStarts(); err != nil {
 		return err

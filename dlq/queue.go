@@ -13,8 +13,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 
 	"github.com/millrace/millrace/dlq/internal/follow"
-	"github.com/millrace/millrace/dlq/internal/life"
 	"github.com/millrace/millrace/dlq/internal/store"
+	"github.com/millrace/millrace/dlq/internal/tasks"
 	"github.com/millrace/millrace/internal/deliver"
 	"github.com/millrace/millrace/internal/replay"
 )
@@ -32,10 +32,10 @@ type Queue struct {
 	config   Config
 	store    store.Config
 	logger   watermill.LoggerAdapter
-	life     *life.Life
+	tasks    *tasks.Group
 	writer   *store.Writer
 	follower *follow.Follower
-	gate     *gate
+	capacity *capacity
 	close    func()
 
 	parked, parkFailures atomic.Uint64
@@ -50,20 +50,20 @@ func New(config Config, logger watermill.LoggerAdapter) (*Queue, error) {
 	if logger == nil {
 		logger = watermill.NopLogger{}
 	}
-	q := &Queue{config: config, logger: logger.With(watermill.LogFields{"dlq_topic": config.Topic}), life: life.New()}
+	q := &Queue{config: config, logger: logger.With(watermill.LogFields{"dlq_topic": config.Topic}), tasks: tasks.NewGroup()}
 	q.store = store.Config{
 		Brokers: config.Brokers, Topic: config.Topic, Sarama: config.OverwriteSaramaConfig,
 		CreateTopics: !config.DoNotCreateTopics, Logger: q.logger,
 	}
-	q.writer = store.NewWriter(q.life, q.store)
-	q.follower = follow.New(q.life, q.store, q.writer, follow.Options{
+	q.writer = store.NewWriter(q.tasks, q.store)
+	q.follower = follow.New(q.tasks, q.store, q.writer, follow.Options{
 		HoldKeys: config.HoldKeys, Scheduled: len(config.RetrySchedule) > 0,
 		Final: func(err error) bool { return verdictOn(err) == permanent },
 	})
-	q.gate = newGate(config.MaxPending, q.follower.Pending)
+	q.capacity = newCapacity(config.MaxPending, q.follower.Pending)
 	q.close = sync.OnceFunc(func() {
-		q.life.End()
-		q.life.Wait()
+		q.tasks.End()
+		q.tasks.Wait()
 		q.writer.Close()
 		q.follower.Close()
 	})
@@ -80,7 +80,7 @@ func (q *Queue) Close() error {
 
 // SubscriberLink makes a Queue a millrace.DeadLetters. It is not for programs to call, and may change.
 func (q *Queue) SubscriberLink() replay.Link {
-	if q == nil || q.life == nil {
+	if q == nil || q.tasks == nil {
 		return nil
 	}
 	return link{q}

@@ -17,14 +17,14 @@ type view struct {
 	ends   map[int32]int64
 }
 
-// operate runs an operation on a connection of its own. what completes "cannot ... queue".
+// operate runs an operation on a connection of its own. what is the verb of its error, as "prune" in "cannot prune queue".
 func (q *Queue) operate(ctx context.Context, what string, operation func(*view) error) (err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("cannot %s queue %q: %w", what, q.config.Topic, err)
 		}
 	}()
-	ctx, cancel := q.life.Bind(ctx)
+	ctx, cancel := q.tasks.Bind(ctx)
 	defer cancel()
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
@@ -34,7 +34,7 @@ func (q *Queue) operate(ctx context.Context, what string, operation func(*view) 
 	return operation(&view{Reader: reader, ctx: ctx, writer: q.writer})
 }
 
-// open fixes the ends, and reads the state.
+// open notes where the queue's partitions end, and reads the state topic.
 func (v *view) open() (err error) {
 	if err := v.Locate(); err != nil {
 		return err

@@ -15,7 +15,7 @@ import (
 
 // ages holds, for each held key of a claim, the last record whose ledger.Age was asked for. It is safe for concurrent use.
 type ages struct {
-	count atomic.Int32 // of keys, so that a healthy record takes no lock
+	count atomic.Int32 // the number of keys, so that a healthy record needs no lock
 	mu    sync.Mutex
 	keys  map[string]agedRecord
 }
@@ -57,7 +57,7 @@ func (a *ages) begin(record *sarama.ConsumerMessage) bool {
 	return true
 }
 
-// end takes the answer. Unknown lets the record be asked about again.
+// end stores the record's age. Unknown lets the record be asked about again.
 func (a *ages) end(record *sarama.ConsumerMessage, age ledger.Age) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -81,7 +81,7 @@ func (d *feed) findAge(live *sarama.ConsumerMessage, tail ledger.Tail) {
 		return
 	}
 	record := format.Clone(live)
-	d.life.Go(func() {
+	d.tasks.Go(func() {
 		age, err := d.sources.Age(record, tail)
 		if err != nil && d.ctx.Err() == nil {
 			d.config.Logger.Error("Cannot tell whether a record comes before or after those that hold its key, so it waits; will try again", err,

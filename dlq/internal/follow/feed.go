@@ -13,24 +13,24 @@ import (
 	"github.com/millrace/millrace/internal/retry"
 )
 
-// A feed loads replays a chunk at a time, and the next only while fewer outcomes than that are unconfirmed.
+// A feed loads replays a chunk at a time, and loads the next chunk only while fewer than chunkReplays outcomes are unconfirmed.
 const (
 	chunkReplays = 256
 	chunkBytes   = 1 << 20
 )
 
-// patience is how long a slow queue may hold up a partition's live records.
-const patience = 2 * time.Second
+// longestHoldUp is how long a slow queue may hold up a partition's live records.
+const longestHoldUp = 2 * time.Second
 
 // ticket is a replay, and the request that it answers.
 type ticket struct {
 	replay.Replay
 	entry
-	status ledger.Status // when it was loaded
+	status ledger.Status // the entry's status when the replay was loaded
 	feed   *feed
 }
 
-// request returns 0 for a release or a scheduled replay.
+// request returns the number of the request that the replay answers, or 0 for a release or a scheduled replay.
 func (t *ticket) request() int {
 	if t.status.Requested {
 		return t.status.Request
@@ -38,38 +38,38 @@ func (t *ticket) request() int {
 	return 0
 }
 
-// feed implements replay.Feed.
+// feed gives one claim its replays. It implements replay.Feed.
 type feed struct {
 	*Follower
 	claim   replay.Claim
 	ctx     context.Context
 	cancel  context.CancelFunc
-	changed chan struct{}
+	changed chan struct{} // is signalled when the feed should look at the ledger again
 	// ahead is whether replays are ready or on their way. It is read without mu before each live record.
 	ahead          atomic.Bool
-	owed           atomic.Bool           // whether any are returned
-	syncErr        atomic.Pointer[error] // of the last try to catch up
+	owed           atomic.Bool           // is set while abandoned replays wait in returned
+	syncErr        atomic.Pointer[error] // the error of the last try to catch up with the queue
 	idle, caughtUp atomic.Bool
 	ages           ages
 
-	// run's own.
+	// Only run's goroutine uses these fields.
 	nextDue time.Time     // zero if nothing is scheduled
 	loader  *store.Loader // kept while replays follow each other, as a key's releases do
 
-	// Guarded by mu.
+	// Follower.mu guards these fields.
 	ready, returned []*ticket
 	inFlight        map[*replay.Replay]*ticket
 	unconfirmed     int
-	confirmed       chan struct{} // signalled when that falls
+	confirmed       chan struct{} // is signalled when unconfirmed falls
 }
 
-// Open implements replay.Link's.
+// Open starts the feed of one claim. Claims of any topics and groups share the Follower.
 func (f *Follower) Open(claim replay.Claim) replay.Feed {
 	d := &feed{
 		Follower: f, claim: claim, inFlight: map[*replay.Replay]*ticket{},
 		changed: make(chan struct{}, 1), confirmed: make(chan struct{}, 1),
 	}
-	d.ctx, d.cancel = context.WithCancel(f.life.Context())
+	d.ctx, d.cancel = context.WithCancel(f.tasks.Context())
 	f.mu.Lock()
 	f.feeds[d] = struct{}{}
 	f.mu.Unlock()
@@ -77,7 +77,7 @@ func (f *Follower) Open(claim replay.Claim) replay.Feed {
 	f.start()
 
 	d.ahead.Store(true)
-	if !f.life.Go(d.run) {
+	if !f.tasks.Go(d.run) {
 		d.ahead.Store(false)
 	}
 	return d
@@ -85,9 +85,10 @@ func (f *Follower) Open(claim replay.Claim) replay.Feed {
 
 func (d *feed) run() {
 	defer d.rest()
-	// A new owner must know every outcome that the last one stored.
-	for d.within(d.catchUp) != nil {
-		if d.offer(nil); !d.await() { // watch logs the error, and tells when it has passed
+	// A partition's new owner must first know every outcome that the last owner stored.
+	for d.withoutHoldingUp(d.catchUp) != nil {
+		d.offer(nil)
+		if !d.await() { // watch logs the error, and signals when the error has passed.
 			return
 		}
 	}
@@ -97,18 +98,19 @@ func (d *feed) run() {
 	backoff := retry.NewBackoff(200*time.Millisecond, 5*time.Second)
 	for d.ctx.Err() == nil {
 		d.mu.Lock()
-		settled := len(d.inFlight)+d.unconfirmed == 0 // or an outcome may yet release another entry
+		settled := len(d.inFlight)+d.unconfirmed == 0 // An outcome that is not stored yet may release another entry.
 		d.mu.Unlock()
 		switch served, err := d.serveDue(); {
 		case err != nil && d.ctx.Err() == nil:
 			d.offer(nil)
 			d.config.Logger.Error("Cannot load dead letters, so replays wait; will try again", err, nil)
-			if d.options.HoldKeys { // if the topic is gone, only its successor frees the keys that wait for a release
+			if d.options.HoldKeys { // If the topic was deleted, only a new topic frees the keys that wait for a release.
 				_ = d.writer.Reopen(d.ctx, d.config.Topic)
 			}
 			backoff.Wait(d.ctx.Done())
 		case !served:
-			if d.offer(nil); settled {
+			d.offer(nil)
+			if settled {
 				d.loader = nil
 				d.rest()
 			}
@@ -131,7 +133,7 @@ func (d *feed) serveDue() (served bool, err error) {
 	d.loader = d.reader.Loader(topic).After(d.loader)
 	for len(due) > 0 && d.ctx.Err() == nil {
 		var chunk []*ticket
-		if err := d.within(func() (err error) {
+		if err := d.withoutHoldingUp(func() (err error) {
 			d.awaitUntil(func() bool { return d.unconfirmed < chunkReplays })
 			chunk, due, err = d.load(due)
 			return err
@@ -179,7 +181,7 @@ func (d *feed) load(due []entry) (chunk []*ticket, rest []entry, err error) {
 		case err != nil:
 			return nil, nil, err
 		case letter == nil || edit == nil && status.EditAt != ledger.NoEdit:
-			continue // the ledger is about to learn why it is gone
+			continue // The letter or its edit is gone, and the ledger is about to learn why.
 		case edit != nil:
 			edit.ApplyTo(&letter.Record)
 		}
@@ -192,10 +194,10 @@ func (d *feed) load(due []entry) (chunk []*ticket, rest []entry, err error) {
 	return chunk, due, nil
 }
 
-// within lets live records go on if work outlasts patience.
-func (d *feed) within(work func() error) error {
+// withoutHoldingUp lets live records go on if work outlasts longestHoldUp.
+func (d *feed) withoutHoldingUp(work func() error) error {
 	over := make(chan struct{})
-	timer := time.AfterFunc(patience, func() {
+	timer := time.AfterFunc(longestHoldUp, func() {
 		defer close(over)
 		d.offer(nil)
 	})
@@ -206,7 +208,7 @@ func (d *feed) within(work func() error) error {
 	return err
 }
 
-// offer replaces what is ready. With none, live records go on.
+// offer replaces the replays that are ready. An empty chunk lets live records go on.
 func (d *feed) offer(chunk []*ticket) {
 	d.mu.Lock()
 	d.ready = chunk
@@ -219,7 +221,9 @@ func (d *feed) offer(chunk []*ticket) {
 
 // rest notes that nothing is due.
 func (d *feed) rest() {
-	if d.offer(nil); !d.idle.Swap(true) {
+	d.offer(nil)
+	wasIdle := d.idle.Swap(true)
+	if !wasIdle {
 		d.claim.Wake()
 	}
 }
@@ -242,7 +246,7 @@ func (d *feed) await() bool {
 	}
 }
 
-// awaitUntil checks done under mu. It uses up signals of changed, so the caller must look at the ledger afterwards.
+// awaitUntil waits until done, which it calls under mu, reports true. It uses up signals of changed, so the caller must look at the ledger afterwards.
 func (d *feed) awaitUntil(done func() bool) {
 	for {
 		d.mu.Lock()

@@ -6,15 +6,15 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/millrace/millrace/dlq/internal/life"
 	"github.com/millrace/millrace/dlq/internal/store"
+	"github.com/millrace/millrace/dlq/internal/tasks"
 	"github.com/millrace/millrace/internal/retry"
 )
 
 const (
 	// gather lets a burst of facts share one round of requests.
 	gather = 2 * time.Millisecond
-	// gatherLetters does so for letters, which only a schedule waits for.
+	// gatherLetters lets a burst of letters share one reading. It is longer than gather, since only a schedule waits for letters.
 	gatherLetters = 50 * time.Millisecond
 )
 
@@ -29,7 +29,7 @@ type Options struct {
 type Follower struct {
 	config  store.Config
 	options Options
-	life    *life.Life
+	tasks   *tasks.Group
 	writer  *store.Writer
 	sources store.Sources
 	start   func()
@@ -39,12 +39,12 @@ type Follower struct {
 	rereadErr atomic.Pointer[error] // why the ledger is not whole again after a changed log, or nil
 
 	reader   *store.Reader
-	syncing  life.Lock // guards the rest of this group, and the reader's reading
-	syncedAt time.Time // when the last sync began
-	located  bool      // both topics have been seen
+	syncing  tasks.Lock // guards the fields down to silentAt, and gives one caller at a time the reader
+	syncedAt time.Time  // when the last sync began
+	located  bool       // both topics have been seen
 	syncedTo store.Mark
 	syncErr  error
-	silence  error // of the last reading that got no answer
+	silence  error // the error of the last reading that got no answer
 	silentAt time.Time
 
 	mu sync.Mutex
@@ -55,22 +55,22 @@ type Follower struct {
 	outbox
 }
 
-// New returns a Follower that works until l ends.
-func New(l *life.Life, config store.Config, writer *store.Writer, options Options) *Follower {
+// New returns a Follower that works until the task group ends.
+func New(group *tasks.Group, config store.Config, writer *store.Writer, options Options) *Follower {
 	f := &Follower{
-		config: config, options: options, life: l, writer: writer, reader: store.NewReader(l.Context(), config), syncing: life.NewLock(),
-		sources: store.NewSources(l.Context(), config), outdated: make(chan struct{}, 1),
+		config: config, options: options, tasks: group, writer: writer, reader: store.NewReader(group.Context(), config), syncing: tasks.NewLock(),
+		sources: store.NewSources(group.Context(), config), outdated: make(chan struct{}, 1),
 		feeds: map[*feed]struct{}{}, arrived: make(chan struct{}, 1), outbox: newOutbox(),
 	}
 	f.start = sync.OnceFunc(func() {
-		l.Go(f.watch)
-		l.Go(f.readParked)
-		l.Go(f.storeOutcomes)
+		group.Go(f.watch)
+		group.Go(f.readParked)
+		group.Go(f.storeOutcomes)
 	})
 	return f
 }
 
-// Close frees the Follower, once its Life has ended and been waited for.
+// Close frees the Follower, once its task group has ended and been waited for.
 func (f *Follower) Close() {
 	f.reader.Close()
 	f.sources.Close()
@@ -78,8 +78,8 @@ func (f *Follower) Close() {
 
 // watch follows the state topic while there are feeds.
 func (f *Follower) watch() {
-	ctx := f.life.Context()
-	poller := store.NewReader(ctx, f.config) // a long poll would hold up the other reader
+	ctx := f.tasks.Context()
+	poller := store.NewReader(ctx, f.config) // A long poll would hold up the Follower's own reader.
 	defer poller.Close()
 
 	backoff := retry.NewBackoff(200*time.Millisecond, 5*time.Second)
@@ -101,7 +101,7 @@ func (f *Follower) watch() {
 
 // readParked brings this process's letters into the ledger. It leaves a failure to watch, which logs it and tries again.
 func (f *Follower) readParked() {
-	for ctx := f.life.Context(); ; retry.Sleep(gatherLetters, ctx.Done()) {
+	for ctx := f.tasks.Context(); ; retry.Sleep(gatherLetters, ctx.Done()) {
 		select {
 		case <-f.outdated:
 		case <-ctx.Done():
@@ -114,7 +114,7 @@ func (f *Follower) readParked() {
 }
 
 func (f *Follower) awaitFeeds() bool {
-	for stop := f.life.Context().Done(); !retry.Stopped(stop); {
+	for stop := f.tasks.Context().Done(); !retry.Stopped(stop); {
 		f.mu.Lock()
 		n := len(f.feeds)
 		f.mu.Unlock()

@@ -15,7 +15,7 @@ func (d *feed) Next() (r *replay.Replay, wait bool) {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.failing || d.ctx.Err() != nil { // a replay whose outcome is not stored runs again
+	if d.failing || d.ctx.Err() != nil { // A replay whose outcome cannot be stored would run again.
 		return nil, false
 	}
 	for t := d.pop(); t != nil; t = d.pop() {
@@ -41,7 +41,8 @@ func (d *feed) pop() (t *ticket) {
 	return t
 }
 
-// putBack keeps a replay ahead of the later ones. A batch abandons those of the partitions that stay, too.
+// putBack keeps an abandoned replay ahead of the later ones. The claim may live on, since a batch
+// that loses one partition also abandons the replays of its other partitions.
 func (d *feed) putBack(t *ticket) {
 	again := &ticket{entry: t.entry, status: t.status, feed: d}
 	again.Record, again.Entry, again.First, again.Parked = t.Record, t.Entry, t.First, t.Parked
@@ -69,7 +70,8 @@ func (d *feed) Settle(r *replay.Replay, outcome error) {
 	defer d.mu.Unlock()
 	if t := d.inFlight[r]; t != nil {
 		delete(d.inFlight, r)
-		if d.post(t, outcome); outcome == replay.ErrAbandoned { //nolint:errorlint // a handler's error never counts
+		d.post(t, outcome)
+		if outcome == replay.ErrAbandoned { //nolint:errorlint // a handler's error never counts
 			d.putBack(t)
 		}
 	}
@@ -85,7 +87,7 @@ func (d *feed) Close(stop <-chan struct{}) {
 	}
 	clear(d.inFlight)
 
-	for closed := d.life.Context().Done(); d.unconfirmed > 0; {
+	for closed := d.tasks.Context().Done(); d.unconfirmed > 0; {
 		if retry.Stopped(stop) || retry.Stopped(closed) {
 			d.logUnconfirmed(d.claim.Source, d.unconfirmed)
 			return

@@ -12,32 +12,33 @@ import (
 	"github.com/millrace/millrace/internal/retry"
 )
 
-// Owner is a claim's feed, as the middleware sees it.
-type Owner struct{ feed *feed }
+// Feed is the part of a claim's feed that parking uses. Its zero value holds no keys.
+type Feed struct{ feed *feed }
 
-// OwnerOf takes any Feed, or nil.
-func OwnerOf(f replay.Feed) Owner {
+// FeedOf returns the zero Feed if f is nil, or is not from a Follower.
+func FeedOf(f replay.Feed) Feed {
 	d, _ := f.(*feed)
-	return Owner{d}
+	return Feed{d}
 }
 
 // HoldsKeys reports whether the claim's live records pass through Admit.
-func (o Owner) HoldsKeys() bool { return o.feed != nil && o.feed.options.HoldKeys }
+func (o Feed) HoldsKeys() bool { return o.feed != nil && o.feed.options.HoldKeys }
 
-// Place gives a letter that holds its key a place among the key's others, and a held one its head's handler.
-func (o Owner) Place(letter *format.Letter) error {
+// Place puts a letter that holds its key in order among that key's other letters. A held letter also gets its head's handler.
+func (o Feed) Place(letter *format.Letter) error {
 	p, known := o.feed.place(&letter.Record)
-	if !known && letter.Held { // one that has run comes before the others, and so does era 0
+	if !known && letter.Held { // A letter that has run is its key's first, so era 0 is right for it.
 		return errRereading
 	}
-	if letter.Era = p.Era; letter.Held {
+	letter.Era = p.Era
+	if letter.Held {
 		letter.Handler = p.Handler
 	}
 	return nil
 }
 
 // Parked holds a letter's key at once, since the key's next record must not wait for the ledger to read the letter.
-func (o Owner) Parked(id format.ID, letter *format.Letter) {
+func (o Feed) Parked(id format.ID, letter *format.Letter) {
 	d := o.feed
 	if d == nil || !letter.Holds && len(letter.Schedule) == 0 {
 		return
@@ -57,7 +58,7 @@ func (d *feed) Admit(record *sarama.ConsumerMessage) replay.Admission {
 		return replay.Run
 	}
 	p, known := d.place(record)
-	if !known || d.life.Context().Err() != nil {
+	if !known || d.tasks.Context().Err() != nil {
 		return replay.Wait
 	}
 	if p.Compare != nil {
@@ -77,7 +78,7 @@ func (d *feed) Blocked() error {
 	return nil
 }
 
-// place asks the ledger, unless the holds are not known.
+// place asks the ledger where a live record belongs. known is false until the ledger has been read to its end.
 func (d *feed) place(record *sarama.ConsumerMessage) (p ledger.Placement, known bool) {
 	unread, age := d.unread.tail(d.claim.Source, record.Key), d.ages.of(record)
 	known = d.caughtUp.Load() && d.reader.WithWhole(func(l *ledger.Ledger) { p = l.Admit(d.claim.Source, record, unread, age) })

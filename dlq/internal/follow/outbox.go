@@ -10,8 +10,8 @@ import (
 
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/dlq/internal/ledger"
-	"github.com/millrace/millrace/dlq/internal/life"
 	"github.com/millrace/millrace/dlq/internal/store"
+	"github.com/millrace/millrace/dlq/internal/tasks"
 	"github.com/millrace/millrace/internal/replay"
 	"github.com/millrace/millrace/internal/retry"
 )
@@ -23,7 +23,7 @@ var errUnconfirmed = errors.New("the state topic has not confirmed their outcome
 
 // outbox holds the outcomes of replays until they are stored. It is guarded by Follower.mu.
 type outbox struct {
-	taken    map[entry]bool // handed to a claim, until the ledger has the outcome
+	taken    map[entry]bool // the entries that were handed to a claim, until the ledger has their outcomes
 	outcomes []outcome
 	posted   chan struct{}
 	failing  bool // the last write failed
@@ -38,14 +38,14 @@ type entry struct {
 type outcome struct {
 	entry
 	request int
-	release bool // the first run of one that was held
+	release bool // the replay was the first run of a held entry
 	feed    *feed
 	err     error
 }
 
 func newOutbox() outbox { return outbox{taken: map[entry]bool{}, posted: make(chan struct{}, 1)} }
 
-// post needs mu.
+// post queues the outcome of a replay for storeOutcomes. The caller holds mu.
 func (f *Follower) post(t *ticket, err error) {
 	if err == replay.ErrAbandoned { //nolint:errorlint // a handler's error never counts
 		delete(f.taken, t.entry)
@@ -57,9 +57,9 @@ func (f *Follower) post(t *ticket, err error) {
 	retry.Signal(f.posted)
 }
 
-// storeOutcomes writes what has gathered during the last write, until it is confirmed.
+// storeOutcomes writes the outcomes that have gathered during its last write, and repeats a write until the broker confirms it.
 func (f *Follower) storeOutcomes() {
-	ctx := f.life.Context()
+	ctx := f.tasks.Context()
 	for {
 		select {
 		case <-f.posted:
@@ -69,7 +69,7 @@ func (f *Follower) storeOutcomes() {
 		f.mu.Lock()
 		outcomes := f.outcomes
 		f.outcomes = nil
-		fresh := time.Since(f.freshAt) < freshFor && f.freshAt.After(f.parkedAt) // a write that was repeated leaves a copy
+		fresh := time.Since(f.freshAt) < freshFor && f.freshAt.After(f.parkedAt) // A parking that was repeated leaves a copy, which only a later reading finds.
 		f.mu.Unlock()
 
 		// A key's releases run one by one, and watch reads after each. So they do not wait for a reading of their own.
@@ -90,13 +90,14 @@ func (f *Follower) storeOutcomes() {
 				return
 			}
 			f.reader.Apply(confirmed)
-			if f.setFailing(err != nil); err == nil {
+			f.setFailing(err != nil)
+			if err == nil {
 				break
 			}
 			failed = true
 			f.config.Logger.Error("Cannot store the outcome of a replay, so further replays wait; will try again", err, nil)
 		}
-		if failed { // the state topic may be a new one, whose offsets the ledger must not compare with the old ones
+		if failed { // The state topic may be a new one, whose offsets the ledger must not compare with the old topic's.
 			f.findCopies()
 		}
 		f.confirm(outcomes)
@@ -105,12 +106,13 @@ func (f *Follower) storeOutcomes() {
 
 // findCopies reads what was parked since the last request. A copy that it misses becomes an entry of its own.
 func (f *Follower) findCopies() {
-	ctx, cancel := context.WithTimeout(f.life.Context(), 500*time.Millisecond)
+	ctx, cancel := context.WithTimeout(f.tasks.Context(), 500*time.Millisecond)
 	defer cancel()
-	_, _ = life.Await(ctx, f.life, func() (store.Mark, error) { return f.sync(ctx) })
+	_, _ = tasks.Await(ctx, f.tasks, func() (store.Mark, error) { return f.sync(ctx) })
 }
 
-// changeFor leaves out the outcomes of letters that the queue has lost. It has no answer while the queue is read afresh.
+// changeFor returns the facts that store outcomes, but for those of letters that the queue has lost.
+// whole is false, and there are no facts, while the queue is read afresh.
 func (f *Follower) changeFor(outcomes []outcome) (change ledger.Change, whole bool) {
 	whole = f.reader.WithWhole(func(l *ledger.Ledger) {
 		for _, o := range outcomes {

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/dlq/internal/ledger"
-	"github.com/millrace/millrace/dlq/internal/life"
 	"github.com/millrace/millrace/dlq/internal/store"
+	"github.com/millrace/millrace/dlq/internal/tasks"
 	"github.com/millrace/millrace/internal/retry"
 )
 
@@ -75,7 +75,7 @@ func (f *Follower) readForFeeds() error {
 	f.mu.Lock()
 	parked := !f.parkedAt.IsZero()
 	f.mu.Unlock()
-	// Unread, a large queue costs a starting consumer little.
+	// The letters are read only if they are needed, so that a large queue costs a starting consumer little.
 	always := f.options.HoldKeys || f.options.Scheduled || parked || f.reader.Rereading()
 	if err := f.read(func(l *ledger.Ledger) bool { return always || l.Asked() }); err != nil {
 		return err
@@ -90,12 +90,12 @@ func (f *Follower) readForFeeds() error {
 	return nil
 }
 
-// restore stores again what a truncation of the state topic has lost of the entries that were
-// resolved. A release that ran again would come after the later messages of its key. It also stores that it has seen that topic deleted.
+// restore stores again the resolutions that a truncation of the state topic has lost, since a release that ran again
+// would come after the later messages of its key. restore also tells other processes if it has seen the state topic deleted.
 func (f *Follower) restore() error {
 	facts := f.reader.LostResolutions()
 	f.reader.With(func(l *ledger.Ledger) { facts = append(facts, l.UnsharedDoubts()...) })
-	confirmed, err := f.writer.Change(f.life.Context(), ledger.Change{Then: facts})
+	confirmed, err := f.writer.Change(f.tasks.Context(), ledger.Change{Then: facts})
 	f.reader.Apply(confirmed)
 	return err
 }
@@ -106,7 +106,8 @@ func (f *Follower) read(wantLetters func(*ledger.Ledger) bool) error {
 		return err
 	}
 	wanted := false
-	if f.reader.With(func(l *ledger.Ledger) { wanted = wantLetters(l) }); !wanted {
+	f.reader.With(func(l *ledger.Ledger) { wanted = wantLetters(l) })
+	if !wanted {
 		return nil
 	}
 	ends, err := f.reader.Ends()
@@ -122,35 +123,36 @@ func (f *Follower) read(wantLetters func(*ledger.Ledger) bool) error {
 	return nil
 }
 
-// locate makes sure, where entries run without a request, that a topic which seems to be missing is. A broker
-// may only be behind, and then resolved entries would run, or held keys pass.
+// locate finds the queue's topics. If entries can run without a request, it does not believe that just one topic is missing:
+// the broker may only be behind, and then resolved entries would run, or the records of held keys would pass.
 func (f *Follower) locate() error {
 	if err := f.reader.Locate(); err != nil {
 		return err
 	}
-	if !f.reader.Lopsided() {
+	if !f.reader.HasJustOneTopic() {
 		f.located = f.located || f.reader.HasState()
 		return nil
 	}
 	if f.located || !f.options.HoldKeys && !f.options.Scheduled {
 		return nil
 	}
-	ctx := f.life.Context()
+	ctx := f.tasks.Context()
 	if _, err := f.writer.Open(ctx, f.config.Topic); err != nil {
 		return err
 	}
 	if err := f.writer.OpenState(ctx); err != nil {
 		return err
 	}
-	if err := f.reader.Locate(); err != nil || !f.reader.Lopsided() {
+	if err := f.reader.Locate(); err != nil || !f.reader.HasJustOneTopic() {
 		return err
 	}
 	return errors.New("a broker knows only one of the queue's two topics")
 }
 
-// Pending is Len; or, unread, the number of records if that is below enough. Writer.Open comes first.
+// Pending returns the number of records in the queue's topic if that is below enough, which spares reading them.
+// Otherwise it returns Len. Call Writer.Open first.
 func (f *Follower) Pending(ctx context.Context, enough int) (int, error) {
-	if n, err := life.Await(ctx, f.life, f.writer.Length); err != nil || n < enough {
+	if n, err := tasks.Await(ctx, f.tasks, f.writer.Length); err != nil || n < enough {
 		return n, err
 	}
 	return f.Len(ctx)
@@ -158,14 +160,14 @@ func (f *Follower) Pending(ctx context.Context, enough int) (int, error) {
 
 // Len returns the number of unresolved entries. It changes nothing on the cluster.
 func (f *Follower) Len(ctx context.Context) (int, error) {
-	return life.Await(ctx, f.life, func() (n int, err error) {
+	return tasks.Await(ctx, f.tasks, func() (n int, err error) {
 		err = f.locked(ctx, func() error {
 			err := againIfChanged(f.readAll)
 			f.reader.With(func(l *ledger.Ledger) { n = l.Len() })
 			return err
 		})
 		if f.reader.Rereading() {
-			retry.Signal(f.outdated) // the feeds wait for a reading of their own
+			retry.Signal(f.outdated) // The feeds wait until a sync has read the queue to its end.
 		}
 		return n, err
 	})

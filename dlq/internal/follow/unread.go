@@ -19,7 +19,7 @@ const unreadFor = 2 * time.Second
 // They are kept apart from the ledger because a write does not tell which log it went to, so
 // its offset may be that of another letter in the ledger. It is safe for concurrent use.
 type unread struct {
-	count atomic.Int32 // of keys, so that a healthy record takes no lock
+	count atomic.Int32 // the number of keys, so that a healthy record needs no lock
 	mu    sync.Mutex
 	keys  map[heldKey]parking
 }
@@ -29,7 +29,7 @@ type heldKey struct {
 	key string
 }
 
-// parking is a key's latest.
+// parking is the latest letter that this process has parked for a key.
 type parking struct {
 	id   format.ID
 	tail ledger.Tail
@@ -46,7 +46,7 @@ func (u *unread) add(source replay.Source, id format.ID, letter *format.Letter) 
 	u.count.Store(int32(len(u.keys)))
 }
 
-// tail returns the key's latest letter, or nil. Ask before the ledger, which has a letter before it is dropped here.
+// tail returns the key's latest letter, or nil. Call tail before asking the ledger, since a letter enters the ledger before it is dropped here.
 func (u *unread) tail(source replay.Source, key []byte) *ledger.Tail {
 	if u.count.Load() == 0 {
 		return nil
@@ -59,7 +59,8 @@ func (u *unread) tail(source replay.Source, key []byte) *ledger.Tail {
 	return nil
 }
 
-// drop follows a reading of the whole queue that began at a time.
+// drop forgets the letters that the ledger has, and those that a reading of the whole queue should have found.
+// began is when that reading began.
 func (u *unread) drop(l *ledger.Ledger, began time.Time) {
 	u.mu.Lock()
 	defer u.mu.Unlock()

@@ -69,7 +69,7 @@ const (
 // Placement is what becomes of a live record, and where its letter would go.
 type Placement struct {
 	Admission replay.Admission
-	Handler   string // that the head of its key failed in
+	Handler   string // the handler in which the head of the record's key failed
 	Era       int
 	// Compare is set, with the Admission Wait, if the record's Age must be found out first.
 	Compare *Tail
@@ -96,7 +96,7 @@ func (l *Ledger) Admit(source replay.Source, record *sarama.ConsumerMessage, unr
 		p.Era++
 	}
 	switch {
-	case len(chain) > 0 && l.released(chain[0]): // also what a crash repeats; it then comes after the release, whole and in order
+	case len(chain) > 0 && l.released(chain[0]): // A record that a crash repeats waits too, and then comes after the release, in order.
 		p.Admission = replay.Wait
 	case record.Offset > tail.Offset:
 	case l.isParked(chain, record):

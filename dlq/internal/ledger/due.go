@@ -13,7 +13,7 @@ import (
 // agenda is what one consumer is to replay.
 type agenda struct {
 	now   set
-	later heap.Of[alarm] // may hold some that no longer apply
+	later heap.Of[alarm] // may hold alarms that do not apply any more
 }
 
 // index brings the agenda up to date for one letter.
@@ -33,7 +33,7 @@ func (l *Ledger) index(id format.ID) {
 	case status.Queued:
 		a.now[id] = struct{}{}
 	case !status.DueAt.IsZero():
-		if len(a.later) > 2*len(l.letters) { // nobody takes this consumer's
+		if len(a.later) > 2*len(l.letters) { // No feed takes this consumer's alarms, so stale ones would pile up.
 			a.later = slices.DeleteFunc(a.later, l.stale)
 			a.later.Init()
 		}
@@ -53,7 +53,7 @@ func (l *Ledger) dueAt(id format.ID, known letter) time.Time {
 		since = time.UnixMilli(l.history[id].failedMillis)
 	}
 	if known.held {
-		step-- // its release is its first run
+		step-- // A held letter's release is its first run, and not a step of its schedule.
 	}
 	if step < 0 || step >= len(known.schedule) || l.history[id] != nil && l.history[id].final {
 		return time.Time{}

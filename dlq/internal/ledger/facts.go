@@ -25,13 +25,13 @@ type Status struct {
 	Resolved  bool
 	InDoubt   bool // its state topic was deleted, so it runs only on request
 	Held      bool
-	HeldBy    format.ID // the first of its key
+	HeldBy    format.ID // the first letter of the same key
 	Queued    bool      // not Held; and Requested, or being released
-	DueAt     time.Time // by its schedule; zero if that is over, or it is Held or Queued
+	DueAt     time.Time // when the schedule replays it; zero if the schedule is over, or the letter is Held or Queued
 	Requested bool
-	Request   int   // the one that is queued, or else the last that was answered
+	Request   int   // the request that is queued, or else the last request that was answered
 	EditAt    int64 // the state topic's offset of the queued request, if it has an edit; else NoEdit
-	Replays   int   // that failed
+	Replays   int   // counts the replays that failed
 	Error     string
 }
 

@@ -23,17 +23,17 @@ type Ledger struct {
 	starts   map[int32]int64 // what lies before is pruned, or has expired
 	resolved set
 	history  map[format.ID]*history // of unresolved letters
-	asked    set                    // those whose history has an unanswered request
+	asked    set                    // the letters whose history has an unanswered request
 
-	stamps map[format.ID]format.Stamp  // of each letter that was met, or else of its first fact that had one
-	rivals map[format.ID][]format.Fact // about another letter than stamps assumes
+	stamps map[format.ID]format.Stamp  // the stamp of each letter that was met, or else of its first stamped fact
+	rivals map[format.ID][]format.Fact // the facts that are about another letter than stamps assumes
 
 	parkedUnder map[format.TopicID]map[int32]int64 // by state topic and partition, the offset after the last such letter
 	doubtBefore map[int32]int64                    // the same, for all state topics that are gone
 	newDoubts   bool                               // doubtBefore has changed since Doubts
 
 	letters map[format.ID]letter                     // unresolved
-	entries map[identity][]format.ID                 // each one's letters, oldest first; never empty
+	entries map[identity][]format.ID                 // each entry's letters, oldest first; never empty
 	chains  map[replay.Source]map[string][]format.ID // by key; never empty
 	agendas map[replay.Source]*agenda
 }
@@ -56,7 +56,7 @@ type origin struct {
 type letter struct {
 	identity
 	replayable, held    bool
-	key                 string // that it holds, or ""
+	key                 string // the key that the letter holds, or ""
 	schedule            []time.Duration
 	era                 int
 	parkedAt, timestamp int64 // in Unix milliseconds
@@ -91,7 +91,7 @@ func (l *Ledger) Add(id format.ID, parked *format.Letter) format.ID {
 	}
 	record := &parked.Record
 	from := origin{replay.Source{Group: parked.Group, Topic: record.Topic, Partition: record.Partition}, parked.Handler, parked.Successor, id.Partition}
-	who := identity{origin: unique.Make(from), offset: -1 - id.Offset} // without a place it is nobody's copy
+	who := identity{origin: unique.Make(from), offset: -1 - id.Offset} // A letter without a place in its source topic is no other letter's copy.
 	if parked.Located() {
 		who.offset, who.content = record.Offset, ContentOf(record)
 	}

@@ -37,7 +37,7 @@ func (l *Ledger) Meet(id format.ID, stamp format.Stamp) {
 	delete(l.rivals, id)
 }
 
-// Stamp returns that of the letter with an ID, or zero if nothing has told of it.
+// Stamp returns the stamp of the letter with an ID, or zero if nothing has told of it.
 func (l *Ledger) Stamp(id format.ID) format.Stamp { return l.stamps[id] }
 
 // Resolutions returns the facts that would resolve, in another ledger, what only this one knows to be resolved.

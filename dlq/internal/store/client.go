@@ -47,12 +47,12 @@ func (c *client) once(request func(*conn.Client) error) error {
 }
 
 // persist repeats request while it may yet succeed. A cluster that has never answered gets one
-// try. Any other gets at least two, since the first may have gone to the one broker that is silent.
+// try. Any other cluster gets at least two, since the first try may have gone to the one broker that is silent.
 func (c *client) persist(request func(*conn.Client) error) error {
 	ctx, cancel := c.bound()
 	defer cancel()
 	backoff, began := retry.NewBackoff(0, time.Second), time.Now()
-	var refusal error // of the last try that ended by itself
+	var refusal error // the error of the last try that was not cut short
 	for tries := 1; ; tries++ {
 		unknown := false
 		err := c.connection.Do(ctx, func(k *conn.Client) error {

@@ -23,7 +23,7 @@ const (
 type settings map[string]string
 
 // choices returns the settings to try, best first. Hosted clusters refuse some, and do not say which
-// in any one way. None of them lets a record expire, unless the cluster's own retention.bytes does.
+// in any one way. None of the choices lets a record expire, unless the cluster's own retention.bytes does.
 func choices(state bool, limit int) []settings {
 	size := func(n int) settings { return settings{"max.message.bytes": strconv.Itoa(n)} }
 	// Kafka's default for retention.bytes is no limit, but that for retention.ms is a week.
@@ -35,10 +35,10 @@ func choices(state bool, limit int) []settings {
 		return combine(forEver, []settings{size(limit), {}})
 	}
 	compacted := []settings{
-		{"cleanup.policy": "compact", "segment.bytes": strconv.Itoa(max(16<<20, 4*limit))}, // only a closed segment is compacted
+		{"cleanup.policy": "compact", "segment.bytes": strconv.Itoa(max(16<<20, 4*limit))}, // Kafka compacts only a closed segment.
 		{"cleanup.policy": "compact"},
 	}
-	return combine(append(compacted, forEver...), []settings{size(limit + limit/2), size(limit), {}}) // an edit is in base64
+	return combine(append(compacted, forEver...), []settings{size(limit + limit/2), size(limit), {}}) // An edit is stored in base64, and so is larger than its letter.
 }
 
 func combine(keeping, sizes []settings) (all []settings) {

@@ -14,7 +14,7 @@ import (
 
 const loadBytes = 256 << 10
 
-// Loader reads single records again. Those near each other, in order, share a fetch. It is for one goroutine.
+// Loader reads single records again. Records that lie close together share a fetch, if they are asked for in order. It is for one goroutine.
 type Loader struct {
 	reader  *Reader
 	topic   format.TopicID
@@ -27,12 +27,13 @@ type place struct {
 	partition int32
 }
 
-// Loader returns one for the IDs of that topic.
+// Loader returns a Loader for the IDs of the queue's topic that has the given id.
 func (r *Reader) Loader(topic format.TopicID) *Loader {
 	return &Loader{reader: r, topic: topic, fetched: map[place][]sarama.ConsumerMessage{}}
 }
 
-// After takes over the letters that an earlier Loader, which may be nil, has fetched. Edits could be of a state topic that is gone.
+// After takes over the letters that an earlier Loader, which may be nil, has fetched. It takes no edits,
+// since those could be of a state topic that is gone.
 func (l *Loader) After(earlier *Loader) *Loader {
 	if earlier != nil && earlier.topic == l.topic {
 		l.fetched, l.sizer = earlier.fetched, earlier.sizer
@@ -45,7 +46,7 @@ func (l *Loader) After(earlier *Loader) *Loader {
 func (l *Loader) Letter(id format.ID, stamp format.Stamp) (*format.Letter, error) {
 	at := place{l.reader.client.config.Topic, id.Partition}
 	record, err := l.record(at, id.Offset)
-	if record != nil && format.StampOf(record).Differs(stamp) { // it may have been fetched before a truncation
+	if record != nil && format.StampOf(record).Differs(stamp) { // The record may have been fetched before a truncation.
 		delete(l.fetched, at)
 		record, err = l.record(at, id.Offset)
 	}
@@ -56,14 +57,14 @@ func (l *Loader) Letter(id format.ID, stamp format.Stamp) (*format.Letter, error
 	return &letter, err
 }
 
-// Edit returns that of an entry's request at an offset of the state topic, or nil if a later request has replaced it.
+// Edit returns the edit in an entry's request at an offset of the state topic, or nil if a later request has replaced it.
 func (l *Loader) Edit(id format.ID, offset int64) (*format.Edit, error) {
 	record, err := l.record(place{topic: l.reader.client.config.stateTopic()}, offset)
 	if record == nil {
 		return nil, err
 	}
 	key, _ := format.ParseKey(record.Key)
-	if key != (format.Key{Topic: l.topic, ID: id, Kind: format.Requested}) { // the state topic is another log by now
+	if key != (format.Key{Topic: l.topic, ID: id, Kind: format.Requested}) { // The state topic has been replaced since.
 		return nil, nil
 	}
 	request, err := format.DecodeFact(key, record)

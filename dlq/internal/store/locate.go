@@ -22,7 +22,7 @@ var ErrTruncated = errors.New("the topic was truncated meanwhile")
 // position is how far a partition has been read, and in which log.
 type position struct {
 	next  int64
-	log   offsets.Log // without the topic's id, which Locate watches for less than a request after each fetch
+	log   offsets.Log // has no topic id: Locate checks the id, which is cheaper than a request after each fetch
 	sizer fetch.Sizer
 }
 
@@ -69,7 +69,7 @@ func (r *Reader) locate() (change, err error) {
 			}
 		})
 	case was != queue.id:
-		r.facts = position{} // any that were read had no topic to apply to
+		r.facts = position{} // The facts that were read had no topic to apply to, so they are read again.
 	}
 	r.With(func(l *ledger.Ledger) {
 		l.Name(queue.id)
@@ -116,7 +116,7 @@ func (r *Reader) compareLog(topic string, info topicInfo, partition int32, log o
 		return log, nil
 	}
 	err := r.client.persist(func(k *conn.Client) error {
-		if err := k.RefreshMetadata(topic); err != nil { // under the old leader epoch, nothing would be checked
+		if err := k.RefreshMetadata(topic); err != nil { // With the old leader epoch in the cache, Compare would check nothing.
 			return err
 		}
 		learnt, err := logread.Compare(k, topic, partition, log)
@@ -167,7 +167,7 @@ func (r *Reader) noteChange(topic string, err error) error {
 	return err
 }
 
-// startAfresh returns the ledger that there was.
+// startAfresh forgets all that was read, and returns the ledger that it has replaced.
 func (r *Reader) startAfresh() *ledger.Ledger {
 	r.facts, r.letters = position{}, map[int32]position{}
 	r.mu.Lock()
@@ -178,8 +178,8 @@ func (r *Reader) startAfresh() *ledger.Ledger {
 	return before
 }
 
-// Lopsided reports whether Locate has found just one of the two topics.
-func (r *Reader) Lopsided() bool { return (r.queue.partitions > 0) != (r.state.partitions > 0) }
+// HasJustOneTopic reports whether Locate has found just one of the two topics.
+func (r *Reader) HasJustOneTopic() bool { return (r.queue.partitions > 0) != (r.state.partitions > 0) }
 
 // StateID returns the id of the state topic that Locate has found, or "".
 func (r *Reader) StateID() format.TopicID {

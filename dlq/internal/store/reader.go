@@ -26,7 +26,7 @@ const (
 )
 
 // Reader keeps a ledger up with the topics. Its requests end when its context
-// does. With, WithWhole and Loader are safe beside any call; the other methods take turns.
+// does. With, WithWhole and Loader are safe beside any call; the other methods must not run concurrently.
 type Reader struct {
 	client *client
 	// OnKey, which may be nil, sees each fact's key in order, and whether the record is a tombstone.
@@ -36,7 +36,7 @@ type Reader struct {
 	hasState     bool
 	facts        position
 	letters      map[int32]position
-	beforeLoss   *ledger.Ledger // as it was when the state topic was truncated, or nil
+	beforeLoss   *ledger.Ledger // the ledger as it was when the state topic was truncated, or nil
 
 	mu        sync.Mutex
 	ledger    *ledger.Ledger
@@ -58,7 +58,7 @@ func (r *Reader) With(use func(*ledger.Ledger)) {
 	use(r.ledger)
 }
 
-// Status is the ledger's.
+// Status returns what has become of a letter.
 func (r *Reader) Status(id format.ID) ledger.Status {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -85,7 +85,7 @@ func (r *Reader) Reread() {
 	r.rereading = false
 }
 
-// Ends returns the ends of the queue's partitions. Locate comes first.
+// Ends returns the ends of the queue's partitions. Call Locate first.
 func (r *Reader) Ends() (map[int32]int64, error) {
 	topic := r.client.config.Topic
 	ends, err := r.client.ends(topic, r.queue.partitions)
@@ -100,10 +100,10 @@ func (r *Reader) Ends() (map[int32]int64, error) {
 	return ends, nil
 }
 
-// ReadState reads the facts to their end. Locate comes first.
+// ReadState reads the facts to their end. Call Locate first.
 func (r *Reader) ReadState() error {
 	r.hasState = r.state.partitions > 0
-	// Twice: compaction during the first pass may drop a fact for a newer one beyond its end.
+	// There are two passes, since compaction during the first may drop a fact for a newer one beyond that pass's end.
 	for range 2 {
 		from := r.facts.next
 		if err := r.readFacts(); err != nil {
@@ -113,7 +113,7 @@ func (r *Reader) ReadState() error {
 			break
 		}
 	}
-	// After the facts, since Prune deletes them after the letters.
+	// The starts are read after the facts, since Prune deletes the facts after their letters.
 	return r.ReadStarts()
 }
 
@@ -164,7 +164,7 @@ func (r *Reader) Apply(facts []format.Fact) {
 	}
 }
 
-// decodeFacts passes over tombstones: they are for pruned letters, which the log's start tells of.
+// decodeFacts passes over tombstones: they are for pruned letters, and the log's start already shows those.
 func (r *Reader) decodeFacts(records []sarama.ConsumerMessage) ([]format.Fact, error) {
 	facts := make([]format.Fact, 0, len(records))
 	for i := range records {
@@ -215,7 +215,7 @@ func (r *Reader) AwaitFacts(mark Mark) error {
 	}))
 }
 
-// Exists returns an error unless a topic does.
+// Exists returns an error unless the topic exists.
 func (r *Reader) Exists(topic string) error {
 	infos, err := r.client.describe(topic)
 	if err == nil && infos[topic].partitions == 0 {

@@ -24,7 +24,7 @@ func (c *client) describe(topics ...string) (infos map[string]topicInfo, err err
 			return err
 		}
 		if infos, err = askAbout(k, topics); err != nil {
-			_ = k.RefreshMetadata(topics[0]) // drops a broker that is gone
+			_ = k.RefreshMetadata(topics[0]) // The refresh drops a broker that is gone.
 		}
 		return err
 	})
@@ -86,7 +86,7 @@ func (c *client) start(topic string, partition int32) (start int64, err error) {
 	return start, err
 }
 
-// fetch gives the reader its Client.
+// fetch returns the reader's next records, fetched on this client's connection.
 func (c *client) fetch(reader *logread.Reader) (records []sarama.ConsumerMessage, err error) {
 	err = c.persist(func(k *conn.Client) error {
 		reader.Client = k

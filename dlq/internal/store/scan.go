@@ -16,13 +16,13 @@ type Found struct {
 	ID     format.ID
 	Stored *sarama.ConsumerMessage
 	Status ledger.Status
-	// Unless it is resolved:
+	// The fields below are set only if the letter is unresolved.
 	Letter format.Letter
 	Entry  format.ID // differs from ID for a copy
 }
 
 // Scan yields the records up to ends that it has not yielded before, oldest
-// first, and adds them to the ledger. ReadState comes first. An error is the last
+// first, and adds them to the ledger. Call ReadState first. An error is the last
 // thing it yields. It holds one fetch per partition, and reuses the Found.
 func (r *Reader) Scan(ends map[int32]int64) iter.Seq2[*Found, error] {
 	return func(yield func(*Found, error) bool) {

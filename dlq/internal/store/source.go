@@ -16,7 +16,7 @@ type Sources struct{ client *client }
 // NewSources returns Sources whose requests end when ctx does. Close must follow.
 func NewSources(ctx context.Context, config Config) Sources {
 	own := *config.Sarama
-	own.Consumer.IsolationLevel = sarama.ReadUncommitted // so that it sees whatever a subscriber may have
+	own.Consumer.IsolationLevel = sarama.ReadUncommitted // A look-up must see every record that a subscriber may have seen.
 	config.Sarama = &own
 	return Sources{newClient(ctx, config)}
 }
@@ -39,10 +39,10 @@ func (s Sources) Age(record *sarama.ConsumerMessage, tail ledger.Tail) (ledger.A
 		return ledger.Older, nil
 	}
 	switch found, epoch, err := s.find(record, record.Offset, ledger.ContentOf(record)); {
-	case !found: // it is compacted away, or the queue's brokers have only a namesake of the topic
+	case !found: // The record is compacted away, or the queue's cluster has another topic of that name.
 		return guessAge(record, tail, err)
 	case epoch < leaderEpoch && record.Offset < tail.Offset && record.Timestamp.UnixMilli() <= tail.Timestamp.UnixMilli():
-		return ledger.Older, nil // it has outlived the election that lost the letter's record
+		return ledger.Older, nil // The record has outlived the election that lost the letter's record.
 	}
 	return ledger.Newer, nil
 }
@@ -67,7 +67,7 @@ func (s Sources) find(in *sarama.ConsumerMessage, offset int64, content ledger.C
 }
 
 // guessAge goes by timestamps where the queue cannot read the source topic. A record
-// that is repeated was there before the letter was parked. It returns err instead, if that may pass.
+// that is repeated was there before the letter was parked. guessAge returns err instead if that error may pass.
 func guessAge(record *sarama.ConsumerMessage, tail ledger.Tail, err error) (ledger.Age, error) {
 	switch {
 	case err != nil && !errors.Is(err, sarama.ErrTopicAuthorizationFailed):

@@ -28,13 +28,13 @@ func (c *client) open(topic string) (topicInfo, error) {
 	if err := c.once(func(k *conn.Client) error { return c.create(k, topic) }); err != nil {
 		return topicInfo{}, fmt.Errorf("cannot create topic %q: %w", topic, conn.NameBrokers(c.config.Brokers, err))
 	}
-	if _, err = c.ends(topic, 1); err != nil { // until it has a leader
+	if _, err = c.ends(topic, 1); err != nil { // This waits until the topic has a leader.
 		return topicInfo{}, err
 	}
 	if infos, err = c.describe(topic); err != nil {
 		return topicInfo{}, err
 	}
-	// A broker that is behind may not show it yet.
+	// A broker that is behind may not show the topic yet.
 	return topicInfo{id: infos[topic].id, partitions: max(1, infos[topic].partitions)}, c.checkSettings(topic)
 }
 

@@ -17,7 +17,7 @@ import (
 
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/dlq/internal/ledger"
-	"github.com/millrace/millrace/dlq/internal/life"
+	"github.com/millrace/millrace/dlq/internal/tasks"
 	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/produce"
 )
@@ -26,26 +26,26 @@ import (
 // Success means that the broker has confirmed. It is safe for concurrent use.
 type Writer struct {
 	config Config
-	life   *life.Life
+	tasks  *tasks.Group
 	client *client
 
-	creating   life.Lock // held while one of the queue's own topics is opened
-	connecting life.Lock // guards producer
+	creating   tasks.Lock // held while one of the queue's own topics is opened
+	connecting tasks.Lock // guards producer
 	producer   *produce.Producer
 
 	partitions sync.Map                       // topic to int32; dropped after a failure, as the topic may be gone
 	state      atomic.Pointer[format.TopicID] // the state topic that was last seen; nil before the first
 }
 
-// NewWriter returns a Writer whose requests fail once l has ended.
-func NewWriter(l *life.Life, config Config) *Writer {
-	return &Writer{config: config, life: l, client: newClient(l.Context(), config), creating: life.NewLock(), connecting: life.NewLock()}
+// NewWriter returns a Writer whose requests fail once the task group has ended.
+func NewWriter(group *tasks.Group, config Config) *Writer {
+	return &Writer{config: config, tasks: group, client: newClient(group.Context(), config), creating: tasks.NewLock(), connecting: tasks.NewLock()}
 }
 
-// Close frees the Writer, once its Life has ended and been waited for.
+// Close frees the Writer, once its task group has ended and been waited for.
 func (w *Writer) Close() {
 	if w.producer != nil {
-		_ = w.producer.Close() // its sockets are cut already
+		_ = w.producer.Close() // The end of the task group has closed the producer's sockets already.
 	}
 	w.client.close()
 }
@@ -57,7 +57,7 @@ func (w *Writer) Open(ctx context.Context, topic string) (int32, error) {
 	}
 	ctx, cancel := conn.Within(ctx, w.config.Patience())
 	defer cancel()
-	n, err := life.Await(ctx, w.life, func() (int32, error) { return w.prepare(ctx, topic) })
+	n, err := tasks.Await(ctx, w.tasks, func() (int32, error) { return w.prepare(ctx, topic) })
 	if err != nil && errors.Is(context.Cause(ctx), err) {
 		err = about(topic, conn.NameBrokers(w.config.Brokers, err))
 	}
@@ -103,7 +103,7 @@ func (w *Writer) connect(ctx context.Context) (err error) {
 	}
 	config := *w.config.Sarama
 	config.Producer.Partitioner = sarama.NewManualPartitioner
-	if w.producer, err = produce.New(w.life.Context(), w.config.Brokers, &config, nil, w.config.Logger); err != nil {
+	if w.producer, err = produce.New(w.tasks.Context(), w.config.Brokers, &config, nil, w.config.Logger); err != nil {
 		return conn.NameBrokers(w.config.Brokers, err)
 	}
 	return nil
@@ -117,14 +117,14 @@ func (w *Writer) open(topic string) (int32, error) {
 	return info.partitions, err
 }
 
-// SawState tells which state topic there is, for the next letters to name. It ignores "".
+// SawState notes the id of the present state topic, which the next letters will name. It ignores "".
 func (w *Writer) SawState(id format.TopicID) {
 	if id != "" {
 		w.state.Store(&id)
 	}
 }
 
-// MissState tells that the state topic seems to be gone, so that the next fact looks for it first.
+// MissState notes that the state topic seems to be gone, so that the Writer opens that topic again before the next fact.
 func (w *Writer) MissState() { w.partitions.Delete(w.config.stateTopic()) }
 
 // Reopen is Open for a topic that may have been deleted since.
@@ -134,7 +134,7 @@ func (w *Writer) Reopen(ctx context.Context, topic string) error {
 	return err
 }
 
-// send returns each record's error, or nil if all were written. Open comes first.
+// send returns each record's error, or nil if all were written. Call Open first.
 func (w *Writer) send(ctx context.Context, topic string, records ...*sarama.ProducerMessage) []error {
 	for _, record := range records {
 		record.Topic = topic
@@ -192,7 +192,7 @@ func (w *Writer) Park(ctx context.Context, letter format.Letter) (format.ID, err
 	return id, err
 }
 
-// Length returns how many offsets the queue's topic spans. It reads no state. Open comes first.
+// Length returns how many offsets the queue's topic spans. It reads no state. Call Open first.
 func (w *Writer) Length() (n int, err error) {
 	topic := w.config.Topic
 	w.checkState()
@@ -230,7 +230,7 @@ func (w *Writer) checkState() {
 	w.SawState(infos[topic].id)
 	if infos[topic].id == "" && w.state.Swap(nil) != nil {
 		w.MissState()
-		w.partitions.Delete(w.config.Topic) // so that the next letter opens both again
+		w.partitions.Delete(w.config.Topic) // The next letter then opens both topics again.
 	}
 }
 
