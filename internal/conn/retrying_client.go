@@ -7,7 +7,7 @@ import (
 	"github.com/IBM/sarama"
 )
 
-// RetryingClient is a sarama.Client on which a topic that is missing, or has no leader, delays only its own callers.
+// RetryingClient is a sarama.Client on which a topic that is missing, or has no leader, delays only the look-ups of that topic.
 //
 // sarama runs one metadata refresh at a time, through all its retries and their pauses. A misspelt topic
 // would so hold up every other topic for seconds. Here sarama makes single tries, and each caller pauses by
@@ -81,11 +81,18 @@ func lookUp[T any](c *RetryingClient, ask func() (T, error)) (result T, err erro
 
 // retry repeats try while its error is retriable, within Metadata.Retry.Max and Metadata.Timeout.
 func (c *RetryingClient) retry(retriable func(error) bool, try func() error) error {
-	settings, began := &c.config.Metadata, time.Now()
+	settings := &c.config.Metadata
+	var deadline time.Time
+	if settings.Timeout > 0 { // sarama asks for the partitions of every record, so the clock is read only if it must be.
+		deadline = time.Now().Add(settings.Timeout)
+	}
 	for retries := 0; ; retries++ {
 		err := try()
-		late := settings.Timeout > 0 && time.Since(began) > settings.Timeout
-		if !retriable(err) || retries >= settings.Retry.Max || late || c.lifetime.Ended() {
+		if err == nil || !retriable(err) {
+			return err
+		}
+		late := !deadline.IsZero() && time.Now().After(deadline)
+		if late || retries >= settings.Retry.Max || c.lifetime.Ended() {
 			return err
 		}
 		settings.Retry.BackoffFunc(retries, settings.Retry.Max) // A Lifetime's BackoffFunc does the sleeping.

@@ -15,6 +15,10 @@ const alone = 0
 
 // sender is a sarama producer whose batches stay within one size. A sender takes the place of sarama's
 // SyncProducer, which cannot tell when it is done with a record that nobody waits for any more.
+//
+// All topics of a sender pass through one goroutine of sarama's. So once more than twice ChannelBufferSize records
+// wait for a partition that has no leader, the sender's other topics wait too. A sender for each topic would avoid
+// that, but its requests could not be shared, and an idempotent producer sends one request at a time.
 type sender struct {
 	sarama.AsyncProducer
 	lifetime context.Context
