@@ -40,18 +40,18 @@ func newMessageHandler(config SubscriberConfig, output *deliver.Output, whole bo
 type consumer struct {
 	deliveries *deliver.Subscription
 	handler    messageHandler
-	tallyOf    func(topic string) *topicTally
+	tallies    *tallies
 }
 
 func (s *Subscriber) newConsumer(deliveries *deliver.Subscription, whole bool, logger watermill.LoggerAdapter) *consumer {
-	return &consumer{deliveries: deliveries, handler: newMessageHandler(s.config, deliveries.Output(), whole, logger), tallyOf: s.tallyOf}
+	return &consumer{deliveries: deliveries, handler: newMessageHandler(s.config, deliveries.Output(), whole, logger), tallies: &s.tallies}
 }
 
 // consume hands a claim to the model, and returns when the model and the claim's idle calls are done with it.
 func (s *consumer) consume(owned *source.Claim) {
 	c := s.deliveries.Open(owned)
 	defer c.Close()
-	tally := s.tallyOf(c.Topic())
+	tally := s.tallies.of(c.Topic())
 	tally.claims.Add(c)
 	defer tally.claims.Remove(c)
 	c.Serving()

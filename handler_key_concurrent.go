@@ -6,10 +6,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/millrace/millrace/internal/claim"
 	"github.com/millrace/millrace/internal/deliver"
 	"github.com/millrace/millrace/internal/lanes"
 	"github.com/millrace/millrace/internal/replay"
-	"github.com/millrace/millrace/internal/source"
 )
 
 // At either of these limits a partition takes no more replays, and so no live records either.
@@ -46,7 +46,7 @@ type partitionTasks struct {
 
 // task is a live record or a replay that is to be delivered.
 type task struct {
-	source.Taken
+	claim.Taken
 	replay *replay.Replay // nil for a live record
 	kept   bool
 	rests  deliver.Rests
@@ -75,7 +75,7 @@ func newPartitionTasks(c *deliver.Claim, keyOrder bool) *partitionTasks {
 	p := &partitionTasks{claim: c, scheduler: lanes.NewScheduler[task](keyOrder), alarm: time.AfterFunc(time.Hour, c.Wake)}
 	p.Value = p
 	p.takeLive = func() bool {
-		taken, ok := c.Take(keyOrder)
+		taken, ok := c.Unordered().Take(keyOrder)
 		if !ok {
 			return false
 		}
@@ -96,7 +96,7 @@ func (h *concurrentHandler) handle(c *deliver.Claim) {
 	h.mu.Lock()
 	h.slots.Join(&p.Holder)
 	for !c.IsDraining() {
-		if c.Overdrawn() {
+		if c.Unordered().Overdrawn() {
 			p.giveBackWaiting()
 		}
 		p.Wants = true
@@ -165,7 +165,7 @@ func (p *partitionTasks) takeReplays() deliver.Start {
 			return start
 		}
 		p.replays++
-		p.replayBytes += source.RecordBytes(r.Record)
+		p.replayBytes += claim.RecordBytes(r.Record)
 		p.scheduler.AddUrgent(r.Record.Key, task{replay: r})
 	}
 }
@@ -183,7 +183,7 @@ func (h *concurrentHandler) work(t runningTask) {
 		h.mu.Lock()
 		switch {
 		case t.replay != nil:
-			p.replayBytes -= source.RecordBytes(t.replay.Record)
+			p.replayBytes -= claim.RecordBytes(t.replay.Record)
 			p.claim.SettleReplay(t.replay, result)
 			p.scheduler.Done(t.lane)
 		case result == deliver.Acked:
@@ -221,7 +221,7 @@ func (h *concurrentHandler) attempt(t *runningTask) (deliver.Outcome, time.Durat
 			return result, c.NackRest()
 		}
 	}
-	c.Done(t.Taken)
+	c.Unordered().Done(t.Taken)
 	c.End(a, deliver.Acked)
 	c.Sync()
 	return deliver.Acked, 0
@@ -232,7 +232,7 @@ func (h *concurrentHandler) attempt(t *runningTask) (deliver.Outcome, time.Durat
 func (p *partitionTasks) giveBackWaiting() {
 	newestFirst := func(a, b task) int { return cmp.Compare(b.Record.Offset, a.Record.Offset) }
 	for _, t := range slices.SortedFunc(p.scheduler.Waiting(), newestFirst) {
-		if !p.claim.GiveBack(t.Taken) {
+		if !p.claim.Unordered().GiveBack(t.Taken) {
 			return
 		}
 		p.scheduler.DropLast(t.Record.Key)

@@ -9,7 +9,7 @@ import (
 	"github.com/xdg-go/scram"
 
 	"github.com/millrace/millrace/internal/conn"
-	"github.com/millrace/millrace/internal/source"
+	"github.com/millrace/millrace/internal/group"
 )
 
 // clientID is the client id that watermill-kafka uses, so that quotas and dashboards still match.
@@ -25,7 +25,7 @@ func DefaultSaramaSubscriberConfig() *sarama.Config {
 	config.ClientID = clientID
 	config.Consumer.Return.Errors = true
 	config.Consumer.Group.Heartbeat.Interval = time.Second // how soon a member hears of a rebalance
-	config.Metadata.RefreshFrequency = source.DefaultRefresh
+	config.Metadata.RefreshFrequency = group.DefaultRefresh
 	return config
 }
 

@@ -73,7 +73,7 @@ func (s *Subscriber) openSnapshot(ctx context.Context, topic string, o SnapshotO
 	if err != nil {
 		return nil, err
 	}
-	src, err := source.OpenSnapshot(sub.ctx, s.sourceConfig(topic, true), cmp.Or(o.Timeout, 30*time.Second))
+	src, err := source.OpenSnapshot(sub.ctx, s.sourceConfig(true), topic, cmp.Or(o.Timeout, 30*time.Second))
 	context.AfterFunc(sub.ctx, func() {
 		defer s.running.Done()
 		if src != nil {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/millrace/millrace/internal/deliver"
@@ -46,26 +47,36 @@ type topicTally struct {
 	claims deliver.ClaimSet // the topic's claims, in all subscriptions
 }
 
-// tallyOf returns the topic's tally, which it makes at the first call.
-func (s *Subscriber) tallyOf(topic string) *topicTally {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.tallies[topic] == nil {
-		s.tallies[topic] = &topicTally{}
-	}
-	return s.tallies[topic]
+// tallies holds a Subscriber's tally of each topic. It has a mutex of its own, because a
+// source adds to it under a lock that Ready takes while it holds the Subscriber's.
+type tallies struct {
+	mu      sync.Mutex
+	byTopic map[string]*topicTally
 }
 
-func (s *Subscriber) allTallies() map[string]*topicTally {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return maps.Clone(s.tallies)
+// of returns the topic's tally, which it makes at the first call.
+func (t *tallies) of(topic string) *topicTally {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.byTopic == nil {
+		t.byTopic = map[string]*topicTally{}
+	}
+	if t.byTopic[topic] == nil {
+		t.byTopic[topic] = &topicTally{}
+	}
+	return t.byTopic[topic]
+}
+
+func (t *tallies) all() map[string]*topicTally {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return maps.Clone(t.byTopic)
 }
 
 // Stats returns one element per partition that each subscription owns, by topic and partition. It asks no broker.
 func (s *Subscriber) Stats() []PartitionStats {
 	stats := []PartitionStats{}
-	for topic, t := range s.allTallies() {
+	for topic, t := range s.tallies.all() {
 		for _, c := range t.claims.List() {
 			state := c.State()
 			acked, nacked := c.Answers()
@@ -82,10 +93,10 @@ func (s *Subscriber) Stats() []PartitionStats {
 	return stats
 }
 
-// Totals returns one element per topic that has been subscribed to, by topic. It asks no broker.
+// Totals returns one element per topic that has been subscribed to or has matched a pattern, by topic. It asks no broker.
 func (s *Subscriber) Totals() []TopicTotals {
 	totals := []TopicTotals{}
-	for topic, t := range s.allTallies() {
+	for topic, t := range s.tallies.all() {
 		acked, nacked := t.claims.Answers()
 		totals = append(totals, TopicTotals{s.config.ConsumerGroup, topic, acked, nacked, t.Rebalances.Load(), t.CommitFailures.Load()})
 	}

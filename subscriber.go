@@ -9,24 +9,26 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
-	"github.com/millrace/millrace/internal/check"
 	"github.com/millrace/millrace/internal/deliver"
+	"github.com/millrace/millrace/internal/group"
 	"github.com/millrace/millrace/internal/source"
 )
 
 var errSubscriberClosed = errors.New("subscriber closed")
 
 // Subscriber consumes Kafka topics as a Watermill subscriber. It is safe for concurrent use.
+// It is one member of its group, on a few sockets, however many subscriptions it has.
 type Subscriber struct {
-	config SubscriberConfig
-	logger watermill.LoggerAdapter
+	config  SubscriberConfig
+	logger  watermill.LoggerAdapter
+	pool    source.Pool
+	tallies tallies
 
 	mu                 sync.Mutex
 	closed             bool
 	subscriptions      map[*subscription]struct{} // those that have not yet stopped
 	jobs, finishedJobs int                        // Subscribe calls with StopAtEnd, except those that failed
-	tallies            map[string]*topicTally
-	running            sync.WaitGroup // one per channel that is not yet closed
+	running            sync.WaitGroup             // one per channel that is not yet closed
 }
 
 // NewSubscriber checks config and returns a Subscriber. It does not connect. A nil logger is silent.
@@ -40,17 +42,23 @@ func NewSubscriber(config SubscriberConfig, logger watermill.LoggerAdapter) (*Su
 	}
 	logger = logger.With(watermill.LogFields{"subscriber_uuid": watermill.NewShortUUID()})
 
-	if longest := source.MaxDrain(config.OverwriteSaramaConfig); config.ConsumerGroup != "" && config.DrainTimeout > longest {
+	if longest := group.MaxDrain(config.OverwriteSaramaConfig); config.ConsumerGroup != "" && config.DrainTimeout > longest {
 		logger.Info("DrainTimeout is capped to fit sarama's Consumer.Group.Rebalance.Timeout and Net.ReadTimeout",
 			watermill.LogFields{"drain_timeout": config.DrainTimeout, "capped_to": longest})
 		config.DrainTimeout = longest
 	}
-	return &Subscriber{config: config, logger: logger, subscriptions: map[*subscription]struct{}{}, tallies: map[string]*topicTally{}}, nil
+	return &Subscriber{config: config, logger: logger, subscriptions: map[*subscription]struct{}{}}, nil
 }
 
 // Subscribe delivers the topic's messages until ctx ends or the Subscriber is
 // closed. Then it drains, commits and closes the channel. Each message must be
 // acked or nacked.
+//
+// topic may also be a list, such as "orders,refunds", or a regular expression that begins with ^. The model's
+// limits then hold for all those topics together, and MessageRecordFromCtx tells which one a message is from.
+// A topic that comes to match later is read from its beginning. A pattern never matches Kafka's internal topics or those of DeadLetters.
+//
+// In a group, two subscriptions to one topic share its partitions, so each gets only a part of the messages.
 //
 // A message's context has the values of ctx but not its cancellation. It ends
 // after the ack or nack, when the drain is over, or when the partition is lost.
@@ -63,7 +71,8 @@ func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *messa
 
 // subscribe opens a source for the topic, and runs it until the subscription stops. If whole is set, each batch is delivered as one message.
 func (s *Subscriber) subscribe(ctx context.Context, topic string, whole bool) (<-chan *message.Message, error) {
-	if err := check.Topic(topic); err != nil {
+	topics, err := group.ParseSelection(topic)
+	if err != nil {
 		return nil, fmt.Errorf("cannot subscribe to topic %q: %w", topic, err)
 	}
 	sub, err := s.register(ctx, topic, s.config.StopAtEnd)
@@ -71,10 +80,14 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string, whole bool) (<
 		return nil, err
 	}
 
-	config := s.sourceConfig(topic, s.config.StopAtEnd)
-	config.Counters = &s.tallyOf(topic).Counters
-	config.Logger.Info("Subscribing to Kafka topic", watermill.LogFields{"consumer_model": s.config.ConsumerModel.String()})
-	src, err := source.Open(sub.ctx, config)
+	if s.config.DeadLetters != nil {
+		topics.Except = s.config.DeadLetters.SubscriberLink().Topics()
+	}
+	config := s.sourceConfig(s.config.StopAtEnd)
+	config.Topics = topics
+	logger := config.Logger.With(watermill.LogFields{"topic": topic})
+	logger.Info("Subscribing to Kafka topic", watermill.LogFields{"consumer_model": s.config.ConsumerModel.String()})
+	src, err := source.Open(sub.ctx, &s.pool, config)
 	if err != nil {
 		sub.cancel(nil)
 		s.forgetJob(sub)
@@ -84,7 +97,7 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string, whole bool) (<
 	}
 
 	sub.deliveries = deliver.NewSubscription(ctx, s.config.deliverConfig(topic, whole), sub.output)
-	consumer := s.newConsumer(sub.deliveries, whole, config.Logger)
+	consumer := s.newConsumer(sub.deliveries, whole, logger)
 	sub.source.Store(src)
 	go func() {
 		defer s.running.Done()
@@ -98,27 +111,29 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string, whole bool) (<
 	return sub.output.Messages(), nil
 }
 
-// sourceConfig returns the settings for reading a topic. bounded says that the reading stops at the topic's present end.
-func (s *Subscriber) sourceConfig(topic string, bounded bool) source.Config {
+// sourceConfig returns the settings for reading. bounded says that the reading stops at the present end.
+func (s *Subscriber) sourceConfig(bounded bool) source.Config {
 	saramaConfig := *s.config.OverwriteSaramaConfig
 	if bounded {
-		saramaConfig.Metadata.AllowAutoTopicCreation = false // or a job on a misspelt topic would succeed
+		saramaConfig.Metadata.AllowAutoTopicCreation = false // Otherwise a job on a misspelt topic would succeed.
 	}
 	return source.Config{
-		Brokers:          s.config.Brokers,
-		Topic:            topic,
-		Group:            s.config.ConsumerGroup,
-		Sarama:           &saramaConfig,
+		Config: group.Config{
+			Brokers:     s.config.Brokers,
+			Group:       s.config.ConsumerGroup,
+			Sarama:      &saramaConfig,
+			Cooperative: s.config.CooperativeRebalance,
+			RetrySleep:  s.config.ReconnectRetrySleep,
+			Logger:      s.logger.With(watermill.LogFields{"provider": "kafka", "consumer_group": s.config.ConsumerGroup}),
+		},
 		Start:            s.config.StartAt.resolve(s.config.OverwriteSaramaConfig, bounded),
 		StopAtEnd:        bounded,
 		HoldEnd:          bounded && s.config.servesReplays(),
 		Manual:           s.config.ManualCheckpoint,
-		Cooperative:      s.config.CooperativeRebalance,
 		Tracer:           s.config.Tracer,
 		MaxBufferedBytes: s.config.MaxBufferedBytes,
 		DrainTimeout:     s.config.DrainTimeout,
-		RetrySleep:       s.config.ReconnectRetrySleep,
-		Logger:           s.logger.With(watermill.LogFields{"provider": "kafka", "topic": topic, "consumer_group": s.config.ConsumerGroup}),
+		Counters:         func(topic string) *source.Counters { return &s.tallies.of(topic).Counters },
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/millrace/millrace/internal/check"
 	"github.com/millrace/millrace/internal/deliver"
+	"github.com/millrace/millrace/internal/group"
 	"github.com/millrace/millrace/internal/replay"
 	"github.com/millrace/millrace/internal/source"
 )
@@ -186,7 +187,7 @@ func (c SubscriberConfig) Validate() error {
 	if err := c.ConsumerModel.validate(); err != nil {
 		return fmt.Errorf("invalid ConsumerModel: %w", err)
 	}
-	if _, err := source.Strategies(c.OverwriteSaramaConfig, c.CooperativeRebalance); err != nil {
+	if _, err := group.Assignors(c.OverwriteSaramaConfig, c.CooperativeRebalance); err != nil {
 		return fmt.Errorf("invalid CooperativeRebalance: %w", err)
 	}
 	if err := c.validateDeadLetters(); err != nil {

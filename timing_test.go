@@ -65,7 +65,7 @@ func (c timing) run(t *testing.T) {
 	c.config.setDefaults()
 	ctx, stop := context.WithCancel(t.Context())
 	output, whole := deliver.NewOutput(), !c.single
-	subscriber := &Subscriber{config: c.config, tallies: map[string]*topicTally{}}
+	subscriber := &Subscriber{config: c.config}
 	consumer := subscriber.newConsumer(deliver.NewSubscription(ctx, c.config.deliverConfig("", whole), output), whole, watermill.NopLogger{})
 
 	var claims, handlers sync.WaitGroup

@@ -10,6 +10,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 
 	"github.com/millrace/millrace/internal/conn"
+	"github.com/millrace/millrace/internal/group"
 	"github.com/millrace/millrace/internal/retry"
 )
 
@@ -21,7 +22,21 @@ func (s *Subscriber) SubscribeInitialize(topic string) error {
 // SubscribeInitializeWithContext creates the topic as InitializeTopicDetails
 // says, unless it exists, and waits until every partition has a leader. It takes at most WaitForTopicCreationTimeout
 // and a minute, or sarama's Metadata.Timeout in place of the minute. Close ends it.
+// For a list of topics it does all that for each in turn, and for a pattern nothing.
 func (s *Subscriber) SubscribeInitializeWithContext(ctx context.Context, topic string) error {
+	topics, err := group.ParseSelection(topic)
+	if err != nil {
+		return fmt.Errorf("cannot create topic %q: %w", topic, err)
+	}
+	for _, name := range topics.Names {
+		if err := s.createTopic(ctx, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Subscriber) createTopic(ctx context.Context, topic string) error {
 	if s.config.InitializeTopicDetails == nil {
 		return fmt.Errorf("cannot create topic %q: SubscriberConfig.InitializeTopicDetails is not set", topic)
 	}

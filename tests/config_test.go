@@ -83,7 +83,7 @@ func TestBrokersAloneAreEnough(t *testing.T) {
 func TestSubscribeRefusesANameThatNoTopicCanHave(t *testing.T) {
 	t.Parallel()
 	sub, _ := newSubscriber(t, plain.config(newCluster(t).brokers, "g"))
-	for _, name := range []string{"", "orders ", "a,b", "..", "ördërs", string(make([]byte, 250))} {
+	for _, name := range []string{"", "orders ", "a;b", "a,b c", ",", "..", "ördërs", string(make([]byte, 250))} {
 		_, err := sub.Subscribe(context.Background(), name)
 		require.ErrorIs(t, err, sarama.ErrInvalidTopic, name)
 	}

@@ -190,9 +190,10 @@ func TestLeaseOutlastsTheOnlyConfiguredBroker(t *testing.T) {
 	require.NoError(t, tp.fake.RemoveNode(goes))
 	w.loseBroker(tp.brokers[goes])
 	tp.brokers = tp.brokers[:goes]
-	m.awaitClaims(2)
+	time.Sleep(shortLease + quiet) // The lease must not end.
 	tp.publish(5)
 	l.requireEachOnceInOrder(tp)
+	require.Empty(t, m.logs.matching("no longer in the group"))
 }
 
 func TestSlowLeaderEndsNoOtherMembersLease(t *testing.T) {

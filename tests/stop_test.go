@@ -200,7 +200,7 @@ func TestRouterCloseLetsHandlersPublishAndCommits(t *testing.T) {
 			router.AddHandler("busy", input.name, sub, output.name, pub, slow)
 			router.AddHandler("idle", idle.name, sub, output.name, pub, slow)
 		})
-		until(t, "both have joined", func() bool { return len(input.assignment()) == 2 })
+		until(t, "both have their partitions", func() bool { return len(sub.Stats()) == 2 })
 		input.publish(1)
 		await(t, "the handler starts", started)
 

@@ -11,10 +11,10 @@ import (
 
 	"github.com/IBM/sarama"
 
+	"github.com/millrace/millrace/internal/claim"
 	"github.com/millrace/millrace/internal/deliver"
 	"github.com/millrace/millrace/internal/replay"
 	"github.com/millrace/millrace/internal/retry"
-	"github.com/millrace/millrace/internal/source"
 )
 
 // Batch is a set of records that are in flight together. It drains as a whole as soon as one of its claims does.
@@ -86,7 +86,7 @@ func (b *Batch) settleAllAcked() bool {
 	}
 	for _, p := range b.partitions {
 		if p.taken > 0 {
-			p.claim.Finish(p.taken)
+			p.claim.Ordered().Finish(p.taken)
 			p.claim.AddInFlight(-p.taken)
 		}
 	}
@@ -102,7 +102,7 @@ type Item struct {
 	partition *partition
 	record    *sarama.ConsumerMessage
 	replay    *replay.Replay // nil for a live record
-	version   source.LogVersion
+	version   claim.LogVersion
 	sent      bool // it counts as in flight
 }
 
@@ -134,7 +134,7 @@ func (it *Item) Settle(result deliver.Outcome) {
 	}
 	switch {
 	case p.result == deliver.Acked:
-		p.claim.Finish(1)
+		p.claim.Ordered().Finish(1)
 		if it.Skipped() {
 			delete(p.skipped, it.record)
 		}

@@ -104,7 +104,7 @@ func (b *Batcher) loop() {
 		items = current.Items
 		clear(items)
 		for _, p := range current.partitions {
-			p.claim.Rewind()
+			p.claim.Ordered().Rewind()
 			p.claim.Sync()
 		}
 	}
@@ -191,11 +191,11 @@ func (b *Batcher) makeIdle(current *Batch) {
 // patience returns how long after its first record an incomplete batch goes out.
 func (b *Batcher) patience(current *Batch) time.Duration {
 	// Waiting would throttle a partition that has used up its share of the buffer, or delay the end of a job.
-	if slices.ContainsFunc(current.partitions, func(p *partition) bool { return p.claim.Full(p.taken) }) {
+	if slices.ContainsFunc(current.partitions, func(p *partition) bool { return p.claim.Ordered().Full(p.taken) }) {
 		return 0
 	}
 	if b.limits.MaxWait == 0 && slices.ContainsFunc(current.partitions, func(p *partition) bool {
-		return p.restUntil.IsZero() && p.claim.Expects(p.taken)
+		return p.restUntil.IsZero() && p.claim.Ordered().Expects(p.taken)
 	}) {
 		return backlogWait
 	}

@@ -5,8 +5,8 @@ import (
 
 	"github.com/IBM/sarama"
 
+	"github.com/millrace/millrace/internal/claim"
 	"github.com/millrace/millrace/internal/deliver"
-	"github.com/millrace/millrace/internal/source"
 )
 
 // The partitions take turns to fill a batch.
@@ -65,7 +65,7 @@ func (b *Batcher) takeTurn(current *Batch, p *partition, most int, now time.Time
 		if record == nil {
 			break
 		}
-		size := source.RecordBytes(record)
+		size := claim.RecordBytes(record)
 		if len(current.Items) > 0 && current.bytes+size > b.limits.MaxBytes {
 			return n, true
 		}
@@ -93,7 +93,7 @@ func (b *Batcher) take(current *Batch, p *partition, record *sarama.ConsumerMess
 			p.claim.SettleReplay(item.replay, deliver.Nacked)
 		}
 	} else {
-		item.version = p.claim.VersionAt(p.taken)
+		item.version = p.claim.Ordered().VersionAt(p.taken)
 		item.Attempt, ok = p.prepare(record, item.version)
 	}
 	if !ok {

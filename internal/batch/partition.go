@@ -5,9 +5,9 @@ import (
 
 	"github.com/IBM/sarama"
 
+	"github.com/millrace/millrace/internal/claim"
 	"github.com/millrace/millrace/internal/deliver"
 	"github.com/millrace/millrace/internal/replay"
-	"github.com/millrace/millrace/internal/source"
 )
 
 // partition is what a Batcher keeps for one claim. Except for batch, only the Batcher's goroutine uses it.
@@ -43,13 +43,13 @@ func (p *partition) peek(now time.Time) *sarama.ConsumerMessage {
 	case p.replay != nil:
 		return p.replay.Record
 	case start == deliver.StartLive && p.restUntil.IsZero():
-		return p.claim.At(p.taken)
+		return p.claim.Ordered().At(p.taken)
 	}
 	return nil
 }
 
 // prepare makes the message of a live record. It returns false, and lets the partition rest, if the record cannot be delivered yet.
-func (p *partition) prepare(record *sarama.ConsumerMessage, version source.LogVersion) (deliver.Attempt, bool) {
+func (p *partition) prepare(record *sarama.ConsumerMessage, version claim.LogVersion) (deliver.Attempt, bool) {
 	if p.skipped[record] {
 		return deliver.Attempt{}, true
 	}

@@ -14,25 +14,31 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+	"golang.org/x/sync/singleflight"
 )
 
 // Client is a sarama.Client that connects at its first request.
 type Client struct {
 	sarama.Client
-	dialer *dialer
+	dialer    *dialer
+	seeds     []string
+	refreshes singleflight.Group // is keyed by topic
 
 	mu      sync.Mutex
-	answers map[question]*answer // for Identify
+	answers map[question]*answer // is for Identify
+	seeded  []string             // holds the addresses that Seed has last set
 }
 
 // New returns a Client that works on a copy of config, because sarama writes into it.
 func New(brokers []string, config *sarama.Config) (*Client, error) {
 	d := newDialer(config)
-	client, err := sarama.NewClient(brokers, d.fit(config))
+	own := d.fit(config)
+	own.Metadata.SingleFlight = false // See RefreshMetadata.
+	client, err := sarama.NewClient(brokers, own)
 	if err != nil {
 		return nil, err
 	}
-	return &Client{Client: client, dialer: d, answers: map[question]*answer{}}, nil
+	return &Client{Client: client, dialer: d, seeds: brokers, answers: map[question]*answer{}}, nil
 }
 
 // fit returns a copy of config that dials through d, and does not back off once d is severed.
@@ -63,15 +69,6 @@ func (c *Client) Sever() {
 	for _, broker := range c.Brokers() {
 		_ = broker.Close() // wakes a request that sleeps off a quota's throttle
 	}
-}
-
-// RefreshMetadata does not fail for a partition that has no leader. sarama has
-// stored the others by then, but would neither join nor resume fetching them.
-func (c *Client) RefreshMetadata(topics ...string) error {
-	if err := c.Client.RefreshMetadata(topics...); !errors.Is(err, sarama.ErrLeaderNotAvailable) {
-		return err
-	}
-	return nil
 }
 
 // Release frees the Client. Nothing may be using it any more.

@@ -4,8 +4,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/millrace/millrace/internal/claim"
 	"github.com/millrace/millrace/internal/retry"
-	"github.com/millrace/millrace/internal/source"
 )
 
 // activity knows one claim's deliveries, from Prepare to End. Only idle calls and manual
@@ -58,7 +58,7 @@ func (a *activity) end(delivery *Context) {
 }
 
 // acked returns the places of the records that are acked, but that the model may not have finished yet.
-func (a *activity) acked() (places []source.Place) {
+func (a *activity) acked() (places []claim.Place) {
 	if a == nil {
 		return nil
 	}

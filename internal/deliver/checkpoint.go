@@ -8,6 +8,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/millrace/millrace/internal/claim"
 	"github.com/millrace/millrace/internal/source"
 )
 
@@ -19,7 +20,7 @@ var errNoGroup = errors.New("SubscriberConfig.ConsumerGroup is empty, so there i
 // Checkpoint commits the partitions of msgs up to those messages. With no messages, it commits all
 // that is acked in the subscription that ctx is from. millrace.Checkpoint gives the whole contract.
 func Checkpoint(ctx context.Context, msgs []*message.Message) error {
-	p := plan{marks: map[*Claim]*source.Mark{}, covered: map[*batchLink]int{}}
+	p := plan{marks: map[*Claim]*claim.Mark{}, covered: map[*batchLink]int{}}
 	var err error
 	if len(msgs) == 0 {
 		err = p.addSubscription(ctx)
@@ -35,7 +36,7 @@ func Checkpoint(ctx context.Context, msgs []*message.Message) error {
 
 // plan is what one checkpoint is to commit.
 type plan struct {
-	marks   map[*Claim]*source.Mark
+	marks   map[*Claim]*claim.Mark
 	covered map[*batchLink]int // how many leading items of each batch are in marks
 }
 
@@ -54,7 +55,7 @@ func (p plan) addSubscription(ctx context.Context) error {
 		claims = append(claims, origin.claim) // if the caller's own claim is released, the caller must hear of that
 	}
 	for _, c := range claims {
-		p.marks[c] = &source.Mark{All: true}
+		p.marks[c] = &claim.Mark{All: true}
 	}
 	return nil
 }
@@ -97,7 +98,7 @@ func (p plan) add(delivery *Context, done bool) {
 	}
 	c := delivery.Origin.claim
 	if p.marks[c] == nil {
-		p.marks[c] = &source.Mark{}
+		p.marks[c] = &claim.Mark{}
 	}
 	mark := p.marks[c]
 	mark.Through = append(mark.Through, delivery.place())

@@ -10,8 +10,8 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/millrace/millrace/internal/claim"
 	"github.com/millrace/millrace/internal/replay"
-	"github.com/millrace/millrace/internal/source"
 )
 
 // Context is the context of one delivery. Middleware and Checkpoint learn of the delivery through it.
@@ -27,7 +27,7 @@ type Context struct {
 	Span  trace.Span // nil if the delivery has no span
 	batch *batchLink // nil unless the model is Batch
 
-	logVersion source.LogVersion // of the log that a live Record was read from
+	logVersion claim.LogVersion // of the log that a live Record was read from
 
 	Parked  atomic.Bool // the broker has confirmed the record's dead letter
 	Aside   atomic.Bool // the message is unfinished, and left out of the batch handler's present call
@@ -138,6 +138,6 @@ func (c *Context) ackCounts() bool {
 }
 
 // place returns where a live record is in its partition.
-func (c *Context) place() source.Place {
-	return source.Place{Offset: c.Record.Offset, Version: c.logVersion}
+func (c *Context) place() claim.Place {
+	return claim.Place{Offset: c.Record.Offset, Version: c.logVersion}
 }

@@ -7,9 +7,9 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
+	"github.com/millrace/millrace/internal/claim"
 	"github.com/millrace/millrace/internal/replay"
 	"github.com/millrace/millrace/internal/retry"
-	"github.com/millrace/millrace/internal/source"
 )
 
 // Rests are the growing waits of a record that cannot be delivered yet. The zero value starts with the shortest.
@@ -29,7 +29,7 @@ func nextRest(b **retry.Backoff, first, longest time.Duration) time.Duration {
 //
 // If it returns a rest instead, the record and those behind it must wait that long, and
 // then be prepared again with the same Rests. Prepare has logged any fault.
-func (c *Claim) Prepare(record *sarama.ConsumerMessage, version source.LogVersion, rests *Rests) (a Attempt, rest time.Duration) {
+func (c *Claim) Prepare(record *sarama.ConsumerMessage, version claim.LogVersion, rests *Rests) (a Attempt, rest time.Duration) {
 	admission := replay.Run
 	if c.replays != nil {
 		admission = c.replays.Admit(record)

@@ -19,7 +19,7 @@ func (c *Claim) RunInOrder(deliver func(Attempt) Outcome) {
 		}
 		var record *sarama.ConsumerMessage
 		if start == StartLive && restOver == nil {
-			record = c.At(0)
+			record = c.Ordered().At(0)
 		}
 		if record == nil {
 			if c.IsDraining() {
@@ -32,7 +32,7 @@ func (c *Claim) RunInOrder(deliver func(Attempt) Outcome) {
 			continue
 		}
 
-		a, rest := c.Prepare(record, c.VersionAt(0), &rests)
+		a, rest := c.Prepare(record, c.Ordered().VersionAt(0), &rests)
 		if rest > 0 {
 			restOver = time.After(rest)
 			continue
@@ -42,7 +42,7 @@ func (c *Claim) RunInOrder(deliver func(Attempt) Outcome) {
 			result = deliver(a)
 		}
 		if result == Acked {
-			c.Finish(1)
+			c.Ordered().Finish(1)
 		}
 		c.End(a, result)
 		switch result {

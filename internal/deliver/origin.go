@@ -3,9 +3,9 @@ package deliver
 import (
 	"github.com/IBM/sarama"
 
+	"github.com/millrace/millrace/internal/claim"
 	"github.com/millrace/millrace/internal/replay"
 	"github.com/millrace/millrace/internal/retry"
-	"github.com/millrace/millrace/internal/source"
 )
 
 // Origin is where a delivery comes from: a claim, a batch across claims, a snapshot, or a dead-letter
@@ -41,7 +41,7 @@ func (c *Claim) NewSharedContext(draining <-chan struct{}) *Context {
 
 // NewSkippedContext returns a context that stands in a batch for a record that is skipped or parked.
 // A checkpoint counts that record as done. r is nil for a live record.
-func (c *Claim) NewSkippedContext(record *sarama.ConsumerMessage, version source.LogVersion, r *replay.Replay) *Context {
+func (c *Claim) NewSkippedContext(record *sarama.ConsumerMessage, version claim.LogVersion, r *replay.Replay) *Context {
 	ctx := &Context{Record: record, Origin: &c.origin, Replay: r, logVersion: version}
 	ctx.Parked.Store(true)
 	return ctx

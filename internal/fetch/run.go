@@ -23,7 +23,8 @@ const (
 type Run struct {
 	packed           []byte
 	Records, Headers int
-	Bytes            int // of keys, values and headers
+	Bytes            int // Bytes counts keys, values and headers.
+	LastOffset       int64
 }
 
 // packer makes runs. It keeps its scratch space from one use to the next.
@@ -46,6 +47,7 @@ func (p *packer) add(offset, millis int64, record *sarama.Record) {
 	for _, header := range record.Headers {
 		b = appendField(appendField(b, header.Key), header.Value)
 	}
+	p.open.LastOffset = offset
 	p.open.Records++
 	p.open.Headers += len(record.Headers)
 	p.open.Bytes += size

@@ -75,3 +75,6 @@ func (s *Sizer) Learn(size int32, room int, w Walked, behind bool) {
 	fitting := int64(float64(size) * float64(room) / float64(w.Bytes))
 	s.limit = int32(max(smallestSize, min(most, fitting)))
 }
+
+// unlimited reports whether the partition has shown that its records are not compressed.
+func (s *Sizer) unlimited() bool { return !s.compressed && s.limit == math.MaxInt32 }

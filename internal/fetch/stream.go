@@ -25,6 +25,9 @@ const (
 	// shunFor is how long a stream reads from the leader after a replica has failed it.
 	shunFor = 10 * time.Minute
 
+	// singleFetches is how many sound batches are fetched one by one after an answer that could not be decoded.
+	singleFetches = 16
+
 	noReplica = -1
 )
 
@@ -64,12 +67,14 @@ type Reader interface {
 // Stream is the reading of one partition from an offset on.
 type Stream struct {
 	fetcher   *Fetcher
-	partition int32
+	partition offsets.TopicPartition
+	habit     *habit
 	bound     int64
 	reader    Reader
 
 	wanted, finished atomic.Bool
 	behind           atomic.Bool           // the partition goes on beyond offset, or may
+	end              atomic.Int64          // is the partition's end in the last answer
 	room             atomic.Int64          // that the last Request told of
 	route            atomic.Pointer[route] // nil between two
 
@@ -79,15 +84,15 @@ type Stream struct {
 	sizer            Sizer
 	share, size      int32     // of the response, and what the last request asked for
 	least            int32     // what its batches have needed lately
+	singly           int       // counts the fetches still to be made of one batch each; see narrow
 	failures         int       // since the last good answer
 	replica          int32     // where the leader has sent it
 	sentAt, failedAt time.Time // to that replica, and by one
 }
 
 // Open returns a Stream of a log's records from offset up to bound. It fetches nothing until Request and Run are called.
-// A partition may have one Stream running at a time.
-func (f *Fetcher) Open(partition int32, log offsets.Log, offset, bound int64, reader Reader) *Stream {
-	s := &Stream{fetcher: f, partition: partition, bound: bound, reader: reader, log: log, offset: offset, replica: noReplica}
+func (f *Fetcher) Open(partition offsets.TopicPartition, log offsets.Log, offset, bound int64, reader Reader) *Stream {
+	s := &Stream{fetcher: f, partition: partition, habit: f.habitOf(partition.Topic), bound: bound, reader: reader, log: log, offset: offset, replica: noReplica}
 	s.behind.Store(true)
 	return s
 }
@@ -106,7 +111,7 @@ func (s *Stream) Request(room int) {
 
 // Run fetches until ctx ends, or else returns OutOfRange or ErrOtherLog. It outlasts every other fault. No Put follows it.
 func (s *Stream) Run(ctx context.Context) error {
-	client, topic := s.fetcher.client, s.fetcher.topic
+	client, topic := s.fetcher.client, s.partition.Topic
 	for stale := false; ; {
 		var err error
 		if stale {
@@ -171,7 +176,7 @@ func (s *Stream) check(epoch int32) error {
 // source returns the broker to read from: the leader, unless that has lately named a replica.
 func (s *Stream) source() (_ *sarama.Broker, epoch int32, err error) {
 	client := s.fetcher.client
-	leader, epoch, err := client.LeaderAndEpoch(s.fetcher.topic, s.partition)
+	leader, epoch, err := client.LeaderAndEpoch(s.partition.Topic, s.partition.Partition)
 	s.mu.Lock()
 	if time.Since(s.sentAt) > cmp.Or(s.fetcher.config.Metadata.RefreshFrequency, 10*time.Minute) {
 		s.replica = noReplica
@@ -220,9 +225,21 @@ func moved(err error) bool {
 func (s *Stream) plan(share int32) (offset int64, size int32, leaderOnly bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.fetcher.habit.teach(&s.sizer)
+	s.habit.teach(&s.sizer)
 	s.share, s.size = share, max(s.sizer.Size(share), s.least)
+	if s.singly > 0 {
+		s.size = max(1, s.least)
+	}
 	return s.offset, s.size, time.Since(s.failedAt) < shunFor
+}
+
+// narrow follows an undecodable answer for this partition alone. It has the next fetches ask for one batch each,
+// so that the sound batches before the damaged one are read. It reports false if the last fetch was already so.
+func (s *Stream) narrow() (offset int64, narrowed bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.singly, s.least = singleFetches, 0
+	return s.offset, s.size > 1
 }
 
 // receive takes the answer to a request on r, and reports whether the next request will differ.
@@ -241,7 +258,7 @@ func (s *Stream) receive(r *route, block *sarama.FetchResponseBlock, packer *pac
 	case block.Err != sarama.ErrNoError:
 		r.end(block.Err)
 		return true
-	case s.log.Topic.Differs(r.line.topic):
+	case s.log.Topic.Differs(r.topic):
 		r.end(ErrOtherLog)
 		return true
 	case block.PreferredReadReplica != noReplica && block.PreferredReadReplica != r.line.broker.ID():
@@ -260,17 +277,20 @@ func (s *Stream) advance(r *route, block *sarama.FetchResponseBlock, packer *pac
 	w := Walk(block, Span{Isolation: config.IsolationLevel, From: s.offset, To: s.bound, Room: room, Log: s.log}, packer.add)
 	runs, behind := packer.take(), max(s.offset, w.Next) < VisibleEnd(block, config.IsolationLevel)
 	s.behind.Store(behind)
+	s.end.Store(block.HighWaterMarkOffset)
 
 	// A small first fetch that shows no compression is made again in full, or its few records would go out by themselves.
 	before := s.sizer.Size(s.share)
-	s.fetcher.habit.learn(w)
-	s.sizer.Learn(s.size, room, w, behind)
-	if !s.sizer.compressed && s.sizer.Size(s.share) > max(before, s.size) && w.Bytes < int(s.share) {
+	s.habit.learn(w)
+	if s.singly == 0 {
+		s.sizer.Learn(s.size, room, w, behind)
+	}
+	if s.sizer.unlimited() && s.sizer.Size(s.share) > max(before, s.size) && w.Bytes < int(s.share) {
 		return true
 	}
 
 	known := s.log
-	s.log = w.Log.Read(r.line.topic, r.epoch, max(s.offset, w.Next))
+	s.log = w.Log.Read(r.topic, r.epoch, max(s.offset, w.Next))
 	learnt := s.log.Topic != known.Topic || s.log.End() != known.End()
 
 	largest, partial := config.Fetch.Default, w.Partial
@@ -280,6 +300,7 @@ func (s *Stream) advance(r *route, block *sarama.FetchResponseBlock, packer *pac
 		if w.Compressed && w.Bytes > room {
 			s.least /= 2
 		}
+		s.singly = max(0, s.singly-1)
 		s.finished.Store(s.offset >= s.bound)
 		s.wanted.Store(false)
 		s.reader.Put(Fetched{runs, s.offset, block.HighWaterMarkOffset, s.log})

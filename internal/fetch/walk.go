@@ -3,12 +3,12 @@ package fetch
 import (
 	"cmp"
 	"encoding/binary"
-	"reflect"
 	"slices"
 	"time"
 
 	"github.com/IBM/sarama"
 
+	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/offsets"
 )
 
@@ -48,7 +48,7 @@ func Walk(block *sarama.FetchResponseBlock, span Span, visit Visitor) Walked {
 			w.oldFormat(set.MsgSet)
 		}
 	}
-	w.found.Next, w.found.Partial = max(w.found.Next, afterEmptyBatches(block)), w.found.Partial || block.Partial
+	w.found.Next, w.found.Partial = max(w.found.Next, conn.AfterEmptyBatches(block)), w.found.Partial || block.Partial
 	w.found.Log = w.Log.With(w.epoch)
 	return w.found
 }
@@ -173,25 +173,3 @@ func (a *aborts) hides(batch *sarama.RecordBatch) bool {
 
 // A marker's key is two 16-bit numbers: a version, and a type that is 0 for abort.
 func isAbortMarker(key []byte) bool { return len(key) >= 4 && binary.BigEndian.Uint16(key[2:]) == 0 }
-
-// Compaction leaves batches with no records. sarama drops them from the block,
-// and notes where they end in a private field.
-var lastBatchEnd, seesEmptyBatches = func() (reflect.StructField, bool) {
-	field, ok := reflect.TypeFor[sarama.FetchResponseBlock]().FieldByName("recordsNextOffset")
-	return field, ok && field.Type == reflect.TypeFor[*int64]()
-}()
-
-// SeesEmptyBatches reports whether Walk can tell a block of empty batches from one with no batch, in this version of sarama.
-func SeesEmptyBatches() bool { return seesEmptyBatches }
-
-// afterEmptyBatches returns the offset after a block of empty batches alone, or 0.
-func afterEmptyBatches(block *sarama.FetchResponseBlock) int64 {
-	if !seesEmptyBatches || len(block.RecordsSet) > 0 || block.Partial {
-		return 0
-	}
-	end := reflect.ValueOf(block).Elem().FieldByIndex(lastBatchEnd.Index)
-	if end.IsNil() {
-		return 0
-	}
-	return end.Elem().Int()
-}

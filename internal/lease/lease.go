@@ -69,9 +69,9 @@ func (l *Lease) Renew(h Heartbeat) (began *Term) {
 	}
 	switch {
 	case l.term != nil && l.term.Holds():
-		l.term.extend(until, h.Generation)
+		l.term.extend(until)
 	case time.Until(until) > 0 && !h.Ahead:
-		l.term = newTerm(until, h.Generation)
+		l.term = newTerm(until)
 		close(l.began)
 		l.began = make(chan struct{})
 		return l.term
@@ -100,6 +100,13 @@ func (l *Lease) Err() error {
 	return context.Cause(l.term.ctx)
 }
 
+// Holds reports whether a Term does.
+func (l *Lease) Holds() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.term != nil && l.term.Holds()
+}
+
 // Await returns a Term that holds, or nil if stop is closed first.
 func (l *Lease) Await(stop <-chan struct{}) *Term {
 	for {
@@ -119,24 +126,21 @@ func (l *Lease) Await(stop <-chan struct{}) *Term {
 
 // Term is a time in which the member is certainly in its group. Once ended, it never holds again.
 type Term struct {
-	until      atomic.Pointer[time.Time]
-	generation atomic.Int32
-	timer      *time.Timer
-	ctx        context.Context
-	cancel     context.CancelCauseFunc
+	until  atomic.Pointer[time.Time]
+	timer  *time.Timer
+	ctx    context.Context
+	cancel context.CancelCauseFunc
 }
 
-func newTerm(until time.Time, generation int32) *Term {
+func newTerm(until time.Time) *Term {
 	t := &Term{}
 	t.ctx, t.cancel = context.WithCancelCause(context.Background())
 	t.until.Store(&until)
-	t.generation.Store(generation)
 	t.timer = time.AfterFunc(time.Until(until), func() { t.cancel(ErrExpired) })
 	return t
 }
 
-func (t *Term) extend(until time.Time, generation int32) {
-	t.generation.Store(generation)
+func (t *Term) extend(until time.Time) {
 	t.until.Store(&until)
 	t.timer.Reset(time.Until(until))
 }
@@ -148,9 +152,6 @@ func (t *Term) Holds() bool {
 	}
 	return t.ctx.Err() == nil
 }
-
-// Generation returns the last in which the Term was renewed.
-func (t *Term) Generation() int32 { return t.generation.Load() }
 
 // Context ends with the Term.
 func (t *Term) Context() context.Context { return t.ctx }

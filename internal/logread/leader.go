@@ -39,7 +39,7 @@ func (l leader) fetch(offset int64, size int32, wait time.Duration) (*sarama.Fet
 	if !config.Version.IsAtLeast(sarama.V0_11_0_0) {
 		return nil, fmt.Errorf("reading to the end needs sarama's Version 0.11 or later: %w", sarama.ErrUnsupportedVersion)
 	}
-	request := fetch.NewRequest(config, 10) // the last that always reads from the leader
+	request := conn.NewFetchRequest(config, 10) // the last that always reads from the leader
 	// Only the partition's limit is to cut the response: at the request's, kfake leaves out the aborted transactions.
 	request.MaxBytes, request.Isolation = sarama.MaxResponseSize, l.isolation
 	if wait > 0 {
@@ -49,7 +49,7 @@ func (l leader) fetch(offset int64, size int32, wait time.Duration) (*sarama.Fet
 
 	response, err := l.broker.Fetch(request)
 	if err != nil {
-		_ = l.broker.Close() // sarama keeps a connection that has timed out
+		conn.Hangup(l.broker)
 		return nil, err
 	}
 	block := response.GetBlock(l.topic, l.partition)

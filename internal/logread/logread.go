@@ -15,6 +15,7 @@ import (
 
 	"github.com/IBM/sarama"
 
+	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/fetch"
 	"github.com/millrace/millrace/internal/offsets"
 )
@@ -176,7 +177,7 @@ func (r *Reader) skipNothing(l leader, block *sarama.FetchResponseBlock) error {
 	if err := l.proveHole(r.Next, r.End); err != nil {
 		return err
 	}
-	if fetch.SeesEmptyBatches() {
+	if conn.SeesEmptyBatches() {
 		r.Next = r.End
 	} else {
 		r.Next++ // perhaps an empty batch, with records after it

@@ -2,75 +2,78 @@ package source
 
 import (
 	"context"
+	"errors"
 	"math"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill"
 
-	"github.com/millrace/millrace/internal/lease"
-	"github.com/millrace/millrace/internal/offsets"
+	"github.com/millrace/millrace/internal/claim"
+	"github.com/millrace/millrace/internal/commit"
+	"github.com/millrace/millrace/internal/conn"
+	"github.com/millrace/millrace/internal/group"
 	"github.com/millrace/millrace/internal/retry"
 )
 
-// Claim is the ownership of one partition for a while. It is live, then
-// draining (deliver nothing new), then expired (give up what is in flight).
-//
-// It buffers the partition's unfinished records. One goroutine at a time may
-// read and finish them in order; Take and Done are safe for concurrent use.
+// stuckAfter is how long one record must keep a claim full before that is logged.
+const stuckAfter = time.Second
+
+// ErrReleased means that a claim can commit nothing more.
+var ErrReleased = commit.ErrReleased
+
+// Claim is the ownership of one partition for a while. It is live, then draining (deliver nothing
+// new), then expired (give up what is in flight). Its records are read through Ordered or Unordered.
 type Claim struct {
-	topic     string
-	partition int32
-	logger    watermill.LoggerAdapter
+	topic  *topic
+	grant  *group.Grant
+	buffer *claim.Buffer
+	entry  atomic.Pointer[commit.Entry] // is nil without a group, and until the start is found
+	syncs  bool                         // says that each ack is committed before the next delivery
+	logger watermill.LoggerAdapter
 
-	draining, expired    context.Context
-	drain, expire        context.CancelFunc
-	lost, faulty         atomic.Bool
-	health               *health
-	committed, polledEnd atomic.Int64
-	// Set before the claim is handed out.
-	committer     *committer      // nil without a group
-	term          *lease.Term     // that it lasts for at most; nil without a group
-	revoked       <-chan struct{} // closed when the group takes it back, or at the stop; nil without a group
-	manual, syncs bool
-
-	commit commitState
-
-	mu     sync.Mutex
-	window offsets.Window[buffered]
-	lineage
-	intake
-	scatter
-	marked      offsets.Commit // the start, and the checkpoints
-	oldestSince time.Duration  // when the position last moved, or a record came to an empty claim; see sinceStart
-	marks       int
-	wake        chan struct{} // signalled when starved ends
-	starved     bool          // At found no record
-	held        bool          // see Config.HoldEnd
+	draining, expired context.Context
+	drain, expire     context.CancelFunc
+	fault             atomic.Pointer[fault] // is the last of fetching, or nil
 }
 
-func (s *Source) newClaim(partition int32) *Claim {
-	c := &Claim{
-		topic:     s.config.Topic,
-		partition: partition,
-		logger:    s.config.partitionLogger(partition),
-		wake:      make(chan struct{}, 1),
-		scatter:   newScatter(s.config.Group != ""),
-		health:    s.health,
-		manual:    s.config.Manual,
-		held:      s.config.HoldEnd,
-		intake:    intake{bound: math.MaxInt64},
+func newClaim(stop context.Context, t *topic, grant *group.Grant) *Claim {
+	config := t.source.config
+	c := &Claim{topic: t, grant: grant, logger: config.partitionLogger(t.name, grant.Partition)}
+	c.draining, c.drain = context.WithCancel(stop)
+	c.expired, c.expire = context.WithCancel(grant.Lost())
+
+	budget := math.MaxInt32
+	if config.Group != "" {
+		budget = t.start.beginning().AcksBudget()
+		c.syncs = !config.Manual && !config.Sarama.Consumer.Offsets.AutoCommit.Enable
 	}
-	c.committed.Store(noCommit)
-	c.draining, c.drain = context.WithCancel(s.stop)
-	c.expired, c.expire = context.WithCancel(context.Background())
+	c.buffer = claim.New(claim.Config{
+		TopicPartition: grant.TopicPartition, Manual: config.Manual, AcksBudget: budget, Now: sinceStart,
+		OnFull: func(position int64) { c.watchFull(position, commit.None) },
+	})
 	return c
 }
 
+var processStart = time.Now()
+
+// sinceStart reads only the monotonic clock, which costs half of what time.Now does.
+func sinceStart() time.Duration { return time.Since(processStart) }
+
+// Topic returns the partition's topic.
+func (c *Claim) Topic() string { return c.grant.Topic }
+
+// Partition returns the partition's number.
+func (c *Claim) Partition() int32 { return c.grant.Partition }
+
 // Logger returns a logger whose lines name the topic and the partition.
 func (c *Claim) Logger() watermill.LoggerAdapter { return c.logger }
+
+// Ordered returns the records for a model that finishes them oldest first.
+func (c *Claim) Ordered() claim.Ordered { return c.buffer.Ordered() }
+
+// Unordered returns the records for a model that finishes them in any order.
+func (c *Claim) Unordered() claim.Unordered { return c.buffer.Unordered() }
 
 // Draining is closed once nothing new may be delivered.
 func (c *Claim) Draining() <-chan struct{} { return c.draining.Done() }
@@ -81,16 +84,9 @@ func (c *Claim) Expired() <-chan struct{} { return c.expired.Done() }
 // Lifetime is Expired as a context.
 func (c *Claim) Lifetime() context.Context { return c.expired }
 
-// lose ends a claim whose partition is no longer ours: no drain, no commit.
-func (c *Claim) lose() {
-	c.lost.Store(true)
-	c.drain()
-	c.expire()
-}
-
 // Lapsed reports whether the partition may be another member's by now. The claim has then expired.
 func (c *Claim) Lapsed() bool {
-	if c.term == nil || c.term.Holds() {
+	if !c.grant.Lapsed() {
 		return false
 	}
 	c.drain()
@@ -101,14 +97,14 @@ func (c *Claim) Lapsed() bool {
 // Live reports whether something new may be delivered. It is the last question before each delivery.
 func (c *Claim) Live() bool { return !retry.Stopped(c.Draining()) && !c.Lapsed() }
 
-// Partition returns the partition's number.
-func (c *Claim) Partition() int32 { return c.partition }
+// Serving says that the claim's records are now being delivered. A subscription is not ready before its first claims have said so.
+func (c *Claim) Serving() { c.grant.Serving() }
 
-// Wait returns when a record arrives that At did not find, Wake is called, the
+// Wait returns when a record arrives that a view did not find, Wake is called, the
 // claim is draining, or timer fires. It reports the last; timer may be nil.
 func (c *Claim) Wait(timer <-chan time.Time) (fired bool) {
 	select {
-	case <-c.wake:
+	case <-c.buffer.Woken():
 	case <-timer:
 		return true
 	case <-c.Draining():
@@ -116,106 +112,83 @@ func (c *Claim) Wait(timer <-chan time.Time) (fired bool) {
 	return false
 }
 
-// Wake ends a Wait, or signals the channel given to Notify.
-func (c *Claim) Wake() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	retry.Signal(c.wake)
-}
+// Wake ends a Wait, or signals the channel that Notify was given.
+func (c *Claim) Wake() { c.buffer.Wake() }
 
-// At returns the i-th unfinished record, or nil if it has not arrived.
-func (c *Claim) At(i int) *sarama.ConsumerMessage {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.admit(i + 1)
-	b, ok := c.window.At(i)
-	if c.starved = !ok; !ok {
-		c.refill() // admit may have passed over finished records
-	}
-	return b.record
-}
+// Notify has wake signalled whenever a Wait would return for a record or for Wake. wake needs room for one signal.
+func (c *Claim) Notify(wake chan struct{}) { c.buffer.Notify(wake) }
 
-// Notify has wake signalled when, after At returned nil, a record arrives or
-// the claim becomes Full. wake needs a buffer. Call it before At.
-func (c *Claim) Notify(wake chan struct{}) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.wake = wake
-}
+// ReleaseEnd lets StopAtEnd count the claim as finished once its records are. See Config.HoldEnd.
+func (c *Claim) ReleaseEnd() { c.buffer.ReleaseEnd() }
 
-// Finish marks the n oldest unfinished records as done, so that the commit may pass them.
-func (c *Claim) Finish(n int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for range n {
-		c.window.Finish()
-	}
-	c.oldestSince = sinceStart()
-	c.refill()
-	c.noteEnd()
-}
-
-// Rewind notes that the unfinished records are no longer in flight, and will be asked for again.
-func (c *Claim) Rewind() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.window.TakeBack()
-	c.shed()
-}
-
-// Sync waits, if sarama's AutoCommit is off, until what is finished is
-// committed or the claim is draining.
+// Sync waits, if sarama's AutoCommit is off, until what is finished is committed or the claim is draining.
 func (c *Claim) Sync() {
 	if c.syncs {
-		_ = c.committer.await(c, c.Draining(), false) // the committer logs failures
+		_ = c.entry.Load().Sync(c.Draining()) // The committer logs failures.
 	}
 }
 
-// Full reports whether there are just n unfinished records, and no more can
-// arrive: until some are finished, or at all.
-func (c *Claim) Full(n int) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.admit(n + 1)
-	return c.window.Len() == n && (c.atShare() || c.window.Next() >= c.bound)
-}
-
-// Expects reports whether the partition is known to hold more than its n oldest unfinished records.
-func (c *Claim) Expects(n int) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	// The last offset may be of an open transaction, which does not arrive yet.
-	return c.window.Len() > n || c.backlog.records > 0 || c.next < c.end-1
-}
-
-func (c *Claim) position() int64 {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.positionLocked()
-}
-
-func (c *Claim) positionLocked() int64 { return c.tracker.Position(c.window.Position()) }
-
-// begin sets where the claim starts, before it is fed.
-func (c *Claim) begin(from offsets.Commit) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.window.MoveTo(from.Offset)
-	c.tracker.Inherit(from.Acks)
-	c.marked, c.log = from, from.Log
-}
-
-// skipTo moves past offsets that hold no record any more.
-func (c *Claim) skipTo(offset int64) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.advance(offset)
-}
-
-// advance is skipTo under the mutex. The backlog must hold no record below offset.
-func (c *Claim) advance(offset int64) {
-	if offset > c.window.Next() {
-		c.window.MoveTo(offset)
-		c.noteEnd()
+// Mark adds a checkpoint to what the claim commits. It returns ErrReleased,
+// and adds nothing, once the lease has ended: the claim may still get to commit then.
+func (c *Claim) Mark(m claim.Mark) error {
+	if c.Lapsed() {
+		return ErrReleased
 	}
+	c.buffer.Mark(m)
+	return nil
+}
+
+// Flush returns once the broker has confirmed the marks, or with ErrReleased when the
+// lease ends. It waits for at most conn.Patience, and needs a group.
+func (c *Claim) Flush(ctx context.Context) error {
+	ctx, cancel := conn.Within(ctx, conn.Patience(c.topic.source.config.Sarama))
+	defer cancel()
+	defer c.grant.OnLapse(cancel)()
+	err := c.entry.Load().Flush(ctx.Done())
+	switch {
+	case err != nil && c.Lapsed():
+		return ErrReleased
+	case err != nil && ctx.Err() != nil && !errors.Is(err, ErrReleased):
+		return errors.Join(context.Cause(ctx), err)
+	}
+	return err
+}
+
+// State is a claim's, for statistics.
+type State struct {
+	Committed, Lag int64
+	Records, Bytes int
+	OldestFor      time.Duration
+}
+
+// State asks no broker.
+func (c *Claim) State() State {
+	c.topic.source.hub.watcher.look()
+	committed := commit.None
+	if entry := c.entry.Load(); entry != nil {
+		committed = entry.Committed()
+	}
+	usage := c.buffer.Usage()
+	from := committed
+	if from == commit.None {
+		from = usage.Position
+	}
+	return State{Committed: committed, Lag: max(0, usage.End-from), Records: usage.Records, Bytes: usage.Bytes, OldestFor: usage.OldestFor}
+}
+
+// watchFull logs the record at position if the buffer is still full because of it after stuckAfter, and
+// goes on watching for as long as the buffer is full. logged is the position that it has logged last.
+func (c *Claim) watchFull(position, logged int64) {
+	time.AfterFunc(stuckAfter, func() {
+		what, now := c.buffer.Full()
+		if what == "" || retry.Stopped(c.Draining()) {
+			return
+		}
+		if now == position && now != logged {
+			logged = now
+			c.logger.Info("Intake pauses until the partition's oldest unfinished records are acked",
+				watermill.LogFields{"kafka_partition_offset": position, "full": what})
+		}
+		c.watchFull(now, logged)
+	})
 }

@@ -11,6 +11,8 @@ import (
 
 	"github.com/IBM/sarama"
 
+	"github.com/millrace/millrace/internal/commit"
+	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/logread"
 	"github.com/millrace/millrace/internal/retry"
 )
@@ -49,86 +51,82 @@ func persist[T any](ctx context.Context, request func() (T, error)) (T, error) {
 	}
 }
 
-// end finds out when all that the topic held at Open is finished.
+// end finds out when all that a topic held at Open is finished.
 type end struct {
-	source *Source
-	// The ends, taken twice; a partition added later has none, and so ends at 0. A
-	// member reads up to bounds, and waits for the others only up to offsets. With one
-	// set, two members whose requests crossed could each wait for more than the other reads.
-	offsets, bounds map[int32]int64 // guarded by mu
-	progress        chan struct{}
+	topic    *topic
+	control  *conn.Client
+	progress chan struct{} // is signalled when a claim comes, or has finished
 
-	mu     sync.Mutex
-	claims map[int32]*Claim
-	joined bool
-	due    map[int32]bool // assigned, and not yet claimed
+	mu sync.Mutex
+	// The ends are taken twice; a partition that is added later has none, and so ends at 0. A member reads up to bounds, and waits
+	// for the others only up to offsets. With one set, two members whose requests crossed could each wait for more than the other reads.
+	offsets, bounds map[int32]int64
+	claims          map[int32]*Claim
 }
 
-func newEnd(ctx context.Context, s *Source) (*end, error) {
-	offsets, err := topicEnds(ctx, s.control, s.config.Topic)
+func newEnd(ctx context.Context, t *topic) (*end, error) {
+	control := t.source.hub.control
+	offsets, err := topicEnds(ctx, control, t.name)
 	bounds := offsets
-	if err == nil && s.config.Group != "" {
-		bounds, err = topicEnds(ctx, s.control, s.config.Topic)
+	if err == nil && t.source.config.Group != "" {
+		bounds, err = topicEnds(ctx, control, t.name)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("StopAtEnd needs the topic's end: %w", err)
 	}
-	return &end{source: s, offsets: offsets, bounds: bounds, progress: make(chan struct{}, 1), claims: map[int32]*Claim{}}, nil
+	return &end{topic: t, control: control, offsets: offsets, bounds: bounds, progress: make(chan struct{}, 1), claims: map[int32]*Claim{}}, nil
 }
 
-// expect notes the partitions of a new session.
-func (e *end) expect(partitions []int32) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.joined, e.due = true, map[int32]bool{}
-	for _, partition := range partitions {
-		e.due[partition] = true
+// awaitEnds returns true when every one of a job's topics is finished, and false at the stop.
+func (s *Source) awaitEnds(topics []*topic) bool {
+	reached := make(chan struct{}, len(topics))
+	for _, t := range topics {
+		s.hub.workers.Go(func() {
+			if t.end.await() {
+				reached <- struct{}{}
+			}
+		})
 	}
+	for range topics {
+		select {
+		case <-reached:
+		case <-s.stop.Done():
+			return false
+		}
+	}
+	return true
 }
 
-// claimed reports whether this member has joined, and has claimed its partitions.
-func (e *end) claimed() bool {
+// watch bounds a claim, before it is filled, and follows it until forget is called.
+func (e *end) watch(c *Claim) (forget func()) {
 	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.joined && len(e.due) == 0
-}
-
-// watch bounds a claim, before it is fed, and follows it until forget is called.
-func (e *end) watch(c *Claim, member sarama.ConsumerGroupSession) (forget func()) {
-	e.mu.Lock()
-	c.mu.Lock()
-	c.bound, c.atBound = e.bounds[c.partition], e.progress
-	c.mu.Unlock()
-	e.claims[c.partition] = c
-	delete(e.due, c.partition)
+	c.buffer.StopAt(e.bounds[c.Partition()], e.topic.source.config.HoldEnd, e.progress)
+	e.claims[c.Partition()] = c
 	e.mu.Unlock()
 	retry.Signal(e.progress)
-	e.source.workers.Go(func() { e.crossTail(c) })
+	e.topic.source.hub.workers.Go(func() { e.crossTail(c) })
 
 	return func() {
 		e.mu.Lock()
 		defer e.mu.Unlock()
-		delete(e.claims, c.partition)
-		if member != nil && (member.Context().Err() != nil || c.lost.Load() || c.Lapsed()) {
-			e.joined = false // until the next session
-		}
+		delete(e.claims, c.Partition())
 	}
 }
 
 // crossTail moves a claim over offsets before its bound that hold no record.
 // Standing still only prompts the question; the log answers it.
 func (e *end) crossTail(c *Claim) {
-	last := noCommit
+	last := commit.None
 	for backoff := retry.NewBackoff(probeAfter, time.Second); backoff.Wait(c.Draining()); {
-		next, bound, wanted := c.awaited()
+		next, bound, wanted := c.buffer.Awaited()
 		if !wanted || next != last {
 			last = next
 			backoff.Reset()
 			continue
 		}
-		switch exhausted, err := e.exhausted(c.partition, next, bound); {
+		switch exhausted, err := e.exhausted(c.Partition(), next, bound); {
 		case exhausted:
-			c.skipToBound(next, bound)
+			c.buffer.SkipToBound(next, bound)
 		case errors.Is(err, errEndLost):
 			e.lowerEnd(c, err)
 		case err != nil && !retry.Stopped(c.Draining()):
@@ -139,14 +137,13 @@ func (e *end) crossTail(c *Claim) {
 
 // exhausted reports whether the partition has no record from offset up to end.
 func (e *end) exhausted(partition int32, offset, end int64) (bool, error) {
-	s := e.source
 	if offset > end {
 		// Another member has read further, unless the offset is of an earlier topic and will be reset.
-		newest, err := s.control.GetOffset(s.config.Topic, partition, sarama.OffsetNewest)
+		newest, err := e.control.GetOffset(e.topic.name, partition, sarama.OffsetNewest)
 		return err == nil && offset <= newest, err
 	}
-	reader := logread.Reader{Client: s.control, Topic: s.config.Topic, Partition: partition, Next: offset, End: end, FetchBytes: probeBytes}
-	reader.OnDeleted = func(int64) error { return s.config.mayReset(offset) } // the fetcher logs a reset
+	reader := logread.Reader{Client: e.control, Topic: e.topic.name, Partition: partition, Next: offset, End: end, FetchBytes: probeBytes}
+	reader.OnDeleted = func(int64) error { return e.topic.source.config.mayReset(offset) } // The filler logs a reset.
 	exhausted, err := reader.Exhausted()
 	if changed, ok := errors.AsType[*logread.Changed](err); ok && !changed.Replaced {
 		return false, fmt.Errorf("%w: %w", errEndLost, err)
@@ -157,14 +154,14 @@ func (e *end) exhausted(partition int32, offset, end int64) (bool, error) {
 // lowerEnd acts on errEndLost, or the job would wait for records that are gone.
 func (e *end) lowerEnd(c *Claim, cause error) {
 	c.logger.Error("The job now ends at the log's present end", cause, nil)
-	if err := e.takeAgain(c.partition, c); err != nil {
+	if err := e.takeAgain(c.Partition(), c); err != nil {
 		c.logger.Error("Cannot find the partition's end; will try again", err, nil)
 	}
 }
 
 // takeAgain asks for the end of a partition whose log has changed. c is its claim, or nil.
 func (e *end) takeAgain(partition int32, c *Claim) error {
-	ends, err := logread.Ends(e.source.control, e.source.config.Topic, partition)
+	ends, err := logread.Ends(e.control, e.topic.name, partition)
 	if err == nil {
 		e.move(partition, ends[partition], c)
 	}
@@ -176,7 +173,7 @@ func (e *end) move(partition int32, end int64, c *Claim) {
 	e.offsets[partition], e.bounds[partition] = end, end
 	e.mu.Unlock()
 	if c != nil {
-		c.setBound(end)
+		c.buffer.MoveBound(end)
 	}
 }
 
@@ -189,7 +186,7 @@ func (e *end) ends() map[int32]int64 {
 
 // await returns true when every partition is finished, here or by another member, and false at the stop.
 func (e *end) await() bool {
-	s := e.source
+	s := e.topic.source
 	unfinished := e.ends()
 	ticker := time.NewTicker(commitPoll)
 	defer ticker.Stop()
@@ -199,18 +196,21 @@ func (e *end) await() bool {
 		case <-e.progress:
 			_, err = e.dropOwn(unfinished)
 		case <-ticker.C:
-			busy, early := false, s.config.HoldEnd && !e.claimed()
-			if busy, err = e.dropOwn(unfinished); !busy && !early && err == nil && len(unfinished) > 0 && s.coordinator != nil {
+			// The commits cannot tell of the replays that this member's claims are still to serve.
+			early := s.config.HoldEnd && !s.reader.Settled(e.topic.name)
+			var busy bool
+			busy, err = e.dropOwn(unfinished)
+			if !busy && !early && err == nil && len(unfinished) > 0 && s.config.Group != "" {
 				err = e.dropCommitted(unfinished)
 			}
 		case <-s.stop.Done():
 			return false
 		}
 		if err != nil && s.stop.Err() == nil {
-			s.config.Logger.Error("Cannot tell whether the topic has ended; will try again", err, nil)
+			e.topic.logger.Error("Cannot tell whether the topic has ended; will try again", err, nil)
 		}
 	}
-	s.config.Logger.Info("Reached the end of the topic", nil)
+	e.topic.logger.Info("Reached the end of the topic", nil)
 	return true
 }
 
@@ -223,7 +223,7 @@ func (e *end) dropOwn(unfinished map[int32]int64) (busy bool, err error) {
 		if _, ok := unfinished[partition]; !ok {
 			continue
 		}
-		position, bound, finished := c.finishedAt()
+		position, bound, finished := c.buffer.Finished()
 		if finished {
 			var failure error
 			finished, failure = e.exhausted(partition, position, bound)
@@ -231,8 +231,8 @@ func (e *end) dropOwn(unfinished map[int32]int64) (busy bool, err error) {
 		}
 		if finished {
 			delete(unfinished, partition)
-			if e.source.group != nil {
-				retry.Signal(e.source.group.committer.kick) // other members may be waiting to see it
+			if committer := e.topic.source.hub.committer; committer != nil {
+				committer.Kick() // Other members may be waiting to see the commit.
 			}
 		}
 		busy = busy || !finished
@@ -243,7 +243,7 @@ func (e *end) dropOwn(unfinished map[int32]int64) (busy bool, err error) {
 // dropCommitted removes the partitions that the group's commits show to be finished.
 func (e *end) dropCommitted(unfinished map[int32]int64) error {
 	partitions := slices.Sorted(maps.Keys(unfinished))
-	origins, err := e.source.start.origins(e.source.coordinator, partitions...)
+	origins, err := e.topic.start.origins(partitions...)
 	if err != nil {
 		return err
 	}

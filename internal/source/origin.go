@@ -9,6 +9,8 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill"
 
+	"github.com/millrace/millrace/internal/commit"
+	"github.com/millrace/millrace/internal/group"
 	"github.com/millrace/millrace/internal/logread"
 	"github.com/millrace/millrace/internal/offsets"
 	"github.com/millrace/millrace/internal/retry"
@@ -20,8 +22,8 @@ const unstablePoll = 50 * time.Millisecond
 // origin is where reading a partition begins.
 type origin struct {
 	offsets.Commit
-	committed bool             // the group has this very commit
-	changed   *logread.Changed // why it is not where the commit, or the pin, said; or nil
+	committed bool             // says that the group has this very commit
+	changed   *logread.Changed // is why the origin is not where the commit or the pin said, or nil
 }
 
 // report logs a start that the group's commit does not give. group may be empty.
@@ -35,24 +37,26 @@ func (o origin) report(logger watermill.LoggerAdapter, group string) {
 	}
 }
 
-// origins returns where the partitions begin, in the logs that they have now. commits is nil without a group.
-func (s *start) origins(commits *coordinator, partitions ...int32) (map[int32]origin, error) {
-	committed, err := s.fetchCommits(commits, partitions)
+// origins returns where the partitions begin, in the logs that they have now.
+func (s *start) origins(partitions ...int32) (map[int32]origin, error) {
+	committed, err := s.fetchCommits(partitions)
 	if err != nil {
 		return nil, fmt.Errorf("fetch the group's commits: %w", err)
 	}
-	present, err := logread.Identify(s.client, s.topic, partitions[0]) // first, so that no offset below is of an earlier topic
+	present, err := logread.Identify(s.client, s.topic, partitions[0]) // This comes first, so that no offset below is of an earlier topic.
 	if err != nil {
 		return nil, fmt.Errorf("find the topic's id: %w", err)
 	}
 	origins := map[int32]origin{}
 	for _, partition := range partitions {
-		commit, ok := committed[partition]
-		if ok || s.newest && commits != nil && commits.cameLater(partition) {
+		stored, ok := committed[partition]
+		if ok {
 			s.unpin(partition)
+		} else if s.newest && s.store != nil {
+			err = s.repin(partition)
 		}
-		from := origin{Commit: commit, committed: ok}
-		if !ok {
+		from := origin{Commit: stored.Commit, committed: ok}
+		if !ok && err == nil {
 			from.Commit, err = s.pinned(partition)
 		}
 		if err == nil {
@@ -69,7 +73,7 @@ func (s *start) origins(commits *coordinator, partitions ...int32) (map[int32]or
 // fit moves an origin that belongs to another log than the partition's.
 func (s *start) fit(from origin, partition int32, present offsets.Topic) (origin, error) {
 	if from.Log.Topic.Differs(present) && from.Log.Topic.Cluster != present.Cluster {
-		from.Log = offsets.Log{} // a mirror has copied the commit from another cluster, and answers for its offset
+		from.Log = offsets.Log{} // A mirror has copied the commit from another cluster, and answers for its offset.
 	}
 	from.Log.Topic = cmp.Or(from.Log.Topic, present)
 	var err error
@@ -96,26 +100,34 @@ func (s *start) underNewLeader(log offsets.Log, partition int32) bool {
 
 // reaches returns a *logread.Changed if the log ends before a commit does. That tells a commit
 // of another log also where it names no topic id. A fetch would notice only the offset, and not the acks.
-func (s *start) reaches(commit offsets.Commit, partition int32) error {
+func (s *start) reaches(finished offsets.Commit, partition int32) error {
 	newest, err := s.client.GetOffset(s.topic, partition, sarama.OffsetNewest)
-	if err == nil && commit.End() > newest {
-		_, err = logread.Locate(s.client, s.topic, partition, commit.Log, commit.End())
+	if err == nil && finished.End() > newest {
+		_, err = logread.Locate(s.client, s.topic, partition, finished.Log, finished.End())
 	}
 	return err
 }
 
 // fetchCommits also fetches the other partitions' commits, if they must tell whether one of these is new.
-func (s *start) fetchCommits(commits *coordinator, partitions []int32) (map[int32]offsets.Commit, error) {
-	if commits == nil {
+func (s *start) fetchCommits(partitions []int32) (map[int32]commit.Commit, error) {
+	if s.store == nil {
 		return nil, nil
 	}
-	committed, err := commits.fetch(partitions)
+	committed, err := s.fetch(partitions)
 	if err != nil || !s.newest || len(committed) == len(partitions) {
 		return committed, err
 	}
 	all, err := s.client.Partitions(s.topic)
 	if err == nil && len(all) > len(partitions) {
-		_, err = commits.fetch(all)
+		_, err = s.fetch(all)
+	}
+	return committed, err
+}
+
+func (s *start) fetch(partitions []int32) (map[int32]commit.Commit, error) {
+	committed, err := s.store.Fetch(s.topic, partitions)
+	for _, stored := range committed {
+		s.learn(stored.Began)
 	}
 	return committed, err
 }
@@ -123,23 +135,27 @@ func (s *start) fetchCommits(commits *coordinator, partitions []int32) (map[int3
 // awaitStart finds where c begins. It gives up if c drains first, though only
 // after a grace: even a claim that delivers nothing should commit its start.
 func (s *Source) awaitStart(c *Claim) (origin, bool) {
+	if c.grant.Lost().Err() != nil {
+		return origin{}, false
+	}
 	found := make(chan origin, 1)
-	s.workers.Go(func() {
+	s.hub.workers.Go(func() {
 		defer close(found)
 		began := time.Now()
-		for backoff := s.backoff(); ; {
-			origins, err := s.start.origins(s.coordinator, c.partition)
+		for backoff := s.config.backoff(); ; {
+			origins, err := c.topic.start.origins(c.Partition())
 			if err == nil {
-				found <- origins[c.partition]
+				found <- origins[c.Partition()]
 				return
 			}
 			// A transaction that holds the commit is no fault, unless it lasts.
-			if errors.Is(err, sarama.ErrUnstableOffsetCommit) && time.Since(began) < longestPause && retry.Sleep(unstablePoll, c.Draining()) {
+			if errors.Is(err, sarama.ErrUnstableOffsetCommit) && time.Since(began) < group.LongestPause && retry.Sleep(unstablePoll, c.Draining()) {
 				continue
 			}
 			c.logger.Error("Cannot find where to start; will try again", err, nil)
 			pause := backoff.Next()
-			if s.fail(c, err, pause); !retry.Sleep(pause, c.Draining()) {
+			c.fail(err, pause)
+			if !retry.Sleep(pause, c.Draining()) {
 				return
 			}
 		}

@@ -22,13 +22,14 @@ import (
 // It merges the partitions by timestamp. So a reader that stops early has the
 // oldest records, starves no partition, and gets the same ones if it runs again.
 type Snapshot struct {
-	config      Config
-	timeout     time.Duration
-	ctx         context.Context // of the reading
-	cancel      context.CancelFunc
-	client      *conn.Client
-	readers     sync.WaitGroup
-	coordinator *coordinator // of the opening; nil without a group
+	config  Config
+	topic   string
+	timeout time.Duration
+	ctx     context.Context // of the reading
+	cancel  context.CancelFunc
+	client  *conn.Client
+	readers sync.WaitGroup
+	start   *start
 
 	cursors []*cursor
 	empty   []*cursor        // those that need their next records
@@ -57,14 +58,14 @@ type chunk struct {
 }
 
 // OpenSnapshot finds where each partition begins and ends. Reading goes on until ctx ends; Release must follow.
-func OpenSnapshot(ctx context.Context, config Config, timeout time.Duration) (*Snapshot, error) {
-	client, err := config.newClient()
+func OpenSnapshot(ctx context.Context, config Config, topic string, timeout time.Duration) (*Snapshot, error) {
+	client, err := newClient(config.Config)
 	if err != nil {
 		return nil, err
 	}
 	opening, cancel := conn.Within(ctx, timeout)
 	defer cancel()
-	s := &Snapshot{config: config, timeout: timeout, client: client}
+	s := &Snapshot{config: config, topic: topic, timeout: timeout, client: client}
 	var readers []*logread.Reader
 	if err := client.Do(opening, func() (err error) {
 		readers, err = s.plan(opening)
@@ -121,7 +122,7 @@ func (s *Snapshot) follow(r *logread.Reader, changed *logread.Changed) error {
 		return err
 	}
 	r.Next, r.End, r.Log = changed.Keep(offsets.Commit{Offset: r.Next}).Offset, ends[r.Partition], changed.Log
-	logChange(s.config.partitionLogger(r.Partition), changed, r.Next)
+	logChange(s.config.partitionLogger(r.Topic, r.Partition), changed, r.Next)
 	return nil
 }
 

@@ -8,8 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/IBM/sarama"
-
+	"github.com/millrace/millrace/internal/commit"
 	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/logread"
 	"github.com/millrace/millrace/internal/offsets"
@@ -22,24 +21,24 @@ const smallestFetch = 32 << 10
 // plan returns a reader for each partition.
 func (s *Snapshot) plan(ctx context.Context) ([]*logread.Reader, error) {
 	client, config := s.client, s.config
-	start, err := pinStart(client, config)
+	start, err := pinStart(client, config, s.topic, client.RefreshMetadata(s.topic))
 	if err != nil {
 		return nil, err
 	}
-	ends, err := topicEnds(ctx, client, config.Topic)
+	ends, err := topicEnds(ctx, client, s.topic)
 	if err != nil {
 		return nil, err
 	}
 	partitions := slices.Sorted(maps.Keys(ends))
 
-	coordinator := newCoordinator(client, config, start)
-	s.coordinator = coordinator
-	if coordinator != nil {
-		if err := coordinator.enterFromOutside(ctx); err != nil {
+	s.start = start
+	if config.Group != "" {
+		start.store = commit.NewStore(client, config.Group, config.Sarama, config.topicLogger(s.topic))
+		if err := enterFromOutside(ctx, start.store); err != nil {
 			return nil, fmt.Errorf("group %q: %w", config.Group, err)
 		}
 	}
-	origins, err := persist(ctx, func() (map[int32]origin, error) { return start.origins(coordinator, partitions...) })
+	origins, err := persist(ctx, func() (map[int32]origin, error) { return start.origins(partitions...) })
 	if err != nil {
 		return nil, err
 	}
@@ -49,10 +48,10 @@ func (s *Snapshot) plan(ctx context.Context) ([]*logread.Reader, error) {
 	var readers []*logread.Reader
 	for _, partition := range partitions {
 		reader := &logread.Reader{
-			Client: client, Topic: config.Topic, Partition: partition,
+			Client: client, Topic: s.topic, Partition: partition,
 			Next: origins[partition].Offset, End: ends[partition], Log: origins[partition].Log, FetchBytes: int32(fetchBytes),
 		}
-		logger := config.partitionLogger(partition)
+		logger := config.partitionLogger(s.topic, partition)
 		origins[partition].report(logger, config.Group)
 		reader.OnDeleted = func(oldest int64) error {
 			err := config.mayReset(reader.Next)
@@ -82,43 +81,42 @@ func (s *Snapshot) rewindIfBeyondTheLog(start *start, r *logread.Reader) error {
 
 // Commit stores every partition's position, within the Snapshot's timeout. It may run beside the reading, and after it has ended.
 func (s *Snapshot) Commit(ctx context.Context) error {
-	positions := map[int32]offsets.Commit{}
+	positions := map[offsets.TopicPartition]commit.Commit{}
 	for _, c := range s.cursors {
 		c.mu.Lock()
-		positions[c.partition] = offsets.Commit{Offset: c.position.Load(), Log: c.log}
+		position := offsets.Commit{Offset: c.position.Load(), Log: c.log}
 		c.mu.Unlock()
+		positions[offsets.TopicPartition{Topic: s.topic, Partition: c.partition}] = commit.Commit{Commit: position, Began: s.start.beginning()}
 	}
-	client, err := s.config.newClient()
+	client, err := newClient(s.config.Config)
 	if err != nil {
 		return err
 	}
 	defer client.Release()
 
-	coordinator := &coordinator{
-		client: client, group: s.config.Group, topic: s.config.Topic, logger: s.config.Logger,
-		original: s.coordinator.original, limit: metadataLimit, retention: s.coordinator.retention,
-	}
+	store := s.start.store.Through(client)
 	ctx, cancel := conn.Within(ctx, s.timeout)
 	defer cancel()
-	retrying, cancel := context.WithTimeout(ctx, commitTimeout)
+	retrying, cancel := context.WithTimeout(ctx, commit.Timeout)
 	defer cancel()
 	return client.Do(ctx, func() error {
 		for backoff := retry.NewBackoff(0, time.Second); ; {
-			_, err := coordinator.commit(outsider, positions)
-			if expelled(err) || rebalancing(err) {
-				return fmt.Errorf("%w: %w", errGroupInUse, err)
-			}
-			if !transient(err) || !backoff.Wait(retrying.Done()) {
+			_, err := store.WriteFromOutside(positions)
+			if !conn.CoordinatorAway(err) || !backoff.Wait(retrying.Done()) {
 				return err
 			}
 		}
 	})
 }
 
-// transient reports whether a commit got no answer, or the answer "not here" or "not yet".
-func transient(err error) bool {
-	code, answered := errors.AsType[sarama.KError](err)
-	return err != nil && (!answered || slices.Contains([]sarama.KError{
-		sarama.ErrNotCoordinatorForConsumer, sarama.ErrConsumerCoordinatorNotAvailable, sarama.ErrOffsetsLoadInProgress, sarama.ErrRequestTimedOut,
-	}, code))
+// enterFromOutside tries again after any failure but the answer that the group has members.
+func enterFromOutside(ctx context.Context, store *commit.Store) error {
+	refusal, err := persist(ctx, func() (refusal, err error) {
+		err = store.EnterFromOutside()
+		if errors.Is(err, commit.ErrGroupInUse) {
+			return err, nil
+		}
+		return nil, err
+	})
+	return errors.Join(refusal, err)
 }

@@ -1,262 +1,154 @@
-// Package source turns a topic into claims, with a consumer group or without
-// one. It holds all of sarama's consumer lifecycle: joining, fetching,
-// draining, committing and stopping.
+// Package source is the Kafka side of a subscription. It turns each partition that the subscription is
+// granted into a [Claim]: it finds the start, fetches, drains, commits and releases. It also reads snapshots.
 package source
 
 import (
 	"context"
+	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
 
+	"github.com/millrace/millrace/internal/claim"
 	"github.com/millrace/millrace/internal/conn"
-	"github.com/millrace/millrace/internal/offsets"
+	"github.com/millrace/millrace/internal/group"
 	"github.com/millrace/millrace/internal/retry"
 )
 
-const (
-	// grace is how long a release waits for work that ought to be over.
-	grace = time.Second
-	// commitTimeout is how long a claim's last commit is retried.
-	commitTimeout = 5 * time.Second
-	// longestPause caps the back-off after a fault.
-	longestPause = 5 * time.Second
-)
-
-// Config describes one subscription.
+// Config describes one subscription. The embedded part is the same for all of a Subscriber's.
 type Config struct {
-	Brokers          []string
-	Topic            string
-	Group            string // empty: read every partition and commit nothing
-	Sarama           *sarama.Config
-	Start            Position
-	StopAtEnd        bool
-	HoldEnd          bool // StopAtEnd also waits until this member has joined, and each claim's ReleaseEnd is called
-	Manual           bool // commit only what Claim.Mark is given
-	Cooperative      bool
-	Tracer           kafka.SaramaTracer // may be nil
+	group.Config
+	Topics    group.Selection
+	Start     Position
+	StopAtEnd bool
+	// HoldEnd makes StopAtEnd also wait until this member has joined, and each claim's ReleaseEnd is called.
+	HoldEnd bool
+	// Manual commits only what Claim.Mark is given.
+	Manual           bool
+	Tracer           kafka.SaramaTracer // Tracer may be nil.
 	MaxBufferedBytes int
 	DrainTimeout     time.Duration
-	RetrySleep       time.Duration // first pause after a fault
-	Counters         *Counters
-	Logger           watermill.LoggerAdapter
+	// Counters returns those of a topic. It may be called under a lock that Source.Ready takes.
+	Counters func(topic string) *Counters
 }
 
-// Source is the Kafka side of one subscription.
-//
-// A sarama client has one connection per broker, on which requests take turns,
-// and both a fetch and a join can hold it for long. So there are three: the
-// fetcher's, the group's, and control for offsets and commits. A member has a fourth for its heartbeats.
+// Counters counts what has happened to a topic. Several Sources may share them.
+type Counters struct {
+	Rebalances, CommitFailures atomic.Uint64
+}
+
+func (c Config) topicLogger(topic string) watermill.LoggerAdapter {
+	return c.Logger.With(watermill.LogFields{"topic": topic})
+}
+
+func (c Config) partitionLogger(topic string, partition int32) watermill.LoggerAdapter {
+	return c.Logger.With(watermill.LogFields{"topic": topic, "kafka_partition": partition})
+}
+
+func (c Config) backoff() *retry.Backoff { return retry.NewBackoff(c.RetrySleep, group.LongestPause) }
+
+// Source is one subscription.
 type Source struct {
-	config      Config
-	control     *conn.Client
-	start       *start
-	budget      budget
-	health      *health
-	fetcher     *fetcher
-	coordinator *coordinator // nil without a consumer group
-	group       *group       // likewise
-	end         *end         // nil without StopAtEnd
+	config  Config
+	hub     *hub
+	reader  *group.Reader
+	known   map[string]conn.TopicInfo // holds what the brokers said of the topics at Open
+	pattern *pattern                  // is nil unless a group begins a pattern at "newest"
+	budget  *claim.Budget
+	filler  *filler
 
-	stop   context.Context // Run's
-	handle func(*Claim)
+	stop     context.Context // ends when the subscription is to drain
+	handle   func(*Claim)
+	handlers sync.WaitGroup // counts the calls of handle
 
-	mu      sync.Mutex // orders "stopped?" and claims.Add
-	claims  sync.WaitGroup
-	workers sync.WaitGroup // every goroutine that uses a client
+	mu     sync.Mutex
+	topics map[string]*topic
+	claims map[*Claim]struct{}
 }
 
-// Open reaches the brokers, within conn.Patience, and fixes where "newest" is. The caller must call
-// Run, which frees the Source.
-func Open(ctx context.Context, config Config) (_ *Source, err error) {
-	s := &Source{config: config, budget: budget{total: config.MaxBufferedBytes}, health: newHealth()}
-	defer func() {
-		if err != nil {
-			s.release()
-			err = conn.Explain(config.Brokers, config.Sarama, err)
-		}
-	}()
-
-	if s.control, err = config.newClient(); err != nil {
-		return nil, err
-	}
+// Open reaches the brokers, within conn.Patience, and fixes where "newest" is. The caller must call Run, which frees the Source.
+func Open(ctx context.Context, pool *Pool, config Config) (*Source, error) {
 	ctx, cancel := conn.Within(ctx, conn.Patience(config.Sarama))
 	defer cancel()
-	err = s.control.Do(ctx, func() (err error) {
-		if s.start, err = pinStart(s.control, config); err == nil && config.StopAtEnd {
-			s.end, err = newEnd(ctx, s)
-		}
-		return err
-	})
+	h, err := pool.acquire(ctx, config.Config)
 	if err != nil {
-		return nil, err
+		return nil, conn.Explain(config.Brokers, config.Sarama, err)
 	}
-	if s.fetcher, err = newFetcher(s); err != nil {
-		return nil, err
+	s := &Source{
+		config: config, hub: h, reader: h.roster.Expect(), budget: claim.NewBudget(config.MaxBufferedBytes),
+		topics: map[string]*topic{}, claims: map[*Claim]struct{}{},
 	}
-	if s.coordinator = newCoordinator(s.control, config, s.start); s.coordinator != nil {
-		if s.group, err = newGroup(s); err != nil {
-			return nil, err
-		}
+	s.filler = newFiller(s)
+
+	err = h.do(ctx, func() error { return s.openTopics(ctx) })
+	if err != nil {
+		s.reader.Leave()
+		h.release(nil)
+		return nil, conn.Explain(config.Brokers, config.Sarama, err)
 	}
 	return s, nil
 }
 
+// openTopics takes the topics that there are now. A job keeps to those, also if it has a pattern.
+func (s *Source) openTopics(ctx context.Context) (err error) {
+	selection := s.config.Topics
+	s.known, err = s.hub.control.Lookup(selection.Question(s.config.Sarama.Metadata.AllowAutoTopicCreation))
+	if err != nil {
+		return err
+	}
+	names := selection.Among(s.known)
+	s.pattern = newPattern(s, names)
+	if s.config.StopAtEnd {
+		if len(names) == 0 {
+			return fmt.Errorf("StopAtEnd needs a topic, and the pattern matches none: %w", sarama.ErrUnknownTopicOrPartition)
+		}
+		s.config.Topics = group.Selection{Names: names}
+	}
+	for _, name := range names {
+		if err := s.openTopic(ctx, name); err != nil {
+			if len(names) > 1 {
+				err = fmt.Errorf("topic %q: %w", name, err)
+			}
+			return err
+		}
+	}
+	return nil
+}
+
 // Run calls handle once per claim, concurrently, until ctx ends or StopAtEnd is met; then it stops
 // in order. handle must return once its claim is draining and has nothing in
-// flight, or has expired. No call of it outlives Run. It reports whether StopAtEnd was met.
+// flight, or has expired. No call of it outlives Run. Run reports whether StopAtEnd was met.
 func (s *Source) Run(ctx context.Context, handle func(*Claim)) (reachedEnd bool) {
 	ctx, finish := context.WithCancel(ctx)
 	defer finish()
 	s.stop, s.handle = ctx, handle
-	if s.end != nil {
-		s.workers.Go(func() {
-			defer finish()
-			reachedEnd = s.end.await()
-		})
-	}
-	s.workers.Go(s.watchEnds)
-	if s.group != nil {
-		s.group.join()
-	} else {
-		s.workers.Go(s.claimEveryPartition)
-	}
+	opened := s.allTopics()
 
-	<-ctx.Done() // every claim is now draining
-	s.awaitClaims()
-	if s.group != nil {
-		s.group.leave()
+	// A join can take seconds, and a member that subscribed meanwhile would start later. So the starts are committed first.
+	// That may fail: the claims commit their starts too, and the hub's release reports what is left.
+	_ = s.hub.do(ctx, func() error {
+		for _, t := range opened {
+			_ = t.commitUnclaimedStarts()
+		}
+		return nil
+	})
+	s.reader.Begin(group.Subscription{
+		Selection: s.config.Topics, Known: s.known, Stop: ctx, Serve: s.serve,
+		OnRebalance: func(name string) { s.topic(name).counters.Rebalances.Add(1) },
+	})
+	s.known = nil
+
+	if s.config.StopAtEnd {
+		reachedEnd = s.awaitEnds(opened)
+		finish()
 	}
-	s.release()
+	<-ctx.Done()          // Every claim is now draining.
+	s.reader.Leave()      // Every claim has made its last commit.
+	s.hub.release(opened) // If this was the last subscription, the member has left, and the sockets are closed.
+	s.handlers.Wait()
 	return reachedEnd
 }
-
-// admit counts a new claim, unless the Source is stopping. serve must follow.
-func (s *Source) admit() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.stop.Err() != nil {
-		return false
-	}
-	s.claims.Add(1)
-	return true
-}
-
-func (s *Source) awaitClaims() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.claims.Wait()
-}
-
-// serve is the life of a claim, under every model: find the start, deliver,
-// drain, commit, release. member is nil without a group.
-func (s *Source) serve(c *Claim, member sarama.ConsumerGroupSession) {
-	defer s.claims.Done()
-	defer func() { s.health.released(c, member == nil || member.Context().Err() == nil) }()
-	defer c.lose()
-
-	from, ok := s.awaitStart(c)
-	if !ok {
-		return
-	}
-	from.report(c.logger, s.config.Group)
-	c.begin(from.Commit)
-	c.logger.Info("Claimed a partition", commitFields(from.Commit))
-	defer func() {
-		last, _ := c.toCommit()
-		s.start.remember(c.partition, last.Log.Topic)
-		c.logger.Info("Released a partition", commitFields(last))
-	}()
-	s.budget.add(c)
-	defer s.budget.remove(c)
-	if member != nil {
-		s.group.committer.add(c, member, from)
-		defer s.group.committer.finish(c)
-		defer s.group.awaitReturn(c)
-	}
-
-	if member != nil && c.term == nil { // revoked before the membership was confirmed
-		return
-	}
-
-	handled := make(chan struct{})
-	if s.end != nil {
-		defer s.end.watch(c, member)()
-	}
-	s.fetcher.feed(c)
-	s.workers.Go(func() {
-		defer close(handled)
-		s.handle(c)
-	})
-
-	<-c.Draining()
-	if member != nil {
-		s.group.committer.probe(c)
-	}
-	select {
-	case <-handled:
-		return
-	case <-c.Expired():
-	case <-time.After(s.config.DrainTimeout):
-		if s.config.DrainTimeout > 0 {
-			c.logger.Info("DrainTimeout is over; unfinished messages are cancelled and will be delivered again",
-				watermill.LogFields{"offset": c.position()})
-		}
-		c.expire()
-	}
-	// Only a user's callback that ignores its context takes longer. The group does not wait for it.
-	retry.Sleep(grace, handled)
-}
-
-func commitFields(commit offsets.Commit) watermill.LogFields {
-	fields, acked := watermill.LogFields{"offset": commit.Offset}, int64(0)
-	for _, r := range commit.Acks {
-		acked += r.To - r.From
-		fields["acked_beyond_it"] = acked
-	}
-	return fields
-}
-
-// clients returns those that exist, but for the heartbeats'.
-func (s *Source) clients() (clients []*conn.Client) {
-	if s.control != nil {
-		clients = append(clients, s.control)
-	}
-	if s.fetcher != nil {
-		clients = append(clients, s.fetcher.client)
-	}
-	if s.group != nil {
-		clients = append(clients, s.group.client)
-	}
-	return clients
-}
-
-// reconnect follows a silence. A request that was lost in it would hold up its connection for Net.ReadTimeout.
-func (s *Source) reconnect() {
-	for _, client := range s.clients() {
-		client.Interrupt()
-	}
-}
-
-// release severs the clients, so that no worker stays in a request, and frees them.
-func (s *Source) release() {
-	clients := s.clients()
-	if s.group != nil {
-		clients = append(clients, s.group.heartbeats.client)
-	}
-	for _, client := range clients {
-		client.Sever()
-	}
-	s.workers.Wait()
-	if s.fetcher != nil {
-		s.fetcher.streams.Wait()
-	}
-	for _, client := range clients {
-		client.Release()
-	}
-}
-
-func (s *Source) backoff() *retry.Backoff { return retry.NewBackoff(s.config.RetrySleep, longestPause) }

@@ -1,30 +1,35 @@
 package source
 
 import (
+	"context"
 	"sync"
 
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
+
+	"github.com/millrace/millrace/internal/offsets"
 )
 
 // tracing passes fetched records through a SaramaTracer, by the same hooks as
 // watermill-kafka: the handler in a group, the consumers without one.
 type tracing struct {
-	topic   string
-	client  sarama.Client
-	tracer  kafka.SaramaTracer          // nil: no tracing
-	handler sarama.ConsumerGroupHandler // the tracer's wrapper around t; nil without a group
+	source  *Source
+	tracer  kafka.SaramaTracer          // is nil if there is none
+	handler sarama.ConsumerGroupHandler // is the tracer's wrapper around this tracing, and nil without a group
+
+	hooks  sync.Mutex // is held while the handler's Setup or Cleanup runs
+	claims int        // is guarded by hooks
 
 	mu      sync.Mutex
-	session sarama.ConsumerGroupSession
-	readers map[int32]reader
+	session *tracedSession
+	readers map[offsets.TopicPartition]reader // has a key for each claim that is being filled
 }
 
 type reader func(<-chan *sarama.ConsumerMessage)
 
-func newTracing(config Config, client sarama.Client) *tracing {
-	t := &tracing{topic: config.Topic, client: client, tracer: config.Tracer, readers: map[int32]reader{}}
-	if t.tracer != nil && config.Group != "" {
+func newTracing(s *Source) *tracing {
+	t := &tracing{source: s, tracer: s.config.Tracer, readers: map[offsets.TopicPartition]reader{}}
+	if t.tracer != nil && s.config.Group != "" {
 		t.handler = t.tracer.WrapConsumerGroupHandler(t)
 	}
 	return t
@@ -32,38 +37,60 @@ func newTracing(config Config, client sarama.Client) *tracing {
 
 // needed reports whether anyone is to see the records as they are fetched.
 func (t *tracing) needed() bool {
-	return t.tracer != nil || len(t.client.Config().Consumer.Interceptors) > 0
+	return t.tracer != nil || len(t.source.config.Sarama.Consumer.Interceptors) > 0
 }
 
-func (t *tracing) beginSession(session sarama.ConsumerGroupSession) error {
+// enter counts a claim until leave is called. The tracer's Setup runs for the first, and its Cleanup after the last.
+func (t *tracing) enter(c *Claim) (leave func()) {
 	if t.handler == nil {
-		return nil
+		return func() {}
+	}
+	t.hooks.Lock()
+	defer t.hooks.Unlock()
+	t.claims++
+	t.mu.Lock()
+	t.readers[c.grant.TopicPartition] = nil
+	if t.claims == 1 {
+		t.session = &tracedSession{tracing: t}
+		t.session.ctx, t.session.end = context.WithCancel(context.Background())
+	}
+	session := t.session
+	t.mu.Unlock()
+	if t.claims == 1 {
+		if err := t.handler.Setup(session); err != nil {
+			c.logger.Error("The tracer's Setup failed", err, nil)
+		}
+	}
+	return func() { t.leave(c, session) }
+}
+
+func (t *tracing) leave(c *Claim, session *tracedSession) {
+	t.hooks.Lock()
+	defer t.hooks.Unlock()
+	t.claims--
+	if t.claims == 0 {
+		session.end()
+		if err := t.handler.Cleanup(session); err != nil {
+			c.logger.Error("The tracer's Cleanup failed", err, nil)
+		}
 	}
 	t.mu.Lock()
-	t.session = session
-	t.mu.Unlock()
-	return t.handler.Setup(session)
-}
-
-func (t *tracing) endSession(session sarama.ConsumerGroupSession) error {
-	if t.handler == nil {
-		return nil
-	}
-	return t.handler.Cleanup(session)
+	defer t.mu.Unlock()
+	delete(t.readers, c.grant.TopicPartition)
 }
 
 // read calls read with pc's records as the tracer gives them. A partition has one call at a time.
-func (t *tracing) read(pc sarama.PartitionConsumer, partition int32, offset int64, read reader) error {
+func (t *tracing) read(pc sarama.PartitionConsumer, partition offsets.TopicPartition, offset int64, read reader) error {
 	switch {
 	case t.tracer == nil:
 		read(pc.Messages())
 	case t.handler == nil:
-		consumer, err := sarama.NewConsumerFromClient(t.client)
+		consumer, err := sarama.NewConsumerFromClient(t.source.hub.fetches)
 		if err != nil {
 			return err
 		}
-		defer func() { _ = consumer.Close() }() // leaves the client open
-		if pc, err = t.tracer.WrapConsumer(tracedConsumer{consumer, pc}).ConsumePartition(t.topic, partition, offset); err != nil {
+		defer func() { _ = consumer.Close() }() // This leaves the client open.
+		if pc, err = t.tracer.WrapConsumer(tracedConsumer{consumer, pc}).ConsumePartition(partition.Topic, partition.Partition, offset); err != nil {
 			return err
 		}
 		read(t.tracer.WrapPartitionConsumer(pc).Messages())
@@ -72,12 +99,7 @@ func (t *tracing) read(pc sarama.PartitionConsumer, partition int32, offset int6
 		t.readers[partition] = read
 		session := t.session
 		t.mu.Unlock()
-		defer func() {
-			t.mu.Lock()
-			defer t.mu.Unlock()
-			delete(t.readers, partition)
-		}()
-		return t.handler.ConsumeClaim(session, tracedClaim{pc, t.topic, partition, offset})
+		return t.handler.ConsumeClaim(session, tracedClaim{pc, partition.Topic, partition.Partition, offset})
 	}
 	return nil
 }
@@ -89,7 +111,7 @@ func (*tracing) Cleanup(sarama.ConsumerGroupSession) error { return nil }
 
 func (t *tracing) ConsumeClaim(_ sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
 	t.mu.Lock()
-	read := t.readers[claim.Partition()]
+	read := t.readers[offsets.TopicPartition{Topic: claim.Topic(), Partition: claim.Partition()}]
 	t.mu.Unlock()
 	read(claim.Messages())
 	return nil

@@ -1,0 +1,112 @@
+package commit
+
+import (
+	"sync"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/millrace/millrace/internal/claim"
+	"github.com/millrace/millrace/internal/conn"
+	"github.com/millrace/millrace/internal/group"
+	"github.com/millrace/millrace/internal/offsets"
+	"github.com/millrace/millrace/internal/retry"
+)
+
+// Committer commits the progress of a member's partitions, of all its topics in one request: every
+// AutoCommit.Interval, and whenever an Entry waits for that. It is safe for concurrent use.
+//
+// Each partition has its own back-off, so a topic whose commits are refused delays no other.
+type Committer struct {
+	store  *Store
+	roster *group.Roster
+	kick   chan struct{}
+
+	mu      sync.Mutex
+	entries map[*Entry]struct{}
+}
+
+// NewCommitter returns a Committer for the member of roster. It commits nothing until Run.
+func NewCommitter(store *Store, roster *group.Roster) *Committer {
+	return &Committer{store: store, roster: roster, kick: make(chan struct{}, 1), entries: map[*Entry]struct{}{}}
+}
+
+// Kick has a commit made without waiting for the interval.
+func (c *Committer) Kick() { retry.Signal(c.kick) }
+
+// Run commits until stop is closed.
+func (c *Committer) Run(stop <-chan struct{}) {
+	ticker := time.NewTicker(c.store.coordinator.Client.Config().Consumer.Offsets.AutoCommit.Interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-c.kick:
+		case <-stop:
+			return
+		}
+		c.round(stop)
+	}
+}
+
+// attempt is an Entry's part in a round.
+type attempt struct {
+	entry    *Entry
+	progress claim.Progress
+}
+
+// round commits every Entry that has changed.
+func (c *Committer) round(stop <-chan struct{}) {
+	who, commits, attempts := c.collect()
+	if len(commits) == 0 {
+		return
+	}
+	failures := c.store.Write(who, commits)
+
+	faults := map[*Topic]error{}
+	for partition, a := range attempts {
+		err := failures[partition]
+		switch {
+		case err == nil:
+			a.entry.topic.OnStored(partition.Partition)
+		case conn.Expelled(err):
+			c.roster.Expelled(who, err)
+		case conn.Rebalancing(err):
+			a.entry.logger.Debug("Commit met a rebalance", watermill.LogFields{"err": err})
+		case !retry.Stopped(stop):
+			faults[a.entry.topic] = err
+		}
+	}
+	for topic, err := range faults {
+		topic.Failures.Add(1)
+		topic.Logger.Error("Cannot commit; will try again", err, nil)
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := time.Now()
+	for partition, a := range attempts {
+		a.entry.settle(a.progress, commits[partition].Offset, failures[partition], now)
+	}
+}
+
+// collect returns what is to be committed now, and as whom.
+func (c *Committer) collect() (who conn.Identity, commits map[offsets.TopicPartition]Commit, attempts map[offsets.TopicPartition]attempt) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// The identity comes first. A Grant that still stands afterwards is the member's in that generation.
+	who = c.roster.Identity()
+	if who.MemberID == "" {
+		return who, nil, nil
+	}
+	commits, attempts = map[offsets.TopicPartition]Commit{}, map[offsets.TopicPartition]attempt{}
+	now := time.Now()
+	for e := range c.entries {
+		if e.grant.Lost().Err() != nil || now.Before(e.restUntil) || e.buffer.Progress() == e.stored {
+			continue
+		}
+		commit, progress := e.buffer.ToCommit()
+		commits[e.grant.TopicPartition], attempts[e.grant.TopicPartition] = Commit{commit, e.topic.Began()}, attempt{e, progress}
+	}
+	return who, commits, attempts
+}

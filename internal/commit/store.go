@@ -1,0 +1,203 @@
+// Package commit reads and writes a group's commits, with their metadata. A [Store] makes the
+// requests, and a [Committer] keeps the commits of a member's partitions up with their buffers.
+//
+// sarama's offset manager will not do: it does not say whether a commit was stored.
+package commit
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"sync/atomic"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/millrace/millrace/internal/conn"
+	"github.com/millrace/millrace/internal/offsets"
+)
+
+// requestMetadata bounds the metadata in one request, which the broker stores as one record batch.
+const requestMetadata = 256 << 10
+
+// Commit is what a group stores for a partition.
+type Commit struct {
+	offsets.Commit
+	Began Beginning
+}
+
+// Store is a group's commits, on its coordinator. It is safe for concurrent use.
+type Store struct {
+	coordinator *conn.Coordinator
+	logger      watermill.LoggerAdapter
+	retention   time.Duration // is that of each commit, counted from when it is made; zero leaves it to the broker
+	limit       atomic.Int32  // is the most metadata in a commit, as far as the broker has shown
+}
+
+// NewStore returns a Store whose requests go through client. user is the config as the user gave it, whose Version the client may have raised.
+func NewStore(client *conn.Client, group string, user *sarama.Config, logger watermill.LoggerAdapter) *Store {
+	s := &Store{coordinator: conn.NewCoordinator(client, group), logger: logger}
+	s.limit.Store(metadataLimit)
+	if !user.Version.IsAtLeast(sarama.V2_1_0_0) { // Later requests have no field for it.
+		s.retention = user.Consumer.Offsets.Retention
+	}
+	return s
+}
+
+// Through returns a Store like this one whose requests go through another client.
+func (s *Store) Through(client *conn.Client) *Store {
+	other := &Store{coordinator: conn.NewCoordinator(client, s.coordinator.Group), logger: s.logger, retention: s.retention}
+	other.limit.Store(s.limit.Load())
+	return other
+}
+
+// Fetch returns the commits of those of a topic's partitions that have one. It fails
+// with sarama.ErrUnstableOffsetCommit while a transaction is about to change one.
+func (s *Store) Fetch(topic string, partitions []int32) (map[int32]Commit, error) {
+	response, err := s.fetch(map[string][]int32{topic: partitions}, true)
+	if response == nil {
+		return nil, err
+	}
+	commits := map[int32]Commit{}
+	for _, partition := range partitions {
+		switch block := response.GetBlock(topic, partition); {
+		case block == nil:
+			return nil, sarama.ErrIncompleteResponse
+		case block.Err != sarama.ErrNoError:
+			return nil, block.Err
+		case block.Offset >= 0:
+			began, commit := decodeMetadata(block.Offset, block.Metadata)
+			commits[partition] = Commit{commit, began}
+		}
+	}
+	return commits, nil
+}
+
+// PatternSince returns the earliest time, in Unix milliseconds, at which a commit of the partitions
+// says that the group began to read a pattern. It returns 0 if none names the pattern.
+func (s *Store) PatternSince(checksum uint32, partitions map[string][]int32) (since int64, err error) {
+	response, err := s.fetch(partitions, false)
+	if response == nil {
+		return 0, err
+	}
+	for topic, numbers := range partitions {
+		for _, partition := range numbers {
+			block := response.GetBlock(topic, partition)
+			if block == nil || block.Err != sarama.ErrNoError {
+				continue
+			}
+			began, _ := decodeMetadata(block.Offset, block.Metadata)
+			if p := began.Pattern; p.Checksum == checksum && p.Since > 0 && (since == 0 || p.Since < since) {
+				since = p.Since
+			}
+		}
+	}
+	return since, nil
+}
+
+// fetch returns neither a response nor an error for a group that does not exist.
+func (s *Store) fetch(partitions map[string][]int32, stable bool) (found *sarama.OffsetFetchResponse, err error) {
+	err = s.coordinator.Request(func(broker *sarama.Broker) error {
+		request := sarama.NewOffsetFetchRequest(s.coordinator.Client.Config().Version, s.coordinator.Group, partitions)
+		response, err := conn.FetchOffsets(broker, request, stable)
+		if err != nil || response.GroupError() == sarama.ErrGroupIDNotFound {
+			return err
+		}
+		if response.GroupError() == sarama.ErrNoError {
+			found = response
+		}
+		return conn.Refusal(response.GroupError())
+	})
+	return found, err
+}
+
+// Write stores commits, and returns why for each partition whose commit it could not store. One topic's fault fails no other topic.
+func (s *Store) Write(who conn.Identity, commits map[offsets.TopicPartition]Commit) (failures map[offsets.TopicPartition]error) {
+	failures = map[offsets.TopicPartition]error{}
+	for left := maps.Clone(commits); len(left) > 0; {
+		blocks, longest := s.nextRequest(left)
+		refusals, err := s.send(who, blocks)
+		if err != nil {
+			for partition := range left {
+				failures[partition] = err
+			}
+			return failures
+		}
+
+		var tooLarge error
+		for partition, block := range blocks {
+			refusal := refusals[partition]
+			if longest > 0 && (errors.Is(refusal, sarama.ErrOffsetMetadataTooLarge) || errors.Is(refusal, sarama.ErrInvalidCommitOffsetSize)) {
+				tooLarge = refusal
+				continue
+			}
+			delete(left, partition)
+			if refusal != nil {
+				failures[partition] = fmt.Errorf("topic %s, partition %d, offset %d: %w", partition.Topic, partition.Partition, block.Offset, refusal)
+			}
+		}
+		if tooLarge != nil {
+			s.shrink(longest, tooLarge)
+		}
+	}
+	return failures
+}
+
+// nextRequest encodes as many commits as one request takes, and returns the length of their longest metadata.
+func (s *Store) nextRequest(commits map[offsets.TopicPartition]Commit) (blocks map[offsets.TopicPartition]sarama.OffsetAndMetadata, longest int) {
+	blocks = map[offsets.TopicPartition]sarama.OffsetAndMetadata{}
+	total := 0
+	for partition, c := range commits {
+		metadata := encodeMetadata(c.Began, c.Commit, int(s.limit.Load()))
+		blocks[partition] = sarama.OffsetAndMetadata{Offset: c.Offset, Metadata: metadata, LeaderEpoch: c.Log.Below(c.Offset).Last().Number}
+		total, longest = total+len(metadata)+len(partition.Topic), max(longest, len(metadata))
+		if total > requestMetadata {
+			break
+		}
+	}
+	return blocks, longest
+}
+
+// shrink lowers the limit after the broker has refused metadata of so many bytes.
+func (s *Store) shrink(refused int, cause error) {
+	limit := refused * 3 / 4
+	if refused <= metadataFrame { // A broker that refuses so little takes none.
+		limit = 0
+	}
+	s.limit.Store(min(s.limit.Load(), int32(limit)))
+	s.logger.Error("The broker refuses a commit's metadata; with less of it, some acked messages may come again after a restart", cause,
+		watermill.LogFields{"refused_bytes": refused, "limit": limit})
+}
+
+// send makes one request, and returns the partitions that the coordinator has refused, or else an error for them all.
+func (s *Store) send(who conn.Identity, blocks map[offsets.TopicPartition]sarama.OffsetAndMetadata) (refusals map[offsets.TopicPartition]error, err error) {
+	request := sarama.NewOffsetCommitRequest(s.coordinator.Client.Config(), s.coordinator.Group)
+	request.ConsumerID, request.ConsumerGroupGeneration, request.GroupInstanceId = who.MemberID, who.Generation, s.coordinator.InstanceID(who)
+	if s.retention > 0 {
+		request.Version, request.RetentionTime = min(request.Version, 4), s.retention.Milliseconds()
+	}
+	for p, block := range blocks {
+		request.AddBlockWithLeaderEpoch(p.Topic, p.Partition, block.Offset, block.LeaderEpoch, 0, block.Metadata)
+	}
+
+	refusals = map[offsets.TopicPartition]error{}
+	err = s.coordinator.Request(func(broker *sarama.Broker) error {
+		response, err := broker.CommitOffset(request)
+		if err != nil {
+			return err
+		}
+		for p := range blocks {
+			switch code, ok := response.Errors[p.Topic][p.Partition]; {
+			case !ok:
+				return sarama.ErrIncompleteResponse
+			case conn.CoordinatorAway(code):
+				return code
+			default:
+				refusals[p] = conn.Refusal(code)
+			}
+		}
+		return nil
+	})
+	return refusals, err
+}

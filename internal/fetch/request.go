@@ -1,0 +1,138 @@
+package fetch
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/internal/conn"
+)
+
+const (
+	// mostBytes caps a response, which takes about three times its size while it is decoded.
+	// The partitions that are behind share it, down to fewestBytes each.
+	mostBytes, fewestBytes = 32 << 20, 64 << 10
+
+	// A fetch names its topics only by name, so the broker is asked for their ids after it has answered. That is
+	// left out for identifyRecords after the last time; for an answer with no records, for identifyIdle.
+	identifyRecords, identifyIdle = 25 * time.Millisecond, 5 * time.Second
+)
+
+// fetch makes one request for the routes, and passes each its part of the answer.
+func (f *Fetcher) fetch(l *line, asked []*route, wait time.Duration) {
+	began := time.Now()
+	response, err := l.broker.Fetch(f.request(asked, wait))
+	if f.client.Undecodable(l.broker, err) {
+		f.bisect(l, asked, err)
+		return
+	}
+	if err == nil && response.ErrorCode != 0 {
+		err = sarama.KError(response.ErrorCode)
+	}
+	if err == nil {
+		err = f.identify(l, asked, response)
+	}
+	if err != nil {
+		conn.Hangup(l.broker)
+		for _, r := range asked {
+			r.end(err)
+		}
+		return
+	}
+
+	moved, now := false, time.Now()
+	for _, r := range asked {
+		p := r.stream.partition
+		if block := response.GetBlock(p.Topic, p.Partition); block != nil { // A throttled answer has no blocks.
+			delete(response.Blocks[p.Topic], p.Partition) // The block can then be collected while the next is packed.
+			moved = r.stream.receive(r, block, &l.packer) || moved
+			r.answeredAt = now
+		}
+	}
+	if !moved { // This avoids a busy loop, should the broker answer at once with nothing.
+		time.Sleep(min(wait/2, 4*shortestWait) - time.Since(began))
+	}
+}
+
+// bisect finds the partitions whose batches have made an answer undecodable, and serves the others.
+// sarama gives up a whole response for one batch that will not decompress.
+func (f *Fetcher) bisect(l *line, asked []*route, cause error) {
+	if half := len(asked) / 2; half > 0 {
+		f.fetch(l, asked[:half], 0)
+		f.fetch(l, asked[half:], 0)
+		return
+	}
+	offset, narrowed := asked[0].stream.narrow()
+	if narrowed {
+		f.fetch(l, asked, 0)
+		return
+	}
+	asked[0].end(fmt.Errorf("offset %d: %w", offset, cause))
+}
+
+func (f *Fetcher) request(asked []*route, wait time.Duration) *sarama.FetchRequest {
+	request := conn.NewFetchRequest(f.config, 11)
+	request.MinBytes, request.MaxWaitTime, request.MaxBytes = f.config.Consumer.Fetch.Min, int32(wait.Milliseconds()), mostBytes
+	behind := 0
+	for _, r := range asked {
+		if r.stream.behind.Load() {
+			behind++
+		}
+	}
+	share := min(f.config.Consumer.Fetch.Default, int32(max(mostBytes/max(behind, 1), fewestBytes)))
+	for _, r := range asked {
+		offset, size, leaderOnly := r.stream.plan(share)
+		if leaderOnly {
+			request.RackID = "" // Otherwise the leader would name the same replica again.
+		}
+		request.AddBlock(r.stream.partition.Topic, r.stream.partition.Partition, offset, size, r.epoch)
+		request.MaxBytes = max(request.MaxBytes, size)
+	}
+	request.MaxBytes = min(request.MaxBytes, f.config.Consumer.Fetch.MaxBytes)
+	return request
+}
+
+// identify makes sure that each route's topic is the one that a response is from, with at most one request.
+// It ends the routes of a topic that the broker no longer has.
+func (f *Fetcher) identify(l *line, asked []*route, response *sarama.FetchResponse) error {
+	if !f.client.TellsTopicIDs() {
+		return nil
+	}
+	now, due := time.Now(), false
+	var doubted []*route // These are due, or soon will be, and share the request.
+	for _, r := range asked {
+		block := response.GetBlock(r.stream.partition.Topic, r.stream.partition.Partition)
+		if block == nil || block.Err != sarama.ErrNoError {
+			continue
+		}
+		age, hasRecords := now.Sub(r.identifiedAt), len(block.RecordsSet) > 0
+		due = due || age > identifyIdle || hasRecords && age > identifyRecords
+		if hasRecords || age > identifyIdle/2 {
+			doubted = append(doubted, r)
+		}
+	}
+	if !due {
+		return nil
+	}
+
+	topics := make([]string, len(doubted))
+	for i, r := range doubted {
+		topics[i] = r.stream.partition.Topic
+	}
+	slices.Sort(topics)
+	found, err := f.client.Describe(l.broker, slices.Compact(topics))
+	if err != nil {
+		return err
+	}
+	for _, r := range asked {
+		switch info, ok := found[r.stream.partition.Topic]; {
+		case ok && info.Err != nil:
+			r.end(info.Err)
+		case ok:
+			r.topic, r.identifiedAt = info.ID, now
+		}
+	}
+	return nil
+}

@@ -1,0 +1,181 @@
+package group
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/millrace/millrace/internal/conn"
+	"github.com/millrace/millrace/internal/retry"
+)
+
+const (
+	// DefaultRefresh is how often new topics and partitions are looked for.
+	DefaultRefresh = 10 * time.Second
+	// saramaRefresh is sarama's default for that, which is too slow to count as the user's choice.
+	saramaRefresh = 10 * time.Minute
+)
+
+// directory is what the brokers have said of the topics that matter to a Roster. It is guarded by the Roster's mutex.
+type directory struct {
+	topics map[string]conn.TopicInfo
+	// doubted holds the topics that the last lookup was the first to find unusable. A topic is given
+	// up only when the next lookup agrees, since a broker that has just started may not know it yet.
+	doubted map[string]bool
+	failure error // is that of the last lookup
+}
+
+func newDirectory() directory {
+	return directory{topics: map[string]conn.TopicInfo{}, doubted: map[string]bool{}}
+}
+
+// partitions returns how many partitions a topic has, or 0 if it cannot be used.
+func (d *directory) partitions(topic string) int32 {
+	if info := d.topics[topic]; info.Err == nil {
+		return info.Partitions
+	}
+	return 0
+}
+
+// missing reports whether the brokers have said that a topic does not exist.
+func (d *directory) missing(topic string) bool {
+	info, known := d.topics[topic]
+	return !known || errors.Is(info.Err, sarama.ErrUnknownTopicOrPartition)
+}
+
+// add takes what a new subscription has found. That may be older than what the directory holds, so it takes nothing away.
+func (d *directory) add(selection Selection, found map[string]conn.TopicInfo) {
+	for _, topic := range selection.Among(found) {
+		if info := found[topic]; d.partitions(topic) == 0 || info.Err == nil && info.Partitions > d.partitions(topic) {
+			d.topics[topic] = info
+		}
+	}
+}
+
+// replace takes the answer to a lookup. asked holds the topics that were known when the question was put.
+func (d *directory) replace(asked []string, found map[string]conn.TopicInfo) {
+	doubted := map[string]bool{}
+	for _, topic := range asked {
+		info, listed := found[topic]
+		switch {
+		case (!listed || info.Err != nil) && d.partitions(topic) > 0 && !d.doubted[topic]:
+			doubted[topic], found[topic] = true, d.topics[topic]
+		case !listed:
+			delete(d.topics, topic)
+		}
+	}
+	maps.Copy(d.topics, found)
+	d.doubted = doubted
+}
+
+// LookUpSoon has the topics looked up without waiting for the next refresh, as when a fetch has found one missing.
+func (r *Roster) LookUpSoon() { retry.Signal(r.lookupDue) }
+
+// keepLookingUp refreshes the directory until the Roster leaves. While a topic cannot be used, it asks more often.
+func (r *Roster) keepLookingUp() {
+	period := r.config.Sarama.Metadata.RefreshFrequency
+	if period == 0 || period == saramaRefresh {
+		period = DefaultRefresh
+	}
+	backoff := retry.NewBackoff(r.config.RetrySleep, LongestPause)
+	for settled := true; ; {
+		if settled {
+			backoff.Reset()
+			select {
+			case <-time.After(period):
+			case <-r.lookupDue:
+			case <-r.stop.Done():
+			}
+		} else {
+			retry.Sleep(min(period, backoff.Next()), r.stop.Done())
+		}
+		if r.stop.Err() != nil {
+			return
+		}
+		settled = r.lookUp()
+	}
+}
+
+// lookUp asks the brokers once, and reports whether every topic that is asked for by name can be used.
+func (r *Roster) lookUp() (settled bool) {
+	r.mu.Lock()
+	asked, questions := slices.Collect(maps.Keys(r.directory.topics)), r.questions()
+	r.mu.Unlock()
+
+	found, err := r.ask(questions)
+	faults := map[string]error{}
+	r.update(func() {
+		r.directory.failure = err
+		if err != nil {
+			return
+		}
+		r.directory.replace(asked, found)
+		r.selectTopics()
+		for _, topic := range r.named() {
+			if err := r.directory.topics[topic].Err; err != nil {
+				faults[topic] = err
+			}
+		}
+		settled = len(faults) == 0 && len(r.directory.doubted) == 0
+	})
+
+	if err != nil && r.stop.Err() == nil {
+		r.config.Logger.Error("Cannot consume new topics or partitions, since the brokers do not list them; will try again", err, nil)
+	}
+	for topic, fault := range faults {
+		r.config.Logger.Error("Cannot consume the topic; will try again", fault, watermill.LogFields{"topic": topic})
+	}
+	return settled
+}
+
+func (r *Roster) ask(questions []conn.Question) (map[string]conn.TopicInfo, error) {
+	found := map[string]conn.TopicInfo{}
+	for _, question := range questions {
+		answer, err := r.control.Lookup(question)
+		if err != nil {
+			return nil, err
+		}
+		maps.Copy(found, answer)
+	}
+	return found, nil
+}
+
+// questions returns what a lookup asks. Only a topic that a subscription names may be created by
+// asking for it: not one that a pattern has matched, nor one that only another member reads.
+func (r *Roster) questions() (questions []conn.Question) {
+	if slices.ContainsFunc(r.readers, func(rd *Reader) bool { return rd.Selection.Pattern != nil }) {
+		questions = append(questions, conn.Question{All: true})
+	}
+	named := r.named()
+	if r.member != nil { // Only a question by name tells a denied topic from a missing one.
+		others := slices.AppendSeq(slices.Collect(maps.Keys(r.member.planned)), maps.Keys(r.member.joined))
+		others = slices.DeleteFunc(others, func(topic string) bool { return slices.Contains(named, topic) })
+		if len(others) > 0 {
+			questions = append(questions, conn.Question{Topics: slices.Compact(slices.Sorted(slices.Values(others)))})
+		}
+	}
+	if len(named) > 0 {
+		questions = append(questions, conn.Question{Topics: named, Create: r.config.Sarama.Metadata.AllowAutoTopicCreation})
+	}
+	return questions
+}
+
+// named returns the topics that the subscriptions ask for by name.
+func (r *Roster) named() (topics []string) {
+	for _, rd := range r.readers {
+		topics = append(topics, rd.Selection.Names...)
+	}
+	slices.Sort(topics)
+	return slices.Compact(topics)
+}
+
+// selectTopics brings each Reader's topics up to date with the directory.
+func (r *Roster) selectTopics() {
+	for _, rd := range r.readers {
+		rd.topics = rd.Selection.Among(r.directory.topics)
+	}
+}

@@ -1,0 +1,105 @@
+package source
+
+import (
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/millrace/millrace/internal/commit"
+	"github.com/millrace/millrace/internal/group"
+	"github.com/millrace/millrace/internal/offsets"
+	"github.com/millrace/millrace/internal/retry"
+)
+
+// grace is how long a release waits for work that ought to be over.
+const grace = time.Second
+
+// serve is the life of a claim, under every model: confirm the membership, find the start, deliver, drain, commit, release.
+func (s *Source) serve(grant *group.Grant) {
+	c := newClaim(s.stop, s.topic(grant.Topic), grant)
+	defer c.expire()
+	defer c.drain()
+	grant.OnRevoke(c.drain)
+	defer s.list(c)()
+
+	confirmed := grant.Confirm(c.Draining())
+	defer grant.OnLapse(func() { c.Lapsed() })()
+	from, found := s.awaitStart(c)
+	if !found {
+		return
+	}
+	from.report(c.logger, s.config.Group)
+	c.buffer.Begin(from.Commit)
+	c.logger.Info("Claimed a partition", commitFields(from.Commit))
+	defer func() {
+		last, _ := c.buffer.ToCommit()
+		c.topic.start.remember(grant.Partition, last.Log.Topic)
+		c.logger.Info("Released a partition", commitFields(last))
+	}()
+
+	s.budget.Add(c.buffer)
+	defer s.budget.Remove(c.buffer)
+	if s.hub.committer != nil {
+		committed := commit.None
+		if from.committed {
+			committed = from.Offset
+		}
+		entry := s.hub.committer.Add(&c.topic.commits, grant, c.buffer, committed, s.config.Manual)
+		c.entry.Store(entry)
+		defer entry.Finish(s.config.DrainTimeout)
+		defer grant.AwaitReturn()
+	}
+	if confirmed { // A claim that is revoked before that only commits its start.
+		s.deliver(c)
+	}
+}
+
+// deliver fetches a claim's records and has them handled, until the claim has drained.
+func (s *Source) deliver(c *Claim) {
+	if c.topic.end != nil {
+		defer c.topic.end.watch(c)()
+	}
+	defer s.hub.watcher.add(c)()
+	s.filler.start(c)
+	handled := make(chan struct{})
+	s.handlers.Go(func() {
+		defer close(handled)
+		s.handle(c)
+	})
+
+	<-c.Draining()
+	select {
+	case <-handled:
+		return
+	case <-c.Expired():
+	case <-time.After(s.config.DrainTimeout):
+		if s.config.DrainTimeout > 0 {
+			c.logger.Info("DrainTimeout is over; unfinished messages are cancelled and will be delivered again",
+				watermill.LogFields{"offset": c.buffer.Position()})
+		}
+		c.expire()
+	}
+	// Only a user's callback that ignores its context takes longer than this. The group does not wait for it.
+	retry.Sleep(grace, handled)
+}
+
+// list adds a claim to those whose faults Ready tells of, until unlist is called.
+func (s *Source) list(c *Claim) (unlist func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.claims[c] = struct{}{}
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.claims, c)
+	}
+}
+
+func commitFields(c offsets.Commit) watermill.LogFields {
+	fields, acked := watermill.LogFields{"offset": c.Offset}, int64(0)
+	for _, r := range c.Acks {
+		acked += r.To - r.From
+		fields["acked_beyond_it"] = acked
+	}
+	return fields
+}
