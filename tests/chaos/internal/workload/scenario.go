@@ -37,14 +37,14 @@ type Scenario struct {
 // setup, some eager and some cooperative; the seed decides which.
 func Scenarios(seed uint64) [2][]Scenario {
 	setups := []Scenario{
-		{Name: "default", Model: millrace.Default},
-		{Name: "partition", Model: millrace.PartitionConcurrent},
+		{Name: "default", Model: millrace.Default, Reading: List},
+		{Name: "partition", Model: millrace.PartitionConcurrent, Reading: PerTopic, Static: true},
 		{Name: "batch", Model: millrace.Batch, Static: true},
-		{Name: "batch-handler", Model: millrace.Batch, BatchHandler: true},
+		{Name: "batch-handler", Model: millrace.Batch, BatchHandler: true, Reading: Pattern},
 		{Name: "key", Model: millrace.KeyConcurrent, Reading: PerTopic},
 		{Name: "unordered", Model: millrace.Unordered},
 		{Name: "partition-held", Model: millrace.PartitionConcurrent, HoldKeys: true},
-		{Name: "key-held", Model: millrace.KeyConcurrent, HoldKeys: true},
+		{Name: "key-held", Model: millrace.KeyConcurrent, HoldKeys: true, Reading: List, Static: true},
 	}
 	var halves [2][]Scenario
 	for i, eager := range setups {

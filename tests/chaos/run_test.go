@@ -1,0 +1,30 @@
+package main
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/millrace/millrace/tests/chaos/internal/workload"
+)
+
+func TestTheShortRunHasEveryReadingAndStaticMembersWithAnySeed(t *testing.T) {
+	wanted := map[string]func(workload.Scenario) bool{
+		"one topic":              func(s workload.Scenario) bool { return s.Reading == workload.OneTopic },
+		"a handler per topic":    func(s workload.Scenario) bool { return s.Reading == workload.PerTopic },
+		"a list":                 func(s workload.Scenario) bool { return s.Reading == workload.List },
+		"a pattern":              func(s workload.Scenario) bool { return s.Reading == workload.Pattern },
+		"static and eager":       func(s workload.Scenario) bool { return s.Static && !s.Cooperative },
+		"static and cooperative": func(s workload.Scenario) bool { return s.Static && s.Cooperative },
+		"static, with topics":    func(s workload.Scenario) bool { return s.Static && s.Reading != workload.OneTopic },
+	}
+	for seed := range uint64(2) { // only its parity chooses the scenarios
+		waves := options{seed: seed, short: true}.waves()
+		require.Len(t, waves, 1)
+		for name, fits := range wanted {
+			assert.True(t, slices.ContainsFunc(waves[0].Scenarios, fits), "seed %d lacks: %s", seed, name)
+		}
+	}
+}
