@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -16,6 +13,7 @@ import (
 	"github.com/millrace/millrace/dlq/internal/follow"
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/internal/deliver"
+	"github.com/millrace/millrace/internal/group"
 )
 
 // delivery is what a failed message tells of its subscriber.
@@ -39,18 +37,12 @@ func deliveryOf(msg *message.Message) delivery {
 // handlerReads reports whether the Router handler that ctx tells of may have got record, which may be nil, from its
 // own subscription. The handler's topic may be a list or a pattern. Without a Router, nothing speaks against the record.
 func handlerReads(ctx context.Context, record *sarama.ConsumerMessage) bool {
-	topics := strings.TrimSpace(message.SubscribeTopicFromCtx(ctx))
-	switch {
-	case record == nil:
-		return false
-	case topics == "":
-		return true
-	case strings.HasPrefix(topics, "^"):
-		matches, err := regexp.MatchString(topics, record.Topic)
-		return err == nil && matches
-	default:
-		return slices.ContainsFunc(strings.Split(topics, ","), func(name string) bool { return strings.TrimSpace(name) == record.Topic })
+	topics := message.SubscribeTopicFromCtx(ctx)
+	if record == nil || topics == "" {
+		return record != nil
 	}
+	selection, err := group.ParseSelection(topics)
+	return err == nil && selection.Selects(record.Topic)
 }
 
 // memberOf is deliveryOf for a message of a batch, whose own ack or nack settles nothing.

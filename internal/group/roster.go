@@ -101,9 +101,7 @@ func (r *Roster) dealAgain() {
 
 // selects reports whether a subscription would read a topic, if that existed. It needs the mutex.
 func (r *Roster) selects(topic string) bool {
-	return slices.ContainsFunc(r.readers, func(rd *Reader) bool {
-		return slices.Contains(rd.Selection.Names, topic) || rd.Selection.Pattern != nil && rd.Selection.matches(topic)
-	})
+	return slices.ContainsFunc(r.readers, func(rd *Reader) bool { return rd.Selection.Selects(topic) })
 }
 
 // await needs the mutex, and gives it up until the next deal, or until timer fires. It reports false once the Roster is leaving.

@@ -72,6 +72,11 @@ func (s Selection) Among(known map[string]conn.TopicInfo) []string {
 	return topics
 }
 
+// Selects reports whether a topic of that name would be read.
+func (s Selection) Selects(topic string) bool {
+	return slices.Contains(s.Names, topic) || s.Pattern != nil && s.matches(topic)
+}
+
 // matches leaves out the names that begin with two underscores. Kafka keeps those for itself, but flags only some as internal.
 func (s Selection) matches(topic string) bool {
 	return !strings.HasPrefix(topic, "__") && !slices.Contains(s.Except, topic) && s.Pattern.MatchString(topic)
