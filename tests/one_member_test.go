@@ -3,6 +3,7 @@ package tests
 import (
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -296,4 +297,23 @@ func TestWithoutAGroupEachSubscriptionGetsEverythingAlsoIfOneIsFarBehind(t *test
 		l.requireEachOnceInOrder(tp)
 	}
 	require.Empty(t, m.logs.matching(sharedTopicError))
+}
+
+// The leader asks the brokers when it assigns, and so finds partitions that its last refresh has not seen.
+func TestLeaderThatFindsNewPartitionsWhileAssigningReadsThemAndSettles(t *testing.T) {
+	each(t, models[1:2], inGroup, func(t *testing.T, s setup) {
+		f := newFamily(t)
+		orders, refunds := f.pair(1)
+		config := f.config(s)
+		config.OverwriteSaramaConfig.Metadata.RefreshFrequency = time.Hour
+		var l ledgers
+		m := f.start(config)
+		m.serve(l.ack, orders)
+		generation := f.settle(1, orders)
+
+		orders.grow(3)
+		m.serve(l.ack, refunds)
+		l.requireFlowing(orders, refunds)
+		require.LessOrEqual(t, f.settle(1, orders, refunds), generation+2)
+	})
 }

@@ -179,3 +179,30 @@ func TestPatternMatchesNeitherTopicOfItsDeadLetterQueue(t *testing.T) {
 		f.start(config).read(f.pattern()).requireReadingOnly(orders)
 	})
 }
+
+// Only one member would look by itself within the test. The others learn of the change because the group rebalances.
+func TestNewTopicAndNewPartitionsCostTheGroupOneRebalance(t *testing.T) {
+	each(t, models[1:2], inGroup, func(t *testing.T, s setup) {
+		f := newFamily(t)
+		orders, refunds := f.add("orders", 3), f.missing("refunds")
+		var l ledgers
+		var members []*member
+		for _, refresh := range []time.Duration{time.Hour, time.Hour, quiet} {
+			config := f.config(s)
+			config.OverwriteSaramaConfig.Metadata.RefreshFrequency = refresh
+			members = append(members, f.start(config).read(f.pattern()).handle(l.ack))
+		}
+		generation := f.settle(3, orders)
+
+		orders.grow(6)
+		l.requireFlowing(orders)
+		require.Equal(t, generation+1, f.settle(3, orders))
+
+		refunds.create(3)
+		l.requireFlowing(refunds)
+		require.Equal(t, generation+2, f.settle(3, orders, refunds))
+		for _, m := range members {
+			require.Len(t, m.Stats(), 3)
+		}
+	})
+}

@@ -16,6 +16,8 @@ import (
 const (
 	// DefaultRefresh is how often new topics and partitions are looked for.
 	DefaultRefresh = 10 * time.Second
+	// lookupPatience is how long a join waits for a lookup.
+	lookupPatience = 500 * time.Millisecond
 	// saramaRefresh is sarama's default for that, which is too slow to count as the user's choice.
 	saramaRefresh = 10 * time.Minute
 )
@@ -26,7 +28,8 @@ type directory struct {
 	// doubted holds the topics that the last lookup was the first to find unusable. A topic is given
 	// up only when the next lookup agrees, since a broker that has just started may not know it yet.
 	doubted map[string]bool
-	failure error // is that of the last lookup
+	failure error     // is that of the last lookup
+	askedAt time.Time // is when the last lookup that has ended began
 }
 
 func newDirectory() directory {
@@ -75,6 +78,20 @@ func (d *directory) replace(asked []string, found map[string]conn.TopicInfo) {
 // LookUpSoon has the topics looked up without waiting for the next refresh, as when a fetch has found one missing.
 func (r *Roster) LookUpSoon() { retry.Signal(r.lookupDue) }
 
+// awaitLookup has the topics looked up now, and waits briefly for that. It needs the mutex, and gives it up meanwhile.
+//
+// A member does this before it joins a rebalance that another has begun. The cause may be a new topic or
+// partition, and each member that learnt of it only later would begin one more rebalance.
+func (r *Roster) awaitLookup() {
+	began := time.Now()
+	retry.Signal(r.lookupUrgent)
+	for r.directory.askedAt.Before(began) && time.Since(began) < lookupPatience {
+		if !r.await(time.After(lookupPatience - time.Since(began))) {
+			return
+		}
+	}
+}
+
 // keepLookingUp refreshes the directory until the Roster leaves. While a topic cannot be used, it asks more often.
 func (r *Roster) keepLookingUp() {
 	period := r.config.Sarama.Metadata.RefreshFrequency
@@ -83,17 +100,17 @@ func (r *Roster) keepLookingUp() {
 	}
 	backoff := retry.NewBackoff(r.config.RetrySleep, LongestPause)
 	for settled := true; ; {
+		pause, due := period, r.lookupDue
 		if settled {
 			backoff.Reset()
-			select {
-			case <-time.After(period):
-			case <-r.lookupDue:
-			case <-r.stop.Done():
-			}
-		} else {
-			retry.Sleep(min(period, backoff.Next()), r.stop.Done())
+		} else { // The fetches of a missing topic keep asking, and must not defeat the back-off.
+			pause, due = min(period, backoff.Next()), nil
 		}
-		if r.stop.Err() != nil {
+		select {
+		case <-time.After(pause):
+		case <-due:
+		case <-r.lookupUrgent:
+		case <-r.stop.Done():
 			return
 		}
 		settled = r.lookUp()
@@ -103,13 +120,14 @@ func (r *Roster) keepLookingUp() {
 // lookUp asks the brokers once, and reports whether every topic that is asked for by name can be used.
 func (r *Roster) lookUp() (settled bool) {
 	r.mu.Lock()
+	askedAt := time.Now()
 	asked, questions := slices.Collect(maps.Keys(r.directory.topics)), r.questions()
 	r.mu.Unlock()
 
 	found, err := r.ask(questions)
 	faults := map[string]error{}
 	r.update(func() {
-		r.directory.failure = err
+		r.directory.failure, r.directory.askedAt = err, askedAt
 		if err != nil {
 			return
 		}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+	"golang.org/x/time/rate"
 
 	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/lease"
@@ -83,7 +84,7 @@ func (h *heartbeats) run() {
 		r        = h.member.roster
 		next     <-chan time.Time
 		timedOut bool // This says that a heartbeat has, since the last answer.
-		loggedAt time.Time
+		reminder = rate.Sometimes{Interval: silenceReminder}
 	)
 	for backoff := retry.NewBackoff(0, min(h.period, time.Second)); ; {
 		select {
@@ -97,9 +98,10 @@ func (h *heartbeats) run() {
 		silence, pause, err := h.beat(sent)
 		lapsed := silence > h.member.lease.Length()
 		if err != nil {
-			if lapsed && time.Since(loggedAt) > silenceReminder && r.stop.Err() == nil {
-				loggedAt = time.Now()
-				r.config.Logger.Error("Cannot reach the group's coordinator, so nothing is delivered; will try again", err, nil)
+			if lapsed && r.stop.Err() == nil {
+				reminder.Do(func() {
+					r.config.Logger.Error("Cannot reach the group's coordinator, so nothing is delivered; will try again", err, nil)
+				})
 			}
 			timedOut, next = timedOut || errors.Is(err, os.ErrDeadlineExceeded), time.After(backoff.Next())
 			continue

@@ -66,7 +66,7 @@ func (m *member) whyJoin() reason {
 		}
 	}
 	for topic, plan := range m.planned {
-		if plan.outdatedBy(r.directory.partitions(topic)) {
+		if r.directory.askedAt.After(m.acceptedAt) && plan.outdatedBy(r.directory.partitions(topic)) { // An older lookup may know less than the plan.
 			return topicsGained
 		}
 	}

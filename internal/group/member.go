@@ -41,6 +41,7 @@ type member struct {
 	identity   conn.Identity      // is that of the last generation, and is zero once its assignment is given up
 	assignment map[string][]int32 // is nil while the member has none
 	joined     counts             // holds the topics that the member has told the group of
+	acceptedAt time.Time          // is when the assignment came
 	leads      bool
 	planned    map[string]plannedTopic // holds what a leader has assigned, for all the members' topics
 	withheld   bool                    // says that another member may be waiting for a partition that this one still drains
@@ -131,6 +132,9 @@ func (m *member) prepareJoin() (request joinRequest, ok bool) {
 	r := m.roster
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if m.rebalancing && m.assignment != nil {
+		r.awaitLookup()
+	}
 	keeps := m.assignment != nil && (m.cooperative || m.leads && !m.rebalancing) && m.lease.Holds()
 	if !keeps {
 		m.assignment = nil
@@ -194,7 +198,8 @@ func (m *member) accept(result joinResult) {
 			m.withheld = m.withheld || slices.ContainsFunc(partitions, func(p int32) bool { return !slices.Contains(result.assignment[topic], p) })
 		}
 		m.identity, m.assignment, m.joined = result.who, maps.Clone(result.assignment), result.topics
-		m.leads, m.planned = result.leads, result.planned
+		m.leads, m.planned, m.acceptedAt = result.leads, result.planned, time.Now()
+		retry.Signal(r.lookupUrgent) // The leader may have seen partitions that this member has not.
 		m.joining, m.ahead, m.rebalancing, m.failure = false, 0, false, nil
 		m.heartbeats.begin(result.notBefore)
 

@@ -36,11 +36,12 @@ type Roster struct {
 	control *conn.Client // is for looking up topics
 	member  *member      // is nil without a group
 
-	stop      context.Context // ends at Close
-	cancel    context.CancelFunc
-	running   sync.WaitGroup
-	dealDue   chan struct{}
-	lookupDue chan struct{}
+	stop         context.Context // ends at Close
+	cancel       context.CancelFunc
+	running      sync.WaitGroup
+	dealDue      chan struct{} // asks for a deal
+	lookupDue    chan struct{} // asks for a lookup, unless those are backing off
+	lookupUrgent chan struct{} // asks for a lookup in any case
 
 	mu        sync.Mutex
 	changed   chan struct{} // is closed and replaced after each deal
@@ -55,7 +56,8 @@ type Roster struct {
 // reconnect is called after a silence of the network, which may have swallowed the requests of other clients too.
 func NewRoster(config Config, control *conn.Client, reconnect func()) (*Roster, error) {
 	r := &Roster{
-		config: config, control: control, dealDue: make(chan struct{}, 1), lookupDue: make(chan struct{}, 1),
+		config: config, control: control, dealDue: make(chan struct{}, 1),
+		lookupDue: make(chan struct{}, 1), lookupUrgent: make(chan struct{}, 1),
 		changed: make(chan struct{}), directory: newDirectory(), owners: map[offsets.TopicPartition]*Grant{},
 	}
 	if config.Group != "" {

@@ -167,8 +167,8 @@ func (h *hub) close() {
 
 	h.control.Sever()
 	h.fetches.Sever()
-	h.roster.Close()
 	h.workers.Wait()
+	h.roster.Close()
 	h.fetcher.Wait()
 	h.control.Release()
 	h.fetches.Release()
