@@ -60,7 +60,7 @@ race:
 	go test -race $$(go list ./... | grep -v '/tests$$')
 
 kafka:
-	$(ON_KAFKA) go test -race -count=1 ./tests/; go -C $(SQLITE) test -count=1 ./...
+	$(ON_KAFKA) go test -race -count=1 -timeout 15m ./tests/; go -C $(SQLITE) test -count=1 ./...
 
 # These tests start a node each, to damage its log or to give it other settings.
 own-kafka:

@@ -54,7 +54,7 @@ func (s *consumer) consume(owned *source.Claim) {
 	tally := s.tallies.of(c.Topic())
 	tally.claims.Add(c)
 	defer tally.claims.Remove(c)
-	c.Serving()
+	c.NoteDelivering()
 
 	if s.deliveries.HasOnIdle() {
 		var idling sync.WaitGroup

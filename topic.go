@@ -9,6 +9,7 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill"
 
+	"github.com/millrace/millrace/internal/check"
 	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/group"
 	"github.com/millrace/millrace/internal/retry"
@@ -91,6 +92,9 @@ func awaitLeaders(ctx context.Context, client *conn.Client, topic string, timeou
 // PartitionOffset returns the end of each of the topic's partitions: the offset its next record will get.
 // It waits for at most a minute, or sarama's Metadata.Timeout. Close ends it.
 func (s *Subscriber) PartitionOffset(topic string) (ends PartitionOffset, err error) {
+	if err := check.Topic(topic); err != nil {
+		return nil, fmt.Errorf("cannot get the offsets of topic %q: %w", topic, err)
+	}
 	err = s.withClient(context.Background(), 0, func(_ context.Context, client *conn.Client) (err error) {
 		ends, err = endOffsets(client, topic)
 		return err

@@ -55,7 +55,10 @@ func TestPatternThatMatchesNothingIsReadyAndWaits(t *testing.T) {
 		var l ledgers
 		m := f.start(f.fromNewest(s)).read(f.pattern()).handle(l.ack)
 		m.awaitReady()
-		l.requireFlowing(f.add("orders", 2))
+		require.Contains(t, m.logs.await("The pattern matches these topics"), "count:0")
+		orders := f.add("orders", 2)
+		l.requireFlowing(orders)
+		m.logs.await("topics:[" + orders.name + "]")
 	})
 }
 

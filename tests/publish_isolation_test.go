@@ -15,7 +15,8 @@ import (
 	"github.com/millrace/millrace/dlq"
 )
 
-// requirePrompt fails if call, which uses only healthy topics, takes a second.
+// requirePrompt fails if call, which uses only healthy topics, takes a second. The tests that use
+// it are not parallel, so that they have the cores to themselves.
 func requirePrompt(t *testing.T, what string, call func()) {
 	t.Helper()
 	began := time.Now()
@@ -54,7 +55,6 @@ func (tp *topic) watchLookUps() func(call func() error) (outcome <-chan error) {
 }
 
 func TestTroubledTopicDelaysNoOtherCallOfItsPublisher(t *testing.T) {
-	t.Parallel()
 	used := func(tp *topic, pub *millrace.Publisher) {
 		tp.create(1)
 		require.NoError(tp.t, pub.Publish(tp.name, numbered(1, 1, 1)...))
@@ -108,7 +108,6 @@ func TestTroubledTopicDelaysNoOtherCallOfItsPublisher(t *testing.T) {
 }
 
 func TestBatchForAMisspeltTopicDelaysNoOtherBatch(t *testing.T) {
-	t.Parallel()
 	healthy := newFakeTopic(t, 1)
 	misspelt, pub := healthy.missingTopic(), healthy.patientPublisher()
 	untilLookUp := misspelt.watchLookUps()
@@ -125,14 +124,12 @@ func TestBatchForAMisspeltTopicDelaysNoOtherBatch(t *testing.T) {
 }
 
 func TestLeaderlessTopicDoesNotDelayAPublishersStart(t *testing.T) {
-	t.Parallel()
 	tp := newFakeTopic(t, 1)
 	defer tp.removeLeader()()
 	requirePrompt(t, "NewPublisher", func() { tp.patientPublisher() })
 }
 
 func TestRepublishingToATroubledTopicDelaysNoOtherCallOfItsQueue(t *testing.T) {
-	t.Parallel()
 	target := newFakeTopic(t, 1)
 	target.queue().park("first")
 

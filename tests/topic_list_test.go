@@ -70,12 +70,13 @@ func TestBadListOrPatternIsAnErrorFromSubscribe(t *testing.T) {
 	w := tap(&config)
 	m := f.start(config)
 	for topics, want := range map[string]string{
-		"^orders(":        "missing closing )",
-		"^orders(?!test)": "unsupported Perl syntax",
-		"orders,re;funds": "re;funds",
-		"orders,^refunds": "^refunds",
-		"orders.*":        "orders.*",
-		", ,":             "cannot subscribe",
+		"^orders(":         "missing closing )",
+		"^orders(?!test)":  "unsupported Perl syntax",
+		"orders,re;funds":  "re;funds",
+		"orders,^refunds":  "^refunds",
+		"^orders,^refunds": "(orders|refunds)",
+		"orders.*":         "orders.*",
+		", ,":              "cannot subscribe",
 	} {
 		_, err := m.Subscribe(t.Context(), topics)
 		assert.ErrorContains(t, err, want)

@@ -205,7 +205,7 @@ func TestBatchThatWillNotDecompressStopsOnlyItsPartition(t *testing.T) {
 		require.NoError(t, f.fake.MoveTopicPartition(orders.name, partition, 0))
 		require.NoError(t, f.fake.MoveTopicPartition(refunds.name, partition, 0))
 	}
-	const pause, rounds = 5 * time.Second, 10
+	const pause, rounds = time.Hour, 10 // A partition that sat out the pause would never go on.
 	config := f.config(plain)
 	config.OverwriteSaramaConfig.Consumer.Retry.Backoff, config.ReconnectRetrySleep = pause, pause
 	w := tap(&config)
@@ -227,10 +227,8 @@ func TestBatchThatWillNotDecompressStopsOnlyItsPartition(t *testing.T) {
 	for round := 1; round <= rounds; round++ {
 		orders.publish(1, 1)
 		refunds.publish(1)
-		published := time.Now()
 		l.of(orders.name).await(orders, 2+round)
 		l.requireEachOnceInOrder(refunds)
-		require.Less(t, time.Since(published), pause/2)
 	}
 	orders.awaitCommits(2, rounds)
 	require.Equal(t, 2+rounds, l.of(orders.name).count())

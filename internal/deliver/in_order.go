@@ -6,15 +6,15 @@ import (
 	"github.com/IBM/sarama"
 )
 
-// RunInOrder passes the claim's records to deliver one at a time, each until it is acked. Replays go
+// RunInOrder passes the claim's records to send one at a time, each until it is acked. Replays go
 // first, also while a nacked record rests. RunInOrder returns once the claim is draining and has nothing in flight.
-func (c *Claim) RunInOrder(deliver func(Attempt) Outcome) {
+func (c *Claim) RunInOrder(send func(Attempt) Outcome) {
 	var rests Rests
 	var restOver <-chan time.Time // nil unless the oldest record rests
 	for {
 		start, r := c.Next(true)
 		if start == StartReplay {
-			c.SettleReplay(r, c.RunReplay(r, deliver))
+			c.SettleReplay(r, c.RunReplay(r, send))
 			continue
 		}
 		var record *sarama.ConsumerMessage
@@ -39,7 +39,7 @@ func (c *Claim) RunInOrder(deliver func(Attempt) Outcome) {
 		}
 		result := Acked
 		if !a.Skipped() {
-			result = deliver(a)
+			result = send(a)
 		}
 		if result == Acked {
 			c.Ordered().Finish(1)

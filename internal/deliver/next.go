@@ -6,7 +6,7 @@ import "github.com/millrace/millrace/internal/replay"
 type Start int
 
 const (
-	// StartNothing forbids every start, also of a record or a replay that the model has taken earlier.
+	// StartNothing forbids every start, also of a retry or of a record that waits behind its key.
 	StartNothing Start = iota
 	// StartReplay comes with a replay, which goes before the live records. SettleReplay must follow.
 	StartReplay
@@ -22,6 +22,9 @@ const (
 //
 // The rules apply from top to bottom. A rule that holds back a whole partition, such as a pause,
 // belongs beside the first: it returns StartNothing, and calls Wake when it lets go.
+//
+// What has started goes on: a message that waits for the channel's reader, or the rest of a batch, is held
+// back only by a drain. Idle calls do not ask Next.
 //
 // A model that has no place for a replay at the moment passes false. Next then looks for none.
 func (c *Claim) Next(takesReplay bool) (Start, *replay.Replay) {

@@ -24,15 +24,19 @@ func (r *Roster) keepDealing() {
 		r.mu.Lock()
 		shared := r.deal()
 		r.undealt = false
-		for _, rd := range r.readers {
-			if !rd.started {
-				_ = rd.noteStart() // Started tells what it waits for.
+		for _, sub := range r.subscriptions {
+			if !sub.started {
+				_ = sub.noteStart() // Started tells what it waits for.
 			}
 		}
+		matches := r.newMatches()
 		close(r.changed)
 		r.changed = make(chan struct{})
 		r.mu.Unlock()
 
+		for _, fields := range matches {
+			r.config.Logger.Info("The pattern matches these topics", fields)
+		}
 		for topic := range shared {
 			if !reported[topic] {
 				r.config.Logger.Error("Several subscriptions of this Subscriber read the topic in one group, so each gets only a part of its messages; "+
@@ -43,62 +47,73 @@ func (r *Roster) keepDealing() {
 	}
 }
 
-// deal works out which partitions each Reader is due, revokes its other Grants, and starts the Grants that can start.
-// It returns the topics whose partitions are split among several Readers.
+// newMatches returns the log fields of each pattern whose topics have changed. They show a pattern that matches too much, or nothing.
+func (r *Roster) newMatches() (matches []watermill.LogFields) {
+	for _, sub := range r.subscriptions {
+		if pattern := sub.Selection.Pattern; pattern != nil && (sub.logged == nil || !slices.Equal(sub.logged, sub.topics)) {
+			sub.logged = append([]string{}, sub.topics...)
+			matches = append(matches, watermill.LogFields{"pattern": pattern.String(), "count": len(sub.topics), "topics": sub.logged})
+		}
+	}
+	return matches
+}
+
+// deal works out which partitions each Subscription is due, revokes its other Grants, and starts the Grants that can start.
+// It returns the topics whose partitions are split among several Subscriptions.
 func (r *Roster) deal() (shared map[string]bool) {
-	readersOf := map[string][]*Reader{}
-	for _, rd := range r.readers {
-		rd.due = rd.due[:0]
-		for _, topic := range rd.topics {
-			if rd.live() {
-				readersOf[topic] = append(readersOf[topic], rd)
+	subscriptionsOf := map[string][]*Subscription{}
+	for _, sub := range r.subscriptions {
+		sub.due = sub.due[:0]
+		for _, topic := range sub.topics {
+			if sub.live() {
+				subscriptionsOf[topic] = append(subscriptionsOf[topic], sub)
 			}
 		}
 	}
 	shared = map[string]bool{}
-	for topic, readers := range readersOf {
+	for topic, subscriptions := range subscriptionsOf {
 		if r.member == nil {
-			r.dealToEach(topic, readers)
+			r.dealToEach(topic, subscriptions)
 			continue
 		}
-		r.dealAmong(topic, readers)
-		if len(readers) > 1 {
+		r.dealAmong(topic, subscriptions)
+		if len(subscriptions) > 1 {
 			shared[topic] = true
 		}
 	}
 
-	for _, rd := range r.readers {
-		slices.SortFunc(rd.due, offsets.TopicPartition.Compare)
-		for partition, grant := range rd.grants {
-			if _, due := slices.BinarySearchFunc(rd.due, partition, offsets.TopicPartition.Compare); !due {
+	for _, sub := range r.subscriptions {
+		slices.SortFunc(sub.due, offsets.TopicPartition.Compare)
+		for partition, grant := range sub.grants {
+			if _, due := slices.BinarySearchFunc(sub.due, partition, offsets.TopicPartition.Compare); !due {
 				grant.revoke()
 			}
 		}
-		for _, partition := range rd.due {
+		for _, partition := range sub.due {
 			// A partition's next Grant starts only when its last one has ended, and so has committed.
-			if rd.grants[partition] == nil && r.owners[partition] == nil {
-				r.grant(rd, partition)
+			if sub.grants[partition] == nil && r.owners[partition] == nil {
+				r.grant(sub, partition)
 			}
 		}
 	}
 	return shared
 }
 
-// dealToEach gives every partition of a topic to each of its readers, as there is no group.
+// dealToEach gives every partition of a topic to each of its subscriptions, as there is no group.
 //
-// A Reader keeps the partitions that it has, also while the brokers do not list them. Only its Grants know how far it has read.
-func (r *Roster) dealToEach(topic string, readers []*Reader) {
-	for _, rd := range readers {
+// A Subscription keeps the partitions that it has, also while the brokers do not list them. Only its Grants know how far it has read.
+func (r *Roster) dealToEach(topic string, subscriptions []*Subscription) {
+	for _, sub := range subscriptions {
 		partition := offsets.TopicPartition{Topic: topic}
-		for partition.Partition < r.directory.partitions(topic) || rd.grants[partition] != nil {
-			rd.due = append(rd.due, partition)
+		for partition.Partition < r.directory.partitions(topic) || sub.grants[partition] != nil {
+			sub.due = append(sub.due, partition)
 			partition.Partition++
 		}
 	}
 }
 
-// dealAmong splits the member's partitions of a topic evenly among its readers. A partition stays where it is if it can.
-func (r *Roster) dealAmong(topic string, readers []*Reader) {
+// dealAmong splits the member's partitions of a topic evenly among its subscriptions. A partition stays where it is if it can.
+func (r *Roster) dealAmong(topic string, subscriptions []*Subscription) {
 	var partitions, free []offsets.TopicPartition
 	for _, number := range r.member.assignment[topic] {
 		if number < r.directory.partitions(topic) { // The topic may be gone, or recreated with fewer.
@@ -106,8 +121,8 @@ func (r *Roster) dealAmong(topic string, readers []*Reader) {
 		}
 	}
 
-	// Each reader is due the least, and as many as are spare may have one more.
-	least, spare, counts := len(partitions)/len(readers), len(partitions)%len(readers), make([]int, len(readers))
+	// Each subscription is due the least, and as many as are spare may have one more.
+	least, spare, counts := len(partitions)/len(subscriptions), len(partitions)%len(subscriptions), make([]int, len(subscriptions))
 	give := func(i int, partition offsets.TopicPartition) bool {
 		if counts[i] > least || counts[i] == least && spare == 0 {
 			return false
@@ -116,13 +131,13 @@ func (r *Roster) dealAmong(topic string, readers []*Reader) {
 			spare--
 		}
 		counts[i]++
-		readers[i].due = append(readers[i].due, partition)
+		subscriptions[i].due = append(subscriptions[i].due, partition)
 		return true
 	}
 	for _, partition := range partitions {
 		owner, i := r.owners[partition], -1
 		if owner != nil && owner.revoked.Err() == nil {
-			i = slices.Index(readers, owner.reader)
+			i = slices.Index(subscriptions, owner.subscription)
 		}
 		if i < 0 || !give(i, partition) {
 			free = append(free, partition)
@@ -134,21 +149,21 @@ func (r *Roster) dealAmong(topic string, readers []*Reader) {
 }
 
 // grant starts a Grant, and forgets it when its subscription has served it.
-func (r *Roster) grant(rd *Reader, partition offsets.TopicPartition) {
+func (r *Roster) grant(sub *Subscription, partition offsets.TopicPartition) {
 	grant := NewGrant(context.Background(), partition)
-	grant.reader, rd.grants[partition] = rd, grant
+	grant.subscription, sub.grants[partition] = sub, grant
 	if r.member != nil {
 		grant.lease, r.owners[partition] = r.member.lease, grant
 	}
-	rd.serving.Go(func() {
-		unwatch := context.AfterFunc(rd.Stop, grant.revoke)
-		rd.Serve(grant)
+	sub.serving.Go(func() {
+		unwatch := context.AfterFunc(sub.Stop, grant.revoke)
+		sub.Serve(grant)
 		unwatch()
 		grant.lose()
 
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		delete(rd.grants, partition)
+		delete(sub.grants, partition)
 		delete(r.owners, partition)
 		r.dealAgain()
 	})

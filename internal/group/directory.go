@@ -165,7 +165,7 @@ func (r *Roster) ask(questions []conn.Question) (map[string]conn.TopicInfo, erro
 // questions returns what a lookup asks. Only a topic that a subscription names may be created by
 // asking for it: not one that a pattern has matched, nor one that only another member reads.
 func (r *Roster) questions() (questions []conn.Question) {
-	if slices.ContainsFunc(r.readers, func(rd *Reader) bool { return rd.Selection.Pattern != nil }) {
+	if slices.ContainsFunc(r.subscriptions, func(sub *Subscription) bool { return sub.Selection.Pattern != nil }) {
 		questions = append(questions, conn.Question{All: true})
 	}
 	named := r.named()
@@ -184,16 +184,16 @@ func (r *Roster) questions() (questions []conn.Question) {
 
 // named returns the topics that the subscriptions ask for by name.
 func (r *Roster) named() (topics []string) {
-	for _, rd := range r.readers {
-		topics = append(topics, rd.Selection.Names...)
+	for _, sub := range r.subscriptions {
+		topics = append(topics, sub.Selection.Names...)
 	}
 	slices.Sort(topics)
 	return slices.Compact(topics)
 }
 
-// selectTopics brings each Reader's topics up to date with the directory.
+// selectTopics brings each Subscription's topics up to date with the directory.
 func (r *Roster) selectTopics() {
-	for _, rd := range r.readers {
-		rd.topics = rd.Selection.Among(r.directory.topics)
+	for _, sub := range r.subscriptions {
+		sub.topics = sub.Selection.Among(r.directory.topics)
 	}
 }

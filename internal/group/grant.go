@@ -13,8 +13,8 @@ import (
 // until then no other subscription in the group gets the partition, unless the Grant is lost or its lease lapses.
 type Grant struct {
 	offsets.TopicPartition
-	reader *Reader
-	lease  *lease.Lease // is nil without a group
+	subscription *Subscription
+	lease        *lease.Lease // is nil without a group
 
 	revoked, lost         context.Context
 	markRevoked, markLost context.CancelFunc
@@ -89,16 +89,16 @@ func (g *Grant) AwaitReturn() {
 	}
 }
 
-// Serving says that the partition's records are being delivered. A subscription is not ready before its first Grants are.
-func (g *Grant) Serving() {
-	if g.reader == nil {
+// NoteDelivering says that the partition's records are being delivered. A subscription is not ready before its first Grants are.
+func (g *Grant) NoteDelivering() {
+	if g.subscription == nil {
 		return
 	}
-	r := g.reader.roster
+	r := g.subscription.roster
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	g.serving = true
-	if !g.reader.started {
+	if !g.subscription.started {
 		retry.Signal(r.dealDue)
 	}
 }

@@ -51,7 +51,7 @@ const (
 func (m *member) whyJoin() reason {
 	r, wanted := m.roster, m.wanted()
 	switch {
-	case !slices.ContainsFunc(r.readers, (*Reader).live):
+	case !slices.ContainsFunc(r.subscriptions, (*Subscription).live):
 		return noReason // Every subscription is stopping, and the member leaves after the last.
 	case m.joining || m.assignment != nil && (m.rebalancing || m.withheld && !m.holdsUnassigned()):
 		return groupWaits
@@ -83,7 +83,7 @@ func (m *member) whyJoin() reason {
 func (m *member) joinTime(why reason, neededSince time.Time) time.Time {
 	r := m.roster
 	shiftedAt := r.shiftedAt
-	if slices.ContainsFunc(r.readers, func(rd *Reader) bool { return !rd.begun }) {
+	if slices.ContainsFunc(r.subscriptions, func(sub *Subscription) bool { return !sub.begun }) {
 		shiftedAt = time.Now()
 	}
 	switch {
@@ -100,8 +100,8 @@ func (m *member) joinTime(why reason, neededSince time.Time) time.Time {
 // wanted returns the topics that the subscriptions read and that can be used, with their numbers of partitions.
 func (m *member) wanted() counts {
 	r, wanted := m.roster, counts{}
-	for _, rd := range r.readers {
-		for _, topic := range rd.topics {
+	for _, sub := range r.subscriptions {
+		for _, topic := range sub.topics {
 			if partitions := r.directory.partitions(topic); partitions > 0 {
 				wanted[topic] = partitions
 			}

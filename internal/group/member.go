@@ -148,7 +148,7 @@ func (m *member) prepareJoin() (request joinRequest, ok bool) {
 	}
 
 	request = joinRequest{topics: m.wanted(), owned: map[string][]int32{}, generation: m.identity.Generation, onJoined: m.noteAhead}
-	if m.fenced || !slices.ContainsFunc(r.readers, (*Reader).live) {
+	if m.fenced || !slices.ContainsFunc(r.subscriptions, (*Subscription).live) {
 		return request, false
 	}
 
@@ -203,10 +203,10 @@ func (m *member) accept(result joinResult) {
 		m.joining, m.ahead, m.rebalancing, m.failure = false, 0, false, nil
 		m.heartbeats.begin(result.notBefore)
 
-		for _, rd := range r.readers {
-			for _, topic := range rd.topics {
+		for _, sub := range r.subscriptions {
+			for _, topic := range sub.topics {
 				if _, joined := m.joined[topic]; joined {
-					rd.OnRebalance(topic)
+					sub.OnRebalance(topic)
 				}
 			}
 		}

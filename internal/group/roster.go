@@ -43,16 +43,16 @@ type Roster struct {
 	lookupDue    chan struct{} // asks for a lookup, unless those are backing off
 	lookupUrgent chan struct{} // asks for a lookup in any case
 
-	mu        sync.Mutex
-	changed   chan struct{} // is closed and replaced after each deal
-	undealt   bool          // says that something has changed since the last deal
-	readers   []*Reader     // has the oldest first
-	shiftedAt time.Time     // is when a Reader last began, or left
-	directory directory
-	owners    map[offsets.TopicPartition]*Grant // holds the Grants that have not ended, in a group
+	mu            sync.Mutex
+	changed       chan struct{}   // is closed and replaced after each deal
+	undealt       bool            // says that something has changed since the last deal
+	subscriptions []*Subscription // has the oldest first
+	shiftedAt     time.Time       // is when a Subscription last began, or left
+	directory     directory
+	owners        map[offsets.TopicPartition]*Grant // holds the Grants that have not ended, in a group
 }
 
-// NewRoster starts a Roster, which joins its group once a Reader has a topic. Close must follow.
+// NewRoster starts a Roster, which joins its group once a Subscription has a topic. Close must follow.
 // reconnect is called after a silence of the network, which may have swallowed the requests of other clients too.
 func NewRoster(config Config, control *conn.Client, reconnect func()) (*Roster, error) {
 	r := &Roster{
@@ -76,7 +76,7 @@ func NewRoster(config Config, control *conn.Client, reconnect func()) (*Roster, 
 	return r, nil
 }
 
-// Leave takes the member out of its group, within a few seconds. Every Reader must have left.
+// Leave takes the member out of its group, within a few seconds. Every Subscription must have left.
 func (r *Roster) Leave() {
 	r.cancel()
 	if r.member != nil {
@@ -103,7 +103,7 @@ func (r *Roster) dealAgain() {
 
 // selects reports whether a subscription would read a topic, if that existed. It needs the mutex.
 func (r *Roster) selects(topic string) bool {
-	return slices.ContainsFunc(r.readers, func(rd *Reader) bool { return rd.Selection.Selects(topic) })
+	return slices.ContainsFunc(r.subscriptions, func(sub *Subscription) bool { return sub.Selection.Selects(topic) })
 }
 
 // await needs the mutex, and gives it up until the next deal, or until timer fires. It reports false once the Roster is leaving.
@@ -119,8 +119,8 @@ func (r *Roster) await(timer <-chan time.Time) bool {
 	return r.stop.Err() == nil
 }
 
-// Subscription is what a Roster needs to know of one.
-type Subscription struct {
+// SubscriptionConfig is what a Roster needs to know of a subscription.
+type SubscriptionConfig struct {
 	Selection Selection
 	// Known is the answer to the Selection's Question, so that the Roster need not ask again at once.
 	Known map[string]conn.TopicInfo
@@ -132,12 +132,13 @@ type Subscription struct {
 	OnRebalance func(topic string)
 }
 
-// Reader is a subscription's place on a Roster. Its fields are guarded by the Roster's mutex.
-type Reader struct {
+// Subscription is a subscription's place on a Roster. Its fields are guarded by the Roster's mutex.
+type Subscription struct {
 	roster *Roster
-	Subscription
+	SubscriptionConfig
 	begun bool
 
+	logged  []string // holds the topics that a pattern was last logged to match, and is nil until then
 	topics  []string // holds the selected topics, whether or not they can be used
 	grants  map[offsets.TopicPartition]*Grant
 	due     []offsets.TopicPartition // holds the partitions that the last deal gave it
@@ -145,19 +146,19 @@ type Reader struct {
 	serving sync.WaitGroup
 }
 
-// Expect adds a Reader that is still opening. The member waits a little for it, so that the handlers
+// Expect adds a Subscription that is still opening. The member waits a little for it, so that the handlers
 // of a Router cost one rebalance and not one each. Leave must follow.
-func (r *Roster) Expect() *Reader {
-	reader := &Reader{roster: r, grants: map[offsets.TopicPartition]*Grant{}}
-	r.update(func() { r.readers = append(r.readers, reader) })
-	return reader
+func (r *Roster) Expect() *Subscription {
+	subscription := &Subscription{roster: r, grants: map[offsets.TopicPartition]*Grant{}}
+	r.update(func() { r.subscriptions = append(r.subscriptions, subscription) })
+	return subscription
 }
 
 // Begin has the subscription's partitions granted from now on.
-func (rd *Reader) Begin(s Subscription) {
-	r := rd.roster
+func (sub *Subscription) Begin(s SubscriptionConfig) {
+	r := sub.roster
 	r.update(func() {
-		rd.Subscription, rd.begun, r.shiftedAt = s, true, time.Now()
+		sub.SubscriptionConfig, sub.begun, r.shiftedAt = s, true, time.Now()
 		r.directory.add(s.Selection, s.Known)
 		r.selectTopics()
 	})
@@ -167,16 +168,16 @@ func (rd *Reader) Begin(s Subscription) {
 	}
 }
 
-// Leave waits for the Reader's Grants to end, and takes it off the Roster. Its Stop must have ended, if it has begun.
-func (rd *Reader) Leave() {
-	r := rd.roster
+// Leave waits for the Subscription's Grants to end, and takes it off the Roster. Its Stop must have ended, if it has begun.
+func (sub *Subscription) Leave() {
+	r := sub.roster
 	r.update(func() {}) // A deal that has not seen Stop is over after this, and no later one grants anything.
-	rd.serving.Wait()
+	sub.serving.Wait()
 	r.update(func() {
-		r.readers = slices.DeleteFunc(r.readers, func(other *Reader) bool { return other == rd })
+		r.subscriptions = slices.DeleteFunc(r.subscriptions, func(other *Subscription) bool { return other == sub })
 		r.shiftedAt = time.Now()
 	})
 }
 
-// live reports whether the Reader takes new Grants.
-func (rd *Reader) live() bool { return rd.begun && rd.Stop.Err() == nil }
+// live reports whether the Subscription takes new Grants.
+func (sub *Subscription) live() bool { return sub.begun && sub.Stop.Err() == nil }

@@ -21,6 +21,9 @@ type Selection struct {
 // ParseSelection reads a topic's name, a list of names with commas between them, or a regular expression that begins with ^.
 func ParseSelection(text string) (Selection, error) {
 	if trimmed := strings.TrimSpace(text); strings.HasPrefix(trimmed, "^") {
+		if strings.Contains(trimmed, ",^") {
+			return Selection{}, errors.New("a list cannot hold patterns; write one pattern with alternatives, such as ^(orders|refunds)")
+		}
 		pattern, err := regexp.Compile(trimmed)
 		if err != nil {
 			return Selection{}, fmt.Errorf("a topic that begins with ^ is a regular expression: %w", err)

@@ -12,8 +12,8 @@ var errNotAssigned = errors.New("no partitions are assigned yet")
 
 // Err returns what keeps the subscription from being granted its partitions, or nil.
 // A subscription that is due no partition has no fault, and nor has one in an ordinary rebalance.
-func (rd *Reader) Err() error {
-	r := rd.roster
+func (sub *Subscription) Err() error {
+	r := sub.roster
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.member != nil {
@@ -21,72 +21,72 @@ func (rd *Reader) Err() error {
 			return err
 		}
 	}
-	if !rd.begun {
+	if !sub.begun {
 		return errNotAssigned
 	}
 
 	var faults []error
-	for _, topic := range rd.topics {
+	for _, topic := range sub.topics {
 		if err := r.directory.topics[topic].Err; err != nil {
 			faults = append(faults, fmt.Errorf("cannot consume topic %q, on %w", topic, conn.NameBrokers(r.config.Brokers, err)))
 		}
 	}
-	if len(faults) == 0 && len(rd.topics) == 0 && r.directory.failure != nil {
+	if len(faults) == 0 && len(sub.topics) == 0 && r.directory.failure != nil {
 		return conn.NameBrokers(r.config.Brokers, r.directory.failure)
 	}
 	return errors.Join(faults...)
 }
 
 // Started returns nil once the subscription has served all the partitions of its first assignment, and otherwise what it waits for.
-func (rd *Reader) Started() error {
-	r := rd.roster
+func (sub *Subscription) Started() error {
+	r := sub.roster
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if rd.started {
+	if sub.started {
 		return nil
 	}
-	return rd.noteStart()
+	return sub.noteStart()
 }
 
-// noteStart sets started if the Reader serves all that it is due, and otherwise says what it waits for.
-func (rd *Reader) noteStart() error {
-	for _, topic := range rd.topics {
-		if !rd.assigned(topic) {
+// noteStart sets started if the Subscription serves all that it is due, and otherwise says what it waits for.
+func (sub *Subscription) noteStart() error {
+	for _, topic := range sub.topics {
+		if !sub.assigned(topic) {
 			return errNotAssigned
 		}
 	}
-	if unclaimed := rd.unclaimed(); len(unclaimed) > 0 || !rd.begun {
+	if unclaimed := sub.unclaimed(); len(unclaimed) > 0 || !sub.begun {
 		return fmt.Errorf("partitions %v are not claimed yet", unclaimed)
 	}
-	rd.started = true
+	sub.started = true
 	return nil
 }
 
 // Settled reports whether the subscription knows which partitions of a topic it is due, and serves them all.
-func (rd *Reader) Settled(topic string) bool {
-	r := rd.roster
+func (sub *Subscription) Settled(topic string) bool {
+	r := sub.roster
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, partition := range rd.unclaimed() {
+	for _, partition := range sub.unclaimed() {
 		if partition.Topic == topic {
 			return false
 		}
 	}
-	return rd.assigned(topic)
+	return sub.assigned(topic)
 }
 
-// assigned reports whether due holds all that the Reader gets of a topic in the present generation.
-func (rd *Reader) assigned(topic string) bool {
-	r := rd.roster
+// assigned reports whether due holds all that the Subscription gets of a topic in the present generation.
+func (sub *Subscription) assigned(topic string) bool {
+	r := sub.roster
 	if r.undealt || r.directory.partitions(topic) == 0 {
 		return false
 	}
 	return r.member == nil || r.member.assignment != nil && r.member.joined[topic] > 0
 }
 
-func (rd *Reader) unclaimed() (partitions []offsets.TopicPartition) {
-	for _, partition := range rd.due {
-		if grant := rd.grants[partition]; grant == nil || !grant.serving || grant.revoked.Err() != nil || grant.Lapsed() {
+func (sub *Subscription) unclaimed() (partitions []offsets.TopicPartition) {
+	for _, partition := range sub.due {
+		if grant := sub.grants[partition]; grant == nil || !grant.serving || grant.revoked.Err() != nil || grant.Lapsed() {
 			partitions = append(partitions, partition)
 		}
 	}

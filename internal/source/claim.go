@@ -97,8 +97,8 @@ func (c *Claim) Lapsed() bool {
 // Live reports whether something new may be delivered. It is the last question before each delivery.
 func (c *Claim) Live() bool { return !retry.Stopped(c.Draining()) && !c.Lapsed() }
 
-// Serving says that the claim's records are now being delivered. A subscription is not ready before its first claims have said so.
-func (c *Claim) Serving() { c.grant.Serving() }
+// NoteDelivering says that the claim's records are now being delivered. A subscription is not ready before its first claims have said so.
+func (c *Claim) NoteDelivering() { c.grant.NoteDelivering() }
 
 // Wait returns when a record arrives that a view did not find, Wake is called, the
 // claim is draining, or timer fires. It reports the last; timer may be nil.

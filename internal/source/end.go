@@ -197,7 +197,7 @@ func (e *end) await() bool {
 			_, err = e.dropOwn(unfinished)
 		case <-ticker.C:
 			// The commits cannot tell of the replays that this member's claims are still to serve.
-			early := s.config.HoldEnd && !s.reader.Settled(e.topic.name)
+			early := s.config.HoldEnd && !s.place.Settled(e.topic.name)
 			var busy bool
 			busy, err = e.dropOwn(unfinished)
 			if !busy && !early && err == nil && len(unfinished) > 0 && s.config.Group != "" {

@@ -54,7 +54,7 @@ func (c *Claim) err() error {
 // Ready returns nil if the Source is consuming, and otherwise why not. It asks no broker.
 func (s *Source) Ready() error {
 	s.hub.watcher.look()
-	if err := s.reader.Err(); err != nil {
+	if err := s.place.Err(); err != nil {
 		return err
 	}
 	s.mu.Lock()
@@ -68,5 +68,5 @@ func (s *Source) Ready() error {
 			return err
 		}
 	}
-	return s.reader.Started()
+	return s.place.Started()
 }

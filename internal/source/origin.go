@@ -32,7 +32,7 @@ func (o origin) report(logger watermill.LoggerAdapter, group string) {
 	case o.changed != nil:
 		logChange(logger, o.changed, o.Offset)
 	case !o.committed && group != "":
-		logger.Info("The group has no commit for the partition, so reading begins where StartAt says; "+
+		logger.Info("The group has no commit for the partition, so reading begins where StartAt says, or at the beginning of a new partition or topic; "+
 			"if it had one, that has expired or was deleted, and records before this offset are skipped", watermill.LogFields{"offset": o.Offset})
 	}
 }

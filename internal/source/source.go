@@ -55,7 +55,7 @@ func (c Config) backoff() *retry.Backoff { return retry.NewBackoff(c.RetrySleep,
 type Source struct {
 	config  Config
 	hub     *hub
-	reader  *group.Reader
+	place   *group.Subscription
 	known   map[string]conn.TopicInfo // holds what the brokers said of the topics at Open
 	pattern *pattern                  // is nil unless a group begins a pattern at "newest"
 	budget  *claim.Budget
@@ -79,14 +79,14 @@ func Open(ctx context.Context, pool *Pool, config Config) (*Source, error) {
 		return nil, conn.Explain(config.Brokers, config.Sarama, err)
 	}
 	s := &Source{
-		config: config, hub: h, reader: h.roster.Expect(), budget: claim.NewBudget(config.MaxBufferedBytes),
+		config: config, hub: h, place: h.roster.Expect(), budget: claim.NewBudget(config.MaxBufferedBytes),
 		topics: map[string]*topic{}, claims: map[*Claim]struct{}{},
 	}
 	s.filler = newFiller(s)
 
 	err = h.do(ctx, func() error { return s.openTopics(ctx) })
 	if err != nil {
-		s.reader.Leave()
+		s.place.Leave()
 		h.release(nil)
 		return nil, conn.Explain(config.Brokers, config.Sarama, err)
 	}
@@ -136,7 +136,7 @@ func (s *Source) Run(ctx context.Context, handle func(*Claim)) (reachedEnd bool)
 		}
 		return nil
 	})
-	s.reader.Begin(group.Subscription{
+	s.place.Begin(group.SubscriptionConfig{
 		Selection: s.config.Topics, Known: s.known, Stop: ctx, Serve: s.serve,
 		OnRebalance: func(name string) { s.topic(name).counters.Rebalances.Add(1) },
 	})
@@ -147,7 +147,7 @@ func (s *Source) Run(ctx context.Context, handle func(*Claim)) (reachedEnd bool)
 		finish()
 	}
 	<-ctx.Done()          // Every claim is now draining.
-	s.reader.Leave()      // Every claim has made its last commit.
+	s.place.Leave()       // Every claim has made its last commit.
 	s.hub.release(opened) // If this was the last subscription, the member has left, and the sockets are closed.
 	s.handlers.Wait()
 	return reachedEnd

@@ -135,7 +135,8 @@ func (w *watcher) refresh(claims []*Claim) map[string]error {
 				c.buffer.NoteEnd(end)
 			}
 		}
-		if failures[t.name] == nil {
+		// A check would cut a traced stream, and drop the records that wait for the tracer. The stream notices a change behind them.
+		if failures[t.name] == nil && !t.source.filler.tracing.needed() {
 			t.checkLogs(own)
 		}
 	}
