@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -16,6 +17,8 @@ import (
 const (
 	// DefaultRefresh is how often new topics and partitions are looked for.
 	DefaultRefresh = 10 * time.Second
+	// doubtFor is how long a known topic must seem unusable before its partitions are given up.
+	doubtFor = 500 * time.Millisecond
 	// lookupPatience is how long a join waits for a lookup.
 	lookupPatience = 500 * time.Millisecond
 	// saramaRefresh is sarama's default for that, which is too slow to count as the user's choice.
@@ -25,15 +28,15 @@ const (
 // directory is what the brokers have said of the topics that matter to a Roster. It is guarded by the Roster's mutex.
 type directory struct {
 	topics map[string]conn.TopicInfo
-	// doubted holds the topics that the last lookup was the first to find unusable. A topic is given
-	// up only when the next lookup agrees, since a broker that has just started may not know it yet.
-	doubted map[string]bool
+	// doubted holds since when the lookups have found a known topic unusable. The topic is given up
+	// only if they still do after doubtFor, since a broker that has just started may not know it yet.
+	doubted map[string]time.Time
 	failure error     // is that of the last lookup
 	askedAt time.Time // is when the last lookup that has ended began
 }
 
 func newDirectory() directory {
-	return directory{topics: map[string]conn.TopicInfo{}, doubted: map[string]bool{}}
+	return directory{topics: map[string]conn.TopicInfo{}, doubted: map[string]time.Time{}}
 }
 
 // partitions returns how many partitions a topic has, or 0 if it cannot be used.
@@ -53,7 +56,11 @@ func (d *directory) missing(topic string) bool {
 // add takes what a new subscription has found. That may be older than what the directory holds, so it takes nothing away.
 func (d *directory) add(selection Selection, found map[string]conn.TopicInfo) {
 	for _, topic := range selection.Among(found) {
-		if info := found[topic]; d.partitions(topic) == 0 || info.Err == nil && info.Partitions > d.partitions(topic) {
+		info := found[topic]
+		if info.Err == nil {
+			delete(d.doubted, topic)
+		}
+		if d.partitions(topic) == 0 || info.Err == nil && info.Partitions > d.partitions(topic) {
 			d.topics[topic] = info
 		}
 	}
@@ -61,12 +68,13 @@ func (d *directory) add(selection Selection, found map[string]conn.TopicInfo) {
 
 // replace takes the answer to a lookup. asked holds the topics that were known when the question was put.
 func (d *directory) replace(asked []string, found map[string]conn.TopicInfo) {
-	doubted := map[string]bool{}
+	doubted, now := map[string]time.Time{}, time.Now()
 	for _, topic := range asked {
 		info, listed := found[topic]
+		since := cmp.Or(d.doubted[topic], now)
 		switch {
-		case (!listed || info.Err != nil) && d.partitions(topic) > 0 && !d.doubted[topic]:
-			doubted[topic], found[topic] = true, d.topics[topic]
+		case (!listed || info.Err != nil) && d.partitions(topic) > 0 && now.Sub(since) < doubtFor:
+			doubted[topic], found[topic] = since, d.topics[topic]
 		case !listed:
 			delete(d.topics, topic)
 		}

@@ -23,7 +23,7 @@ const protocolType = "consumer"
 type joiner struct {
 	config      Config
 	coordinator *conn.Coordinator
-	control     *conn.Client
+	control     *conn.Client // knows the brokers' addresses
 	assignors   []sarama.BalanceStrategy
 
 	memberID string // is empty until the coordinator has given one
@@ -36,7 +36,7 @@ type joiner struct {
 type joinRequest struct {
 	topics     counts
 	owned      map[string][]int32 // holds the partitions that the member keeps through the join
-	generation int32              // is the one in which they were assigned
+	generation int32              // is the last that the member has joined with them; a leader may disregard an older claim
 	onJoined   func(who conn.Identity, leads bool)
 }
 
@@ -120,7 +120,7 @@ func (j *joiner) tryJoin(ctx context.Context, request joinRequest) (result joinR
 		return result, err
 	}
 	if before != nil && (result.leads || joined.LeaderId == before.memberID) {
-		result.planned = before.planned
+		result.leads, result.planned = true, before.planned // Kafka names the predecessor as the leader, so that its successor makes no plan.
 	}
 	return result, nil
 }
@@ -163,6 +163,10 @@ func (j *joiner) subscription(assignor sarama.BalanceStrategy, request joinReque
 		s.GenerationID = request.generation
 	}
 	tellCounts(s, request.topics)
+	// sarama's cooperative assignor tells the generation too, and would know only of those in which a sync has succeeded.
+	if sticky, ok := assignor.(sarama.OnAssignmentBalanceStrategy); ok && len(request.owned) > 0 && sameKind(assignor, sarama.NewBalanceStrategyCooperativeSticky()) {
+		sticky.OnAssignment(&sarama.ConsumerGroupMemberAssignment{Topics: request.owned}, request.generation)
+	}
 	if own, ok := assignor.(sarama.SubscriptionUserDataBalanceStrategy); ok {
 		if data, err := own.SubscriptionUserData(slices.Clone(s.Topics)); err == nil { // sarama's contract is to join all the same.
 			s.UserData = data

@@ -51,8 +51,8 @@ const (
 func (m *member) whyJoin() reason {
 	r, wanted := m.roster, m.wanted()
 	switch {
-	case !slices.ContainsFunc(r.subscriptions, (*Subscription).live):
-		return noReason // Every subscription is stopping, and the member leaves after the last.
+	case m.stopping():
+		return noReason
 	case m.joining || m.assignment != nil && (m.rebalancing || m.withheld && !m.holdsUnassigned()):
 		return groupWaits
 	case m.assignment == nil && len(wanted) > 0:
@@ -79,6 +79,13 @@ func (m *member) whyJoin() reason {
 	return noReason
 }
 
+// stopping reports whether every subscription is, so that the member is about to leave and joins no more. A join
+// that has begun is still finished while partitions drain, since their last commits need the new generation.
+func (m *member) stopping() bool {
+	r := m.roster
+	return !slices.ContainsFunc(r.subscriptions, (*Subscription).live) && (!m.joining || m.assignment == nil || len(r.owners) == 0)
+}
+
 // joinTime returns when to join, so that the subscriptions which come or go together cost one rebalance.
 func (m *member) joinTime(why reason, neededSince time.Time) time.Time {
 	r := m.roster
@@ -87,6 +94,8 @@ func (m *member) joinTime(why reason, neededSince time.Time) time.Time {
 		shiftedAt = time.Now()
 	}
 	switch {
+	case time.Now().Before(m.heartbeats.notBefore):
+		return m.heartbeats.notBefore // A rebalance would hand on partitions that a predecessor may still be working on.
 	case why == groupWaits:
 		return time.Time{}
 	case why == topicsLost && m.static:

@@ -147,8 +147,8 @@ func (m *member) prepareJoin() (request joinRequest, ok bool) {
 		m.giveUp()
 	}
 
-	request = joinRequest{topics: m.wanted(), owned: map[string][]int32{}, generation: m.identity.Generation, onJoined: m.noteAhead}
-	if m.fenced || !slices.ContainsFunc(r.subscriptions, (*Subscription).live) {
+	request = joinRequest{topics: m.wanted(), owned: map[string][]int32{}, generation: max(m.identity.Generation, m.ahead), onJoined: m.noteAhead}
+	if m.fenced || m.stopping() {
 		return request, false
 	}
 

@@ -98,7 +98,7 @@ func (j *joiner) countPartitions(members map[string]sarama.ConsumerGroupMemberMe
 		takeCounts(&s, told)
 		members[id] = s
 	}
-	found, err := j.control.Lookup(conn.Question{Topics: slices.Collect(maps.Keys(told))})
+	found, err := j.coordinator.Client.Lookup(conn.Question{Topics: slices.Collect(maps.Keys(told))})
 	if err != nil {
 		return nil, err
 	}

@@ -33,7 +33,7 @@ func (s *Source) serve(grant *group.Grant) {
 	c.logger.Info("Claimed a partition", commitFields(from.Commit))
 	defer func() {
 		last, _ := c.buffer.ToCommit()
-		c.topic.start.remember(grant.Partition, last.Log.Topic)
+		c.topic.start.remember(grant.Partition, last)
 		c.logger.Info("Released a partition", commitFields(last))
 	}()
 

@@ -21,7 +21,7 @@ const smallestFetch = 32 << 10
 // plan returns a reader for each partition.
 func (s *Snapshot) plan(ctx context.Context) ([]*logread.Reader, error) {
 	client, config := s.client, s.config
-	start, err := pinStart(client, config, s.topic, client.RefreshMetadata(s.topic))
+	start, err := pinStart(client, config, s.topic, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -31,10 +31,11 @@ type start struct {
 	others  int64 // is the pin of a partition that has none in pins
 
 	mu         sync.Mutex
-	partitions int32                 // is the fewest that the topic had when a member began at "newest", or commit.UnknownCount
-	millis     int64                 // is the time of the pins that are byTime
-	pins       map[int32]int64       // holds an offset, sarama.OffsetOldest or byTime
-	logs       map[int32]offsets.Log // holds the log that a pin belongs to, or that this member has last read
+	partitions int32                    // is the fewest that the topic had when a member began at "newest", or commit.UnknownCount
+	millis     int64                    // is the time of the pins that are byTime
+	pins       map[int32]int64          // holds an offset, sarama.OffsetOldest or byTime
+	reached    map[int32]offsets.Commit // holds how far the released claims of a subscription with no group have come
+	logs       map[int32]offsets.Log    // holds the log that a pin belongs to, or that this member has last read
 }
 
 // laterStart returns the start of a topic that has come after the subscription began: its beginning.
@@ -42,6 +43,7 @@ func laterStart(client logread.Client, config Config, topic string) *start {
 	s := &start{
 		config: config, client: client, topic: topic, newest: config.Start == Position(sarama.OffsetNewest),
 		partitions: commit.UnknownCount, others: sarama.OffsetOldest, pins: map[int32]int64{}, logs: map[int32]offsets.Log{},
+		reached: map[int32]offsets.Commit{},
 	}
 	if s.newest {
 		s.partitions = 0
@@ -62,8 +64,8 @@ func pinStart(client logread.Client, config Config, topic string, unusable error
 		s.millis, s.others = int64(config.Start), byTime
 	}
 
-	if unusable == nil && s.newest {
-		unusable = client.RefreshMetadata(topic)
+	if unusable == nil {
+		unusable = client.RefreshMetadata(topic) // An earlier subscription may have left the client with fewer partitions.
 	}
 	switch {
 	case errors.Is(unusable, sarama.ErrUnknownTopicOrPartition) || errors.Is(unusable, sarama.ErrLeaderNotAvailable):
@@ -104,10 +106,14 @@ func pinStart(client logread.Client, config Config, topic string, unusable error
 // pinned returns the start of a partition that has no commit.
 func (s *start) pinned(partition int32) (from offsets.Commit, err error) {
 	s.mu.Lock()
+	reached, resumes := s.reached[partition]
 	pin, ok := s.pins[partition]
 	millis := s.millis
 	from.Log = s.logs[partition]
 	s.mu.Unlock()
+	if resumes {
+		return reached, nil
+	}
 	if !ok {
 		pin = s.others
 	}
@@ -181,9 +187,16 @@ func (s *start) repin(partition int32) error {
 
 // remember notes which topic a claim has read. The broker deletes a topic's commits
 // with it, so only this lets the partition's next claim say that it was recreated.
-func (s *start) remember(partition int32, topic offsets.Topic) {
+//
+// Without a group there is no commit, so remember also keeps the position, for a topic that has left a pattern only for a
+// while. It cannot if the brokers tell no topic ids: the position would then skip records of a recreated topic.
+func (s *start) remember(partition int32, last offsets.Commit) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	topic := last.Log.Topic
+	if s.store == nil && topic.ID != "" {
+		s.reached[partition] = last
+	}
 	if pin, ok := s.pins[partition]; !ok || pin < 0 {
 		s.logs[partition] = offsets.Log{Topic: topic}
 	}
