@@ -24,9 +24,10 @@ type Client struct {
 	seeds     []string
 	refreshes singleflight.Group // is keyed by topic
 
-	mu      sync.Mutex
-	answers map[question]*answer // is for Identify
-	seeded  []string             // holds the addresses that Seed has last set
+	mu        sync.Mutex
+	answers   map[question]*answer // is for Identify
+	addresses []string             // is what Addresses returns
+	seeded    []string             // holds the addresses that Seed has last set
 }
 
 // New returns a Client that works on a copy of config, because sarama writes into it.

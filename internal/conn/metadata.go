@@ -50,11 +50,8 @@ func (c *Client) Leader(topic string, partition int32) (*sarama.Broker, error) {
 
 // Seed tells a Client that reads no metadata of more brokers to ask for a coordinator. sarama would know
 // only the configured ones, which may be gone. Seed closes the Client's connections if the brokers have changed.
-func (c *Client) Seed(known []*sarama.Broker) {
-	addresses := slices.Clone(c.seeds)
-	for _, broker := range known {
-		addresses = append(addresses, broker.Addr())
-	}
+func (c *Client) Seed(known []string) {
+	addresses := slices.Concat(c.seeds, known)
 	slices.Sort(addresses)
 	addresses = slices.Compact(addresses)
 	c.mu.Lock()
@@ -63,6 +60,14 @@ func (c *Client) Seed(known []*sarama.Broker) {
 		c.seeded = addresses
 		_ = c.RefreshBrokers(addresses) // This fails only once the Client is closed.
 	}
+}
+
+// Addresses returns those of the brokers that the last Lookup or Describe was told of. It never waits.
+// sarama's Brokers can, behind a refresh that waits for a silent broker.
+func (c *Client) Addresses() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.addresses
 }
 
 // TopicInfo is what a broker says of a topic. sarama's client keeps most of that to itself,
@@ -104,7 +109,10 @@ func (c *Client) Lookup(q Question) (map[string]TopicInfo, error) {
 func (c *Client) askAny(q Question) (map[string]TopicInfo, error) {
 	var failures []error
 	tried := map[string]bool{}
-	brokers := slices.Insert(c.Brokers(), 0, c.LeastLoadedBroker())
+	brokers := c.Brokers() // LeastLoadedBroker would wait for every broker's request in turn, also a silent one's.
+	if len(brokers) == 0 {
+		brokers = append(brokers, c.LeastLoadedBroker())
+	}
 	for _, address := range c.seeds { // The brokers that the client knows may all be gone.
 		seed := sarama.NewBroker(address)
 		defer Hangup(seed)
@@ -136,6 +144,14 @@ func (c *Client) ask(broker *sarama.Broker, q Question) (map[string]TopicInfo, e
 		Hangup(broker)
 		return nil, err
 	}
+
+	addresses := make([]string, len(response.Brokers))
+	for i, known := range response.Brokers {
+		addresses[i] = known.Addr()
+	}
+	c.mu.Lock()
+	c.addresses = addresses
+	c.mu.Unlock()
 
 	found := map[string]TopicInfo{}
 	for _, topic := range q.Topics {

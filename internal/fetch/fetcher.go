@@ -25,9 +25,10 @@ type Fetcher struct {
 	config  *sarama.Config
 	running sync.WaitGroup
 
-	mu     sync.Mutex
-	lines  map[*sarama.Broker]*line
-	habits map[string]*habit // is keyed by topic
+	mu         sync.Mutex
+	lines      map[*sarama.Broker]*line
+	habits     map[string]*habit // is keyed by topic
+	expectedAt time.Time         // is when expect was last called
 }
 
 // line is the fetching from one broker. It has a goroutine, and lasts while it has routes.
@@ -72,6 +73,14 @@ func (f *Fetcher) habitOf(topic string) *habit {
 		f.habits[topic] = &habit{}
 	}
 	return f.habits[topic]
+}
+
+// expect shortens every line's waits, because a stream is about to look for its leader. sarama
+// does that on the same connections, and first waits for the request on each of them in turn.
+func (f *Fetcher) expect() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.expectedAt = time.Now()
 }
 
 func (f *Fetcher) join(broker *sarama.Broker, r *route) {
@@ -124,6 +133,9 @@ func (f *Fetcher) collect(l *line, asked []*route) (_ []*route, wait time.Durati
 	}
 	defer clear(l.turns)
 	now, changedAt := time.Now(), l.joinedAt
+	if f.expectedAt.After(changedAt) {
+		changedAt = f.expectedAt
+	}
 	for r := range l.routes {
 		if !r.stream.wanted.Load() || r.stream.route.Load() != r {
 			if r.answeredAt.After(changedAt) {

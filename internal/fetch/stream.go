@@ -112,6 +112,9 @@ func (s *Stream) Request(room int) {
 // Run fetches until ctx ends, or else returns OutOfRange or ErrOtherLog. It outlasts every other fault. No Put follows it.
 func (s *Stream) Run(ctx context.Context) error {
 	client, topic := s.fetcher.client, s.partition.Topic
+	if client.PartitionNotReadable(topic, s.partition.Partition) {
+		s.fetcher.expect()
+	}
 	for stale := false; ; {
 		var err error
 		if stale {
@@ -200,6 +203,7 @@ func (s *Stream) fail(err error) time.Duration {
 	failures := s.failures
 	s.mu.Unlock()
 	if failures <= quietTries && moved(err) {
+		s.fetcher.expect()
 		return firstPause << (failures - 1)
 	}
 	settings := s.fetcher.config.Consumer.Retry

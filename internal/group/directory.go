@@ -33,6 +33,7 @@ type directory struct {
 	doubted map[string]time.Time
 	failure error     // is that of the last lookup
 	askedAt time.Time // is when the last lookup that has ended began
+	foundAt time.Time // is the same for the last that has succeeded
 }
 
 func newDirectory() directory {
@@ -139,6 +140,7 @@ func (r *Roster) lookUp() (settled bool) {
 		if err != nil {
 			return
 		}
+		r.directory.foundAt = askedAt
 		r.directory.replace(asked, found)
 		r.selectTopics()
 		for _, topic := range r.named() {

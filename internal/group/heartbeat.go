@@ -90,7 +90,7 @@ func (h *heartbeats) run() {
 		select {
 		case <-next:
 		case <-h.due:
-			h.coordinator.Client.Seed(r.control.Brokers())
+			h.coordinator.Client.Seed(r.control.Addresses())
 		case <-r.stop.Done():
 			return
 		}

@@ -70,7 +70,7 @@ func newJoiner(config Config, control *conn.Client) (*joiner, error) {
 // join enters the group's next generation. While the coordinator is moving or loading, it tries again as sarama's Rebalance.Retry says.
 func (j *joiner) join(ctx context.Context, request joinRequest) (joinResult, error) {
 	settings := j.config.Sarama.Consumer.Group.Rebalance.Retry
-	j.coordinator.Client.Seed(j.control.Brokers())
+	j.coordinator.Client.Seed(j.control.Addresses())
 	for tries := 0; ; tries++ {
 		result, err := j.tryJoin(ctx, request)
 		if conn.Expelled(err) {

@@ -65,9 +65,12 @@ func (m *member) whyJoin() reason {
 			return topicsGained
 		}
 	}
-	for topic, plan := range m.planned {
-		if r.directory.askedAt.After(m.acceptedAt) && plan.outdatedBy(r.directory.partitions(topic)) { // An older lookup may know less than the plan.
-			return topicsGained
+	// A lookup from before the plan may know less than it. One from just after it could ask a broker that lags, and the joins would have no pause.
+	if r.directory.foundAt.Sub(m.acceptedAt) > doubtFor {
+		for topic, plan := range m.planned {
+			if plan.outdatedBy(r.directory.partitions(topic)) {
+				return topicsGained
+			}
 		}
 	}
 	for topic := range m.joined {
