@@ -10,6 +10,9 @@
 // [PartitionConcurrent] is the equal of watermill-kafka; [Default] is serial;
 // [KeyConcurrent] and [Unordered] go beyond the number of partitions.
 //
+// A [Subscriber] is one member of its group, however many handlers use it. A handler's
+// topic may be a list or a pattern; see [Subscriber.Subscribe].
+//
 // [AddBatchHandler] and [Subscriber.ConsumeBatches] hand over whole batches, and
 // [Checkpoint] commits by hand.
 //

@@ -76,7 +76,7 @@ func TestCheckpointCountsAMessageInFlightAsDone(t *testing.T) {
 }
 
 func TestCheckpointPassesNoUnfinishedMessage(t *testing.T) {
-	each(t, append(models[2:3:3], scattering...), []membership{eager}, func(t *testing.T, s setup) {
+	each(t, append(models[2:3:3], anyOrder...), []membership{eager}, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		tp.publishKeyed(4, strconv.Itoa)
 		config := manual(tp.config(s))

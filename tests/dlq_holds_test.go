@@ -159,7 +159,7 @@ func TestHoldKeysRefusesWhatCannotKeepOrder(t *testing.T) {
 	t.Parallel()
 	tp := newCluster(t).missingTopic()
 	q := tp.queue(holdKeys)
-	for want, s := range map[string]setup{"ConsumerGroup": {membership: groupless}, "not batch": inBatches, "not unordered": scattering[1]} {
+	for want, s := range map[string]setup{"ConsumerGroup": {membership: groupless}, "not batch": inBatches, "not unordered": anyOrder[1]} {
 		config := tp.config(s)
 		config.DeadLetters = q.Queue
 		require.ErrorContains(t, config.Validate(), want)

@@ -121,7 +121,7 @@ func TestReplayGoesAheadOfARecordInBackOffAndANackIsNotRedelivered(t *testing.T)
 }
 
 func TestReplayCountsAgainstTheModelsLimit(t *testing.T) {
-	each(t, append(models[:2:2], scattering[0]), []membership{eager}, func(t *testing.T, s setup) {
+	each(t, append(models[:2:2], anyOrder[0]), []membership{eager}, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		tp.publish(3)
 		tp.commit(0, 1, "")

@@ -21,7 +21,7 @@ import (
 var byKey = setup{model: millrace.KeyConcurrent, membership: eager}
 
 func TestKeysStayInOrderAndNoSuccessIsRepeatedThroughRebalancesAndRestarts(t *testing.T) {
-	each(t, scattering, inGroup, func(t *testing.T, s setup) {
+	each(t, anyOrder, inGroup, func(t *testing.T, s setup) {
 		tp := newTopic(t, 4)
 		var (
 			l      ledger
@@ -74,7 +74,7 @@ func TestKeysStayInOrderAndNoSuccessIsRepeatedThroughRebalancesAndRestarts(t *te
 }
 
 func TestMaxInFlightIsReachedOnOnePartitionAndNeverPassed(t *testing.T) {
-	each(t, scattering, withAndWithout, func(t *testing.T, s setup) {
+	each(t, anyOrder, withAndWithout, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		tp.publishKeyed(200, strconv.Itoa)
 		config := tp.config(s)
@@ -106,7 +106,7 @@ func TestNilAndEmptyKeysAreOneKey(t *testing.T) {
 }
 
 func TestSlowPartitionCannotGatherTheSlots(t *testing.T) {
-	each(t, scattering, []membership{groupless}, func(t *testing.T, s setup) {
+	each(t, anyOrder, []membership{groupless}, func(t *testing.T, s setup) {
 		tp := newTopic(t, 2)
 		tp.publishKeyed(500, strconv.Itoa)
 		config := tp.config(s)
@@ -132,7 +132,7 @@ func TestSlowPartitionCannotGatherTheSlots(t *testing.T) {
 }
 
 func TestEverySlotAndByteIsFreedByARevocation(t *testing.T) {
-	each(t, scattering, inGroup, func(t *testing.T, s setup) {
+	each(t, anyOrder, inGroup, func(t *testing.T, s setup) {
 		tp := newTopic(t, 2)
 		tp.publishKeyed(100, strconv.Itoa)
 		config := tp.config(s)
@@ -173,7 +173,7 @@ func TestEverySlotAndByteIsFreedByARevocation(t *testing.T) {
 }
 
 func TestOldDeliveryNeitherHidesNorCompletesTheNewOne(t *testing.T) {
-	each(t, scattering, inGroup, func(t *testing.T, s setup) {
+	each(t, anyOrder, inGroup, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		tp.publishKeyed(1, strconv.Itoa)
 		m := tp.subscribe(tp.config(s))
@@ -193,7 +193,7 @@ func TestOldDeliveryNeitherHidesNorCompletesTheNewOne(t *testing.T) {
 }
 
 func TestCommitNeverPassesTheEndWhateverTheOrderOfAcks(t *testing.T) {
-	each(t, scattering, []membership{eager}, func(t *testing.T, s setup) {
+	each(t, anyOrder, []membership{eager}, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		tp.publishKeyed(10, strconv.Itoa)
 		config, left := tp.config(s), []int{0, 1, 2, 3, 4, 5, 6, 7, 8, 9}
@@ -259,7 +259,7 @@ func TestReplayWaitsForItsKeyAndGoesAheadOfItsBacklog(t *testing.T) {
 }
 
 func TestJobWaitsForTheAckThatLeavesAGap(t *testing.T) {
-	each(t, scattering, withAndWithout, func(t *testing.T, s setup) {
+	each(t, anyOrder, withAndWithout, func(t *testing.T, s setup) {
 		tp := newTopic(t, 2)
 		tp.publishKeyed(100, strconv.Itoa)
 		var l ledger

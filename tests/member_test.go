@@ -44,12 +44,12 @@ var (
 		{model: millrace.Batch, perPartition: true},
 		{model: millrace.KeyConcurrent}, // records with no key keep their partition's order
 	}
-	// scattering are the models that finish a partition's records in any order.
-	scattering = []setup{{model: millrace.KeyConcurrent}, {model: millrace.Unordered}}
+	// anyOrder are the models that finish a partition's records in any order.
+	anyOrder = []setup{{model: millrace.KeyConcurrent}, {model: millrace.Unordered}}
 	// everyModel is for tests that expect no order.
-	everyModel = append(slices.Clip(models), scattering[1])
+	everyModel = append(slices.Clip(models), anyOrder[1])
 	// eachKind has no model twice.
-	eachKind = slices.Concat(models[:3], scattering)
+	eachKind = slices.Concat(models[:3], anyOrder)
 	plain    = setup{model: millrace.PartitionConcurrent, membership: eager}
 )
 

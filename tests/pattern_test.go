@@ -2,6 +2,8 @@ package tests
 
 import (
 	"errors"
+	"fmt"
+	"hash/crc32"
 	"testing"
 	"time"
 
@@ -208,4 +210,29 @@ func TestNewTopicAndNewPartitionsCostTheGroupOneRebalance(t *testing.T) {
 			require.Len(t, m.Stats(), 3)
 		}
 	})
+}
+
+// The metadata is a sample that every release must read. Its group began the pattern long ago.
+func TestCommitThatNamesThePatternMakesATopicWithNoCommitALaterOne(t *testing.T) {
+	t.Parallel()
+	began := time.Now().Add(-time.Hour)
+	for name, c := range map[string]struct {
+		manual bool
+		first  string
+	}{"from its beginning": {false, "0/0"}, "with ManualCheckpoint, from that time": {true, "0/1"}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := newFamily(t)
+			orders, refunds := f.pair(1)
+			orders.commit(0, 0, fmt.Sprintf("millrace/1;partitions=1;pattern=%08x:%d", crc32.ChecksumIEEE([]byte(f.pattern())), began.UnixMilli()))
+			backfilled := refunds.nextRecord(0, nil)
+			backfilled.Timestamp = began.Add(-time.Minute)
+			refunds.send(backfilled)
+			refunds.publish(1)
+
+			config := f.fromNewest(plain)
+			config.ManualCheckpoint = c.manual
+			require.Equal(t, c.first, f.start(config).read(f.pattern()).ackSome(1)[0].UUID)
+		})
+	}
 }

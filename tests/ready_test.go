@@ -123,7 +123,7 @@ func TestStatsAgreeWithTheBrokerWhileAPartitionIsStuck(t *testing.T) {
 }
 
 func TestStatsCountWhatIsInFlight(t *testing.T) {
-	each(t, append(models[1:3:3], scattering[1]), []membership{groupless}, func(t *testing.T, s setup) {
+	each(t, append(models[1:3:3], anyOrder[1]), []membership{groupless}, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		tp.publish(5)
 		config, want := tp.config(s), map[bool]int{true: 1, false: 5}[s.model == millrace.PartitionConcurrent]

@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/IBM/sarama"
@@ -68,4 +69,45 @@ func TestTracerSeesEachRecordAndIsLeftHoldingNone(t *testing.T) {
 		}
 		m.stop()
 	})
+}
+
+// sessionTracer tells of each call of its handler's Setup and Cleanup.
+type sessionTracer struct {
+	millrace.OTELSaramaTracer
+	calls chan string
+}
+
+type sessionHandler struct {
+	sarama.ConsumerGroupHandler
+	calls chan string
+}
+
+func (t sessionTracer) WrapConsumerGroupHandler(h sarama.ConsumerGroupHandler) sarama.ConsumerGroupHandler {
+	return sessionHandler{h, t.calls}
+}
+
+func (h sessionHandler) Setup(session sarama.ConsumerGroupSession) error {
+	h.calls <- fmt.Sprint("Setup ", session.MemberID(), " ", session.Claims())
+	return h.ConsumerGroupHandler.Setup(session)
+}
+
+func (h sessionHandler) Cleanup(session sarama.ConsumerGroupSession) error {
+	h.calls <- "Cleanup"
+	return h.ConsumerGroupHandler.Cleanup(session)
+}
+
+func TestTracerIsShownASessionAndSaramasRegistryCountsTheJoins(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	tracer, config := sessionTracer{calls: make(chan string, 9)}, tp.config(plain)
+	config.Tracer = tracer
+	m := tp.subscribe(config)
+	for memberID := range tp.awaitMembers(1) {
+		require.Equal(t, fmt.Sprintf("Setup %s map[%s:[0]]", memberID, tp.name), await(t, "Setup is called", tracer.calls))
+	}
+	counters := config.OverwriteSaramaConfig.MetricRegistry.GetAll()
+	require.NotZero(t, counters["consumer-group-join-total-"+tp.group]["count"])
+	require.NotZero(t, counters["consumer-group-sync-total-"+tp.group]["count"])
+	m.stop()
+	require.Equal(t, "Cleanup", await(t, "Cleanup is called", tracer.calls))
 }

@@ -29,7 +29,16 @@ func (o *Output) Close() { close(o.messages) }
 
 // Send waits for a receiver to take the message. It returns false if stop is closed first.
 func (o *Output) Send(msg *message.Message, stop <-chan struct{}) bool {
-	return o.Offer(msg) || o.SendUnlessAnswered(msg, nil, stop)
+	if o.Offer(msg) {
+		return true
+	}
+	select { // SendUnlessAnswered would do, but each case of a select costs time.
+	case o.messages <- msg:
+		o.noteReceived()
+		return true
+	case <-stop:
+		return false
+	}
 }
 
 // Offer sends the message only if a receiver is waiting. It costs less than a send that can wait.
