@@ -21,7 +21,7 @@ const (
 	doubtFor = 500 * time.Millisecond
 	// lookupPatience is how long a join waits for a lookup.
 	lookupPatience = 500 * time.Millisecond
-	// saramaRefresh is sarama's default for that, which is too slow to count as the user's choice.
+	// saramaRefresh is sarama's default in place of DefaultRefresh, which is too slow to count as the user's choice.
 	saramaRefresh = 10 * time.Minute
 )
 

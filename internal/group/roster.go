@@ -36,7 +36,7 @@ type Roster struct {
 	control *conn.Client // is for looking up topics
 	member  *member      // is nil without a group
 
-	stop         context.Context // ends at Close
+	stop         context.Context // ends at Leave
 	cancel       context.CancelFunc
 	running      sync.WaitGroup
 	dealDue      chan struct{} // asks for a deal
