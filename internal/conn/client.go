@@ -67,9 +67,7 @@ func (c *Client) Interrupt() { c.dialer.closeAll() }
 // Sever fails the requests in progress and all later ones.
 func (c *Client) Sever() {
 	c.dialer.sever()
-	for _, broker := range c.Brokers() {
-		_ = broker.Close() // wakes a request that sleeps off a quota's throttle
-	}
+	WakeThrottled(c)
 }
 
 // Release frees the Client. Nothing may be using it any more.

@@ -31,7 +31,7 @@ func FreshMetadata(client sarama.Client, topics ...string) ([]*sarama.TopicMetad
 	}
 	response, err := broker.GetMetadata(sarama.NewMetadataRequest(client.Config().Version, topics))
 	if err != nil {
-		_ = broker.Close() // sarama would keep a connection that has timed out.
+		Hangup(broker)
 		return nil, err
 	}
 	return response.Topics, nil

@@ -23,7 +23,7 @@ type lentClient struct {
 }
 
 // NewRenewable does not connect. Its Clients try each metadata refresh once, since sarama's
-// retries for one topic would hold up the others, and would turn a missing topic into a wait.
+// retries would turn a missing topic into a wait.
 func NewRenewable(brokers []string, config *sarama.Config) *Renewable {
 	own := *config
 	own.Metadata.Retry.Max = 0

@@ -104,5 +104,5 @@ func mayPass(err error) bool { return unreachable(err) || topicUnavailable(err) 
 func unreachable(err error) bool { return errors.Is(err, sarama.ErrOutOfBrokers) }
 
 func topicUnavailable(err error) bool {
-	return errors.Is(err, sarama.ErrUnknownTopicOrPartition) || errors.Is(err, sarama.ErrLeaderNotAvailable)
+	return isAny(err, sarama.ErrUnknownTopicOrPartition, sarama.ErrLeaderNotAvailable)
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/IBM/sarama"
 
+	"github.com/millrace/millrace/internal/check"
 	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/retry"
 )
@@ -22,7 +23,7 @@ func (m *member) leave() {
 	// A join waits for the other members, and only closing its socket ends it. Before Kafka 2.2 a first
 	// join must end by itself, or the member has no id to leave with: allow for the broker's initial delay.
 	patience := 500 * time.Millisecond
-	if !conn.AtLeast(sarama.V2_2_0_0, m.roster.config.Sarama).Version.IsAtLeast(sarama.V2_2_0_0) {
+	if !check.MayUse(sarama.V2_2_0_0, m.roster.config.Sarama) {
 		patience = 4 * time.Second
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience+leaveTimeout)

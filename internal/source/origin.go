@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -48,12 +49,13 @@ func (s *start) origins(partitions ...int32) (map[int32]origin, error) {
 		return nil, fmt.Errorf("find the topic's id: %w", err)
 	}
 	origins := map[int32]origin{}
+	begunEarlier := sync.OnceValues(s.pattern.begunEarlier) // This fetches the commits of every matching topic, so the partitions share it.
 	for _, partition := range partitions {
 		stored, ok := committed[partition]
 		if ok {
 			s.unpin(partition)
 		} else if s.newest && s.store != nil {
-			err = s.repin(partition)
+			err = s.repin(partition, begunEarlier)
 		}
 		from := origin{Commit: stored.Commit, committed: ok}
 		if !ok && err == nil {

@@ -166,8 +166,8 @@ func (s *start) learn(began commit.Beginning) {
 }
 
 // repin moves the pin of a partition with no commit, if the group began at "newest" before this subscription did.
-func (s *start) repin(partition int32) error {
-	since, err := s.pattern.begunEarlier()
+func (s *start) repin(partition int32, begunEarlier func() (int64, error)) error {
+	since, err := begunEarlier()
 	if err != nil {
 		return err
 	}
