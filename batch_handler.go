@@ -13,6 +13,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millrace/millrace/internal/batch"
+	"github.com/millrace/millrace/internal/deliver"
 )
 
 // BatchHandlerFunc handles a batch, in which each partition's messages are in order.
@@ -65,7 +66,7 @@ func (s *Subscriber) ConsumeBatches(ctx context.Context, topic string, h BatchHa
 	for msg := range envelopes {
 		handlers.Go(func() {
 			defer msg.Nack() // ends the wait for the batch, also if h ends its goroutine; only h's results settle the messages
-			if err := h.open(msg); err != nil {
+			if err := h.open(msg); err != nil && !errors.Is(err, deliver.ErrGivenBack) {
 				s.logger.Error("The batch handler failed", err, watermill.LogFields{"topic": topic})
 			}
 		})

@@ -10,7 +10,7 @@ import (
 )
 
 // messageHandler is a consumption model: it decides which records of one subscription may be in
-// flight together. Before it starts a record or a replay, it asks deliver.Claim.Next.
+// flight together. Before it starts a record or a replay, it asks deliver.Claim.Next and Admit.
 type messageHandler interface {
 	// handle delivers a claim's records. It is called once per claim,
 	// concurrently. It returns when the claim is draining and has nothing in
@@ -30,7 +30,7 @@ func newMessageHandler(config SubscriberConfig, output *deliver.Output, whole bo
 	case PartitionConcurrent:
 		return partitionConcurrentHandler{}
 	case KeyConcurrent, Unordered:
-		return newConcurrentHandler(config.MaxInFlight, config.ConsumerModel == KeyConcurrent)
+		return newConcurrentHandler(config.ConsumerModel == KeyConcurrent)
 	default:
 		return newDefaultHandler(logger)
 	}

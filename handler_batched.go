@@ -14,6 +14,7 @@ type batchedHandler struct {
 	output       *deliver.Output
 	limits       batch.Limits
 	perPartition bool
+	breaker      bool
 	deliver      func(*batch.Batch) // sends a batch message by message, or as one message
 
 	mu     sync.Mutex
@@ -27,6 +28,7 @@ func newBatchedHandler(config SubscriberConfig, output *deliver.Output, whole bo
 		output:       output,
 		limits:       batch.Limits{MaxSize: shape.MaxBatchSize, MaxBytes: shape.MaxBatchBytes, MaxWait: shape.MaxWaitTime},
 		perPartition: shape.PerPartition,
+		breaker:      config.Breaker != nil,
 	}
 	h.deliver = h.deliverEach
 	if whole {
@@ -101,7 +103,10 @@ func (h *batchedHandler) deliverEach(b *batch.Batch) {
 // It settles while it waits to send, since a receiver may wait for an acked message's context to end before it takes the next.
 func (h *batchedHandler) sendEach(b *batch.Batch) (sent, settled int) {
 	items := b.Items
-	for sent < len(items) && !b.IsHalted() && items[sent].Claim().Live() {
+	for sent < len(items) && !b.IsHalted() && !items[sent].Withdrawn() && items[sent].Claim().Live() {
+		if h.breaker {
+			settled += settleAnswered(items[settled:sent])
+		}
 		next := &items[sent]
 		if next.Skipped() || h.output.Offer(next.Message) {
 			next.NoteSent()
@@ -128,4 +133,13 @@ func (h *batchedHandler) sendEach(b *batch.Batch) (sent, settled int) {
 		}
 	}
 	return sent, settled
+}
+
+// settleAnswered settles the leading items that are answered, and returns how many. A breaker
+// that hears of their nacks before the next send can spare a dependency the rest of the batch.
+func settleAnswered(sent []batch.Item) (n int) {
+	for ; n < len(sent) && sent[n].Answered(); n++ {
+		sent[n].Settle(sent[n].Await(nil))
+	}
+	return n
 }

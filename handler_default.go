@@ -38,7 +38,10 @@ func (h *defaultHandler) handle(c *deliver.Claim) {
 	}
 	c.RunInOrder(func(a deliver.Attempt) deliver.Outcome {
 		result := deliver.Abandoned
-		h.inTurn(c, func() { result = c.Deliver(a) })
+		h.inTurn(c, func() {
+			c.BeginRun(a)
+			result = c.Deliver(a)
+		})
 		return result
 	})
 }

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/IBM/sarama"
+
 	"github.com/millrace/millrace/internal/claim"
 	"github.com/millrace/millrace/internal/deliver"
 	"github.com/millrace/millrace/internal/lanes"
@@ -16,6 +18,13 @@ import (
 const (
 	mostReplays     = 256     // that wait
 	mostReplayBytes = 4 << 20 // of the replays that wait or run
+)
+
+// An open breaker's probe looks this far ahead, so that a run of bad messages cannot hide the healthy ones behind it.
+const (
+	probeRecords = 256     // more for each probe
+	probeBytes   = 1 << 20 // more for each probe
+	probeLanes   = 4096    // in all
 )
 
 // concurrentHandler has up to MaxInFlight messages in flight: one per key under KeyConcurrent, or any under Unordered.
@@ -35,7 +44,8 @@ type partitionTasks struct {
 	lanes.Holder[*partitionTasks]
 	claim       *deliver.Claim
 	scheduler   *lanes.Scheduler[task]
-	takeLive    func() bool // moves a live record from the claim to the scheduler, if there is one
+	keyOrder    bool
+	takeLive    func() bool // is take, in the form that the scheduler needs
 	replays     int         // how many replays wait in the scheduler
 	replayBytes int         // the size of the replays that wait or run
 	running     sync.WaitGroup
@@ -65,27 +75,32 @@ type runningTask struct {
 	task
 	partition *partitionTasks
 	lane      *lanes.Lane[task]
+	pass      deliver.Pass
+	ran       bool // a receiver has had its message, and nacked it
 }
 
-func newConcurrentHandler(maxInFlight int, keyOrder bool) *concurrentHandler {
-	return &concurrentHandler{keyOrder: keyOrder, slots: lanes.NewSlots[*partitionTasks](maxInFlight)}
+func newConcurrentHandler(keyOrder bool) *concurrentHandler {
+	return &concurrentHandler{keyOrder: keyOrder, slots: lanes.NewSlots[*partitionTasks](0)}
 }
 
 func newPartitionTasks(c *deliver.Claim, keyOrder bool) *partitionTasks {
-	p := &partitionTasks{claim: c, scheduler: lanes.NewScheduler[task](keyOrder), alarm: time.AfterFunc(time.Hour, c.Wake)}
+	p := &partitionTasks{claim: c, keyOrder: keyOrder, scheduler: lanes.NewScheduler[task](keyOrder), alarm: time.AfterFunc(time.Hour, c.Wake)}
 	p.Value = p
-	p.takeLive = func() bool {
-		taken, ok := c.Unordered().Take(keyOrder)
-		if !ok {
-			return false
-		}
-		waiting := p.scheduler.Add(taken.Record.Key, task{Taken: taken})
-		if waiting != nil {
-			waiting.keep()
-		}
-		return true
-	}
+	p.takeLive = func() bool { return p.take() != nil }
 	return p
+}
+
+// take moves a live record from the claim to the scheduler, and returns it. It returns nil if there is none.
+func (p *partitionTasks) take() *sarama.ConsumerMessage {
+	taken, ok := p.claim.Unordered().Take(p.keyOrder)
+	if !ok {
+		return nil
+	}
+	waiting := p.scheduler.Add(taken.Record.Key, task{Taken: taken})
+	if waiting != nil {
+		waiting.keep()
+	}
+	return taken.Record
 }
 
 // handle fills the free slots each time that the claim is woken. Between those times, the goroutines in work keep them filled.
@@ -100,12 +115,14 @@ func (h *concurrentHandler) handle(c *deliver.Claim) {
 			p.giveBackWaiting()
 		}
 		p.Wants = true
+		h.slots.Resize(c.Slots())
 		h.fillSlots()
 		h.mu.Unlock()
 		c.Wait(nil)
 		h.mu.Lock()
 	}
 	h.slots.Leave(&p.Holder)
+	c.Withdraw()
 	h.mu.Unlock()
 	p.running.Wait()
 }
@@ -124,11 +141,11 @@ func (h *concurrentHandler) fillSlots() {
 func (h *concurrentHandler) next() (runningTask, bool) {
 	for due := h.slots.Due(); due != nil; due = h.slots.Due() {
 		p := due.Value
-		lane, t := p.next()
-		if lane != nil {
+		t := p.next()
+		if t.lane != nil {
 			h.slots.Take(due)
 			p.running.Add(1)
-			return runningTask{t, p, lane}, true
+			return t, true
 		}
 		p.Wants = false
 	}
@@ -137,24 +154,52 @@ func (h *concurrentHandler) next() (runningTask, bool) {
 
 // next starts one of the partition's tasks. It returns a nil lane if none can
 // start until the claim is woken, or one of the partition's messages is answered.
-func (p *partitionTasks) next() (*lanes.Lane[task], task) {
+func (p *partitionTasks) next() runningTask {
 	start := p.takeReplays()
 	if start == deliver.StartNothing {
-		return nil, task{}
+		return runningTask{}
 	}
-	takeMore := func() bool { return false }
-	if start == deliver.StartLive && p.hasRoomForReplay() { // without room, a live record could overtake a replay of its key
-		takeMore = p.takeLive
+	pass, admitted := p.claim.Admit()
+	if !admitted {
+		return runningTask{}
 	}
-	lane, t := p.scheduler.Next(time.Now(), takeMore)
+	t := runningTask{partition: p, pass: pass}
+	switch {
+	case p.claim.Probing():
+		t.lane, t.task = p.scheduler.Probe(time.Now(), p.lookAhead(start), probeLanes)
+	case start == deliver.StartLive && p.hasRoomForReplay(): // without room, a live record could overtake a replay of its key
+		t.lane, t.task = p.scheduler.Next(time.Now(), p.takeLive)
+	default:
+		t.lane, t.task = p.scheduler.Next(time.Now(), func() bool { return false })
+	}
 	if t.replay != nil {
 		p.replays--
 	}
-	if at := p.scheduler.NextRetry(); lane == nil && !at.IsZero() && !at.Equal(p.alarmAt) {
+	if t.lane != nil {
+		return t
+	}
+
+	p.claim.Refund(pass)
+	if at := p.scheduler.NextRetry(); !at.IsZero() && !at.Equal(p.alarmAt) {
 		p.alarmAt = at
 		p.alarm.Reset(time.Until(at))
 	}
-	return lane, t
+	return runningTask{}
+}
+
+// lookAhead returns a function that takes live records until one probe has had its share.
+func (p *partitionTasks) lookAhead(start deliver.Start) func() bool {
+	records, bytes := 0, 0
+	return func() bool {
+		if start != deliver.StartLive || records == probeRecords || bytes >= probeBytes {
+			return false
+		}
+		record := p.take()
+		if record != nil {
+			records, bytes = records+1, bytes+claim.RecordBytes(record)
+		}
+		return record != nil
+	}
 }
 
 // takeReplays puts the replays that are due at the front of their keys' lanes, while there is room. It returns what else may start.
@@ -188,11 +233,14 @@ func (h *concurrentHandler) work(t runningTask) {
 			p.scheduler.Done(t.lane)
 		case result == deliver.Acked:
 			p.scheduler.Done(t.lane)
+		case result == deliver.Withheld && !t.ran:
+			p.scheduler.PutBack(t.lane, t.task)
 		default: // an abandoned task is not really retried, since its claim is draining
 			t.keep()
 			p.scheduler.Retry(t.lane, t.task, time.Now().Add(rest))
 		}
 		h.slots.Free(&p.Holder)
+		h.slots.Resize(p.claim.Slots())
 		p.Wants = true
 		t, more = h.next()
 		if more {
@@ -208,17 +256,17 @@ func (h *concurrentHandler) attempt(t *runningTask) (deliver.Outcome, time.Durat
 	c := t.partition.claim
 	send := func(a deliver.Attempt) deliver.Outcome { return h.sendQueue.Deliver(c, a) }
 	if t.replay != nil {
-		return c.RunReplay(t.replay, send), 0
+		return c.RunReplay(t.replay, t.pass, send), 0
 	}
-	a, rest := c.Prepare(t.Record, t.Version, &t.rests)
+	a, rest := c.Prepare(t.Record, t.Version, t.pass, &t.rests)
 	if rest > 0 {
 		return deliver.Nacked, rest
 	}
 	if !a.Skipped() {
 		result := send(a)
 		if result != deliver.Acked {
-			c.End(a, result)
-			return result, c.NackRest()
+			t.ran = result == deliver.Nacked
+			return c.End(a, result)
 		}
 	}
 	c.Unordered().Done(t.Taken)

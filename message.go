@@ -23,6 +23,33 @@ func MessageRecordFromCtx(ctx context.Context) (*sarama.ConsumerMessage, bool) {
 	return nil, false
 }
 
+// MessageInfo tells a handler where its message is from, and how often it has been tried.
+type MessageInfo struct {
+	Group, Topic string
+	Partition    int32
+	Offset       int64
+
+	// Attempt counts from 1, as far as this process or the dead-letter entry knows. It starts again when the partition is claimed
+	// anew. Each nack and each failure in the dead-letter middleware spends an attempt, except in an outage and after PauseFor.
+	Attempt int
+
+	// Replay says that the message is from the dead-letter queue, so its offset is an old one.
+	Replay bool
+}
+
+// MessageInfoFromCtx describes a consumed message. For a batch handler, pass a message's context and not the batch's.
+func MessageInfoFromCtx(ctx context.Context) (MessageInfo, bool) {
+	delivery := deliver.ContextOf(ctx)
+	if delivery == nil || delivery.Record == nil {
+		return MessageInfo{}, false
+	}
+	record := delivery.Record
+	return MessageInfo{
+		Group: delivery.Origin.Group, Topic: record.Topic, Partition: record.Partition, Offset: record.Offset,
+		Attempt: delivery.Attempt(), Replay: delivery.Replay != nil,
+	}, true
+}
+
 // MessagePartitionFromCtx returns the partition of a consumed message, of an
 // idle call, or of a batch with PerPartition.
 func MessagePartitionFromCtx(ctx context.Context) (int32, bool) {

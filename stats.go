@@ -32,6 +32,59 @@ type PartitionStats struct {
 
 	// OldestUnacked is how long the oldest unacked record has been the oldest, or zero if none is held.
 	OldestUnacked time.Duration
+
+	// Breaker is the state of the subscription's breaker.
+	Breaker BreakerState
+
+	// PausedBy says who holds the partition back.
+	PausedBy Pauses
+
+	// RateLimit is the lowest rate that is in force for the partition's subscription or topic, or zero if there is none.
+	RateLimit float64
+
+	// InFlightLimit is the lowest limit on messages in flight that SetMaxInFlight, AdaptiveInFlight or the breaker has
+	// put on the partition's subscription or topic. It is zero while only the model and the configured MaxInFlight limit them.
+	InFlightLimit int
+}
+
+// Pauses has a field for each owner of a pause. A partition runs only while all are false.
+type Pauses struct {
+	Program bool // by Subscriber.Pause
+	Handler bool // by PauseFor
+	Breaker bool // by an open breaker, which lets only its probes run
+}
+
+// BreakerState is the state of a subscription's breaker.
+type BreakerState int
+
+// The states of a breaker.
+const (
+	BreakerOff    BreakerState = iota // there is no SubscriberConfig.Breaker
+	BreakerClosed                     // messages run
+	BreakerOpen                       // only probes run
+)
+
+// String returns "off", "closed" or "open".
+func (s BreakerState) String() string {
+	switch s {
+	case BreakerOff:
+		return "off"
+	case BreakerClosed:
+		return "closed"
+	case BreakerOpen:
+		return "open"
+	}
+	return fmt.Sprintf("BreakerState(%d)", int(s))
+}
+
+func breakerState(state deliver.FlowState) BreakerState {
+	switch {
+	case state.Pauses.Breaker:
+		return BreakerOpen
+	case state.HasBreaker:
+		return BreakerClosed
+	}
+	return BreakerOff
 }
 
 // TopicTotals counts what has happened in a Subscriber's subscriptions to one topic. No count ever falls.
@@ -39,6 +92,7 @@ type TopicTotals struct {
 	Group, Topic               string
 	Acked, Nacked              uint64 // deliveries, also of replays
 	Rebalances, CommitFailures uint64 // the first join is a rebalance too; a failed commit is tried again
+	BreakerOpenings            uint64 // while the member owned a partition of the topic
 }
 
 // topicTally is what a Subscriber counts for one topic. It outlasts the topic's subscriptions.
@@ -78,12 +132,13 @@ func (s *Subscriber) Stats() []PartitionStats {
 	stats := []PartitionStats{}
 	for topic, t := range s.tallies.all() {
 		for _, c := range t.claims.List() {
-			state := c.State()
+			state, flow := c.State(), c.FlowState()
 			acked, nacked := c.Answers()
 			stats = append(stats, PartitionStats{
 				Group: s.config.ConsumerGroup, Topic: topic, Partition: c.Partition(), Committed: state.Committed, Lag: state.Lag,
 				InFlight: c.InFlight(), Buffered: state.Records, BufferedBytes: state.Bytes,
 				Acked: acked, Nacked: nacked, OldestUnacked: state.OldestFor,
+				Breaker: breakerState(flow), PausedBy: Pauses(flow.Pauses), RateLimit: flow.Limits.Rate, InFlightLimit: flow.Limits.InFlight,
 			})
 		}
 	}
@@ -98,7 +153,7 @@ func (s *Subscriber) Totals() []TopicTotals {
 	totals := []TopicTotals{}
 	for topic, t := range s.tallies.all() {
 		acked, nacked := t.claims.Answers()
-		totals = append(totals, TopicTotals{s.config.ConsumerGroup, topic, acked, nacked, t.Rebalances.Load(), t.CommitFailures.Load()})
+		totals = append(totals, TopicTotals{s.config.ConsumerGroup, topic, acked, nacked, t.Rebalances.Load(), t.CommitFailures.Load(), t.claims.BreakerOpenings()})
 	}
 	slices.SortFunc(totals, func(a, b TopicTotals) int { return cmp.Compare(a.Topic, b.Topic) })
 	return totals
@@ -106,7 +161,7 @@ func (s *Subscriber) Totals() []TopicTotals {
 
 // Ready returns nil when there is a subscription, and each is consuming; otherwise why not, such as
 // a missing topic, a denied group or lost brokers. A member that owns no partition is
-// ready, and so is one in an ordinary rebalance or with a stuck message. It asks no broker, and sees a fault within seconds.
+// ready, and so is one in an ordinary rebalance, in a pause or with a stuck message. It asks no broker, and sees a fault within seconds.
 func (s *Subscriber) Ready() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()

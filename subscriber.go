@@ -19,10 +19,11 @@ var errSubscriberClosed = errors.New("subscriber closed")
 // Subscriber consumes Kafka topics as a Watermill subscriber. It is safe for concurrent use.
 // It is one member of its group, on a few sockets, however many subscriptions it has.
 type Subscriber struct {
-	config  SubscriberConfig
-	logger  watermill.LoggerAdapter
-	pool    source.Pool
-	tallies tallies
+	config   SubscriberConfig
+	logger   watermill.LoggerAdapter
+	pool     source.Pool
+	tallies  tallies
+	steering steering
 
 	mu                 sync.Mutex
 	closed             bool
@@ -96,12 +97,16 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string, whole bool) (<
 		return nil, fmt.Errorf("cannot subscribe to topic %q: %w", topic, err)
 	}
 
-	sub.deliveries = deliver.NewSubscription(ctx, s.config.deliverConfig(topic, whole), sub.output)
+	deliverConfig := s.config.deliverConfig(topic, whole)
+	deliverConfig.Topics, deliverConfig.Logger = flowTopics(topics).Name, logger
+	sub.deliveries = deliver.NewSubscription(ctx, deliverConfig, sub.output)
+	s.steering.add(sub.deliveries)
 	consumer := s.newConsumer(sub.deliveries, whole, logger)
 	sub.source.Store(src)
 	go func() {
 		defer s.running.Done()
 		reachedEnd := src.Run(sub.ctx, consumer.consume)
+		s.steering.remove(sub.deliveries)
 		if reachedEnd {
 			s.finishJob()
 		}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill"
 
 	"github.com/millrace/millrace/internal/check"
 	"github.com/millrace/millrace/internal/deliver"
@@ -36,6 +37,9 @@ type SubscriberConfig struct {
 
 	// NackResendSleep is the pause before a nacked message comes again. Zero means 100 ms; see NoSleep.
 	NackResendSleep time.Duration
+
+	// MaxNackResendSleep makes that pause double with each nack of a message, with jitter, up to this. Zero keeps it fixed.
+	MaxNackResendSleep time.Duration
 
 	// ReconnectRetrySleep is the first pause after a fault. It doubles up to 5 s. Zero means 1 s.
 	ReconnectRetrySleep time.Duration
@@ -67,6 +71,21 @@ type SubscriberConfig struct {
 	// MaxInFlight is the most messages in flight per subscription under KeyConcurrent
 	// and Unordered, and is an error with any other model. Zero means 64.
 	MaxInFlight int
+
+	// AdaptiveInFlight lets the limit on messages in flight follow the handler's latency and
+	// errors, up to MaxInFlight. It is an error with a model other than KeyConcurrent and Unordered.
+	AdaptiveInFlight bool
+
+	// MaxRate is the most messages that a subscription gives its handler in a second, evenly spaced. Redeliveries, replays
+	// and the dead-letter middleware's retries count, and so does each message of a batch. Zero means no limit.
+	MaxRate float64
+
+	// Breaker stops a subscription's intake while its handler keeps failing, as when a database is down. Nil means off.
+	Breaker *BreakerConfig
+
+	// StuckAfter is how long a record may be its partition's oldest unfinished one before that is logged, once.
+	// Time in a pause does not count. Zero means a minute.
+	StuckAfter time.Duration
 
 	// MaxBufferedBytes bounds the unacked records that one subscription holds,
 	// in equal shares per partition. There is about one fetch per partition
@@ -163,6 +182,10 @@ func (c *SubscriberConfig) setDefaults() {
 	c.WaitForTopicCreationTimeout = cmp.Or(c.WaitForTopicCreationTimeout, 10*time.Second)
 	c.MaxBufferedBytes = cmp.Or(c.MaxBufferedBytes, 64<<20)
 	c.DrainTimeout = cmp.Or(c.DrainTimeout, 10*time.Second)
+	c.StuckAfter = cmp.Or(c.StuckAfter, time.Minute)
+	if c.Breaker != nil {
+		c.Breaker = new(c.Breaker.withDefaults())
+	}
 
 	if c.ConsumerModel.finishesUnordered() {
 		c.MaxInFlight = cmp.Or(c.MaxInFlight, 64)
@@ -198,6 +221,7 @@ func (c SubscriberConfig) Validate() error {
 		check.NotNegative("MaxInFlight", c.MaxInFlight),
 		check.NotNegative("MaxBufferedBytes", c.MaxBufferedBytes),
 		check.NotNegative("WaitForTopicCreationTimeout", c.WaitForTopicCreationTimeout),
+		c.validateFlow(),
 	); err != nil {
 		return err
 	}
@@ -261,6 +285,11 @@ func (c *SubscriberConfig) deliverConfig(name string, whole bool) deliver.Config
 		Name:             name,
 		Group:            c.ConsumerGroup,
 		NackRest:         c.NackResendSleep,
+		MaxNackRest:      c.MaxNackResendSleep,
+		Flow:             c.flowConfig(whole),
+		MaxRate:          finiteRate(c.MaxRate),
+		StuckAfter:       c.StuckAfter,
+		Logger:           watermill.NopLogger{},
 		HoldEnd:          c.StopAtEnd && c.servesReplays(),
 		ManualCheckpoint: c.ManualCheckpoint,
 	}

@@ -82,18 +82,21 @@ func (d delivery) answered(has func(*message.Message) bool) bool {
 	return d.msg != nil && has(d.msg)
 }
 
-// pause waits before another attempt, and reports whether there should be one.
-func (d delivery) pause(duration time.Duration) bool {
-	var draining <-chan struct{}
-	if d.own != nil {
-		draining = d.own.Origin.Draining
+// draining returns a channel that is closed once the subscriber delivers nothing new, or nil if that cannot be known.
+func (d delivery) draining() <-chan struct{} {
+	if d.own == nil {
+		return nil
 	}
+	return d.own.Origin.Draining
+}
+
+// pause waits for the duration, until stop is closed, or until the message's context ends.
+func (d delivery) pause(duration time.Duration, stop <-chan struct{}) {
 	select {
 	case <-time.After(duration):
-	case <-draining:
+	case <-stop:
 	case <-d.ctx.Done():
 	}
-	return d.ctx.Err() == nil && !d.stopping()
 }
 
 // letter returns the dead letter, without the facts of the failure.

@@ -41,5 +41,5 @@ func (q *Queue) slowLoop(d delivery, failure error) {
 		return
 	}
 	q.logger.Error("A message cannot be parked, and holds up those behind it until its handler succeeds", failure, nil)
-	d.pause(loopPause)
+	d.pause(loopPause, d.draining())
 }

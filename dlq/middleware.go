@@ -3,17 +3,13 @@ package dlq
 import (
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millrace/millrace/internal/batch"
 	"github.com/millrace/millrace/internal/deliver"
-	"github.com/millrace/millrace/internal/retry"
 )
-
-const longestRetryInterval = time.Minute
 
 // Middleware runs h up to MaxAttempts times, and then parks the message. It
 // replaces Watermill's Retry, PoisonQueue and Recoverer, and works with any
@@ -27,12 +23,18 @@ const longestRetryInterval = time.Minute
 // A message that was read from the queue's own topics, also by way of other queues, is never
 // parked, since it would be read again. It is nacked after a second, with an error that says so.
 //
+// Each retry passes the flow control of a Millrace subscriber. While that holds a message back, Middleware returns an
+// error which a Router does not log, and the message comes again with its attempts remembered. See millrace.BreakerConfig.
+//
 // A replay gets one attempt, and its failure updates its entry. For a handler from
 // millrace.AddBatchHandler, it acts as BatchMiddleware.
 func (q *Queue) Middleware(h message.HandlerFunc) message.HandlerFunc {
 	return func(msg *message.Message) ([]*message.Message, error) {
 		if envelope := batch.EnvelopeOf(msg); envelope != nil {
 			return nil, q.openEnvelope(envelope, msg, h)
+		}
+		if own := deliver.ContextOf(msg.Context()); own.Gated() && own.Overtaken() && deliveryOf(msg).giveBack(0) {
+			return nil, deliver.ErrGivenBack
 		}
 		original := keep(msg)
 		defer original.release()
@@ -48,20 +50,33 @@ func (q *Queue) Middleware(h message.HandlerFunc) message.HandlerFunc {
 func (q *Queue) recoverFrom(err error, h message.HandlerFunc, msg *message.Message, original *original) ([]*message.Message, error) {
 	original.restore(msg)
 	d := deliveryOf(msg)
-	if d.own != nil && d.own.Replay != nil {
-		return nil, q.failReplay(d, err)
-	}
-
-	attempts, pauses := 1, retry.NewPauses(q.config.RetryInterval, longestRetryInterval)
-	for ; attempts < q.config.MaxAttempts && verdictOn(err) == undecided && d.pause(pauses.Next()); attempts++ {
+	attempts := 0
+	for {
+		known, excused := d.fail(err)
+		attempts = max(attempts+1, known)
+		isReplay, verdict := d.own != nil && d.own.Replay != nil, verdictOn(err)
+		next := giveUp
+		switch {
+		case verdict == transient && !isReplay:
+			return nil, err
+		case excused && d.giveBack(0):
+			next = givenBack
+		case isReplay:
+			return nil, q.failReplay(d, err)
+		case verdict == undecided:
+			next = q.nextStep(d, attempts)
+		}
+		if next == givenBack {
+			return nil, deliver.ErrGivenBack
+		}
+		if next == giveUp {
+			break
+		}
 		var produced []*message.Message
 		if produced, err = run(h, msg); err == nil {
 			return produced, nil
 		}
 		original.restore(msg)
-	}
-	if verdictOn(err) == transient {
-		return nil, err
 	}
 	failure := q.park(d, err, attempts)
 	q.slowLoop(d, failure)

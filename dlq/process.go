@@ -82,8 +82,10 @@ type match struct {
 // loadedEntry is an entry that is ready to run.
 type loadedEntry struct {
 	match
-	record *sarama.ConsumerMessage // nil for a request without an edit, which needs no record
-	edited bool
+	record   *sarama.ConsumerMessage // nil for a request without an edit, which needs no record
+	edited   bool
+	group    string // that parked it
+	attempts int    // how often it has run
 }
 
 func (p *processor) run(query Query) error {
@@ -280,7 +282,7 @@ func (p *processor) load(m match) (e loadedEntry, overtaken bool, err error) {
 	if letter == nil || err != nil {
 		return loadedEntry{}, err == nil, err
 	}
-	e = loadedEntry{match: m, record: &letter.Record}
+	e = loadedEntry{match: m, record: &letter.Record, group: letter.Group, attempts: letter.Attempts + m.replays}
 	if o.Edit == nil {
 		return e, false, nil
 	}

@@ -18,7 +18,7 @@ import (
 
 // handle runs an entry in this process, and stores its outcome also if the caller's context has ended.
 func (p *processor) handle(e loadedEntry) error {
-	failure := p.runHandler(e.record)
+	failure := p.runHandler(e)
 	if failure != nil && p.ctx.Err() != nil {
 		return context.Cause(p.ctx)
 	}
@@ -41,13 +41,14 @@ func (p *processor) handle(e loadedEntry) error {
 	return nil
 }
 
-func (p *processor) runHandler(record *sarama.ConsumerMessage) error {
+func (p *processor) runHandler(e loadedEntry) error {
+	record := e.record
 	ctx, err := deliver.Unmarshal(context.WithoutCancel(p.ctx), p.queue.config.Marshaler, record)
 	if err != nil {
 		return fmt.Errorf("cannot unmarshal: %w", err)
 	}
 	// The entry runs as a replay, so that Middleware around the handler parks no copy.
-	ctx.Origin, ctx.Replay = &deliver.Origin{Draining: p.ctx.Done()}, &replay.Replay{Record: record}
+	ctx.Origin, ctx.Replay = &deliver.Origin{Group: e.group, Draining: p.ctx.Done()}, &replay.Replay{Record: record, Attempts: e.attempts}
 	msg := ctx.Message
 	defer ctx.Within(p.ctx)()
 

@@ -17,16 +17,16 @@ import (
 	"github.com/millrace/millrace/internal/retry"
 )
 
-// Batch is a set of records that are in flight together. It drains as a whole as soon as one of its claims does.
+// Batch is a set of records that are in flight together. It halts as a whole as soon as one of its claims drains or is interrupted.
 type Batch struct {
 	// Items has each partition's records in order. It is empty for an idle call, and may be when a claim drains.
 	Items []Item
 
-	partitions []*partition // those that wait for this batch
-	bytes      int
-	idle       bool // the batch is empty because nothing has come for IdleInterval
+	partitions  []*partition // those that wait for this batch
+	size, bytes int          // of the items, but for those that were skipped in an earlier batch
+	idle        bool         // the batch is empty because nothing has come for IdleInterval
 
-	halted, expired context.Context // these end when the first of its claims is draining, and has expired
+	halted, expired context.Context // these end when the first of its claims is interrupted, and has expired
 	halt, expire    context.CancelFunc
 	haltedDone      <-chan struct{} // of halted, kept because it is read for each record
 	done            chan struct{}   // closed when every item is settled
@@ -41,7 +41,7 @@ func newBatch(items []Item) *Batch {
 	return b
 }
 
-// Halted is closed once one of the batch's claims is draining. Nothing more of the batch may be sent then.
+// Halted is closed once one of the batch's claims is draining, or is interrupted by a pause or the breaker. Nothing more of the batch may be sent then.
 func (b *Batch) Halted() <-chan struct{} { return b.haltedDone }
 
 // IsHalted reports whether Halted is closed.
@@ -58,8 +58,13 @@ func (b *Batch) anyDraining() bool {
 	return slices.ContainsFunc(b.partitions, func(p *partition) bool { return !p.claim.Live() })
 }
 
+// anyWithdrawn reports whether flow control has withdrawn a message. It may be true a moment before the batch is halted.
+func (b *Batch) anyWithdrawn() bool {
+	return slices.ContainsFunc(b.partitions, func(p *partition) bool { return p.admitted.Withdrawn() })
+}
+
 func (b *Batch) addPartition(p *partition) {
-	p.inBatch, p.result = true, deliver.Acked
+	p.inBatch, p.result, p.repeats, p.rest = true, deliver.Acked, false, 0
 	b.partitions = append(b.partitions, p)
 }
 
@@ -117,30 +122,21 @@ func (it *Item) NoteSent() {
 	}
 }
 
-// Settle ends the item's delivery. It must be called once for each item, in order. A record is
-// finished only if all before it in its partition are; the rest stay in the claim, and so come again.
+// Settle ends the item's delivery. It must be called once for each item, in order.
 func (it *Item) Settle(result deliver.Outcome) {
 	p := it.partition
 	if it.sent {
 		p.claim.AddInFlight(-1)
 	}
-	defer p.claim.End(it.Attempt, it.UnlessCounted(result))
-	if it.replay != nil {
-		p.claim.SettleReplay(it.replay, result)
+	if it.replay == nil {
+		p.settle(it, it.UnlessCounted(result))
 		return
 	}
-	if p.result == deliver.Acked {
-		p.result = it.UnlessCounted(result)
+	counted, _ := p.claim.End(it.Attempt, it.UnlessCounted(result))
+	if counted == deliver.Withheld {
+		result = counted
 	}
-	switch {
-	case p.result == deliver.Acked:
-		p.claim.Ordered().Finish(1)
-		if it.Skipped() {
-			delete(p.skipped, it.record)
-		}
-	case !it.Skipped() && it.Context.Parked.Load():
-		p.skipped[it.record] = true
-	}
+	p.claim.SettleReplay(it.replay, result)
 }
 
 // dropCalledOff settles and removes the replays that were called off while the batch gathered.

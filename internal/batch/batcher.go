@@ -68,14 +68,22 @@ func (b *Batcher) Stop() {
 
 // Serve puts the claim's records into batches until the claim drains. It returns once none of them is in flight.
 func (b *Batcher) Serve(c *deliver.Claim) {
-	p := &partition{claim: c, skipped: map[*sarama.ConsumerMessage]bool{}}
+	p := &partition{claim: c, skipped: map[*sarama.ConsumerMessage]skip{}}
 	c.Notify(b.wake)
+	interrupted := c.Interrupted()
 	b.mu.Lock()
 	b.partitions = append(b.partitions, p)
 	b.mu.Unlock()
 	retry.Signal(b.wake)
 
-	<-c.Draining()
+	for <-interrupted; !c.IsDraining(); <-interrupted {
+		interrupted = c.Interrupted() // This comes first, so that no later interruption is missed.
+		b.mu.Lock()
+		if p.batch != nil {
+			p.batch.halt()
+		}
+		b.mu.Unlock()
+	}
 	b.mu.Lock()
 	b.partitions = slices.DeleteFunc(b.partitions, func(other *partition) bool { return other == p })
 	current := p.batch
@@ -121,9 +129,9 @@ func (b *Batcher) release(current *Batch) {
 	}
 	b.mu.Lock()
 	for _, p := range current.partitions {
-		p.batch, p.inBatch, p.taken = nil, false, 0
-		if p.result == deliver.Nacked {
-			p.restUntil = time.Now().Add(p.claim.NackRest())
+		p.batch, p.inBatch, p.taken, p.admitted = nil, false, 0, deliver.Attempt{}
+		if p.rest > 0 {
+			p.restUntil = time.Now().Add(p.rest)
 		}
 	}
 	b.mu.Unlock()
@@ -192,6 +200,10 @@ func (b *Batcher) makeIdle(current *Batch) {
 func (b *Batcher) patience(current *Batch) time.Duration {
 	// Waiting would throttle a partition that has used up its share of the buffer, or delay the end of a job.
 	if slices.ContainsFunc(current.partitions, func(p *partition) bool { return p.claim.Ordered().Full(p.taken) }) {
+		return 0
+	}
+	// The breaker admits no more until this batch is answered.
+	if first := current.partitions[0].claim; first.Probing() || first.Ramping() && slices.ContainsFunc(current.partitions, func(p *partition) bool { return p.refused }) {
 		return 0
 	}
 	if b.limits.MaxWait == 0 && slices.ContainsFunc(current.partitions, func(p *partition) bool {

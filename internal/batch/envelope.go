@@ -151,6 +151,11 @@ func (e *Envelope) close() []error {
 	return e.results
 }
 
+// failedAsOne reports whether every message of a closed Envelope has failed, and none was singled out.
+func (e *Envelope) failedAsOne() bool {
+	return (!e.ran || e.failedWhole) && !slices.Contains(e.results, nil)
+}
+
 // handlerRuns reports whether a call of the handler is in progress.
 func (e *Envelope) handlerRuns() bool {
 	free := e.turn.TryAcquire(1)

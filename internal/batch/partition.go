@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"maps"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -19,47 +20,89 @@ type partition struct {
 	replay    *replay.Replay  // taken from the claim, and in no batch yet
 	taken     int             // how many of its live records are in the current batch
 	result    deliver.Outcome // Acked, until one of those records is settled otherwise
+	repeats   bool            // an unfinished one of those records takes the later ones with it
+	rest      time.Duration   // how long the unfinished ones are to rest
+	admitted  deliver.Attempt // its first message in the current batch, which is the first to be withdrawn
+	refused   bool            // the gate did not admit its next record
 	restUntil time.Time       // it gives no live records before this
 
 	rests deliver.Rests
-	// skipped has the unfinished records that are parked, or that OnUnmarshalError has let go.
-	// They are not delivered again with the records around them.
-	skipped map[*sarama.ConsumerMessage]bool
+	// skipped has the unfinished records that are not delivered again with the records around them.
+	skipped map[*sarama.ConsumerMessage]skip
 }
 
-// peek returns the partition's next replay, or else its first record that is not in the batch. It returns nil if none may start.
-func (p *partition) peek(now time.Time) *sarama.ConsumerMessage {
+// skip is why a record needs no message.
+type skip int
+
+const (
+	_      skip = iota
+	gone        // it is parked, or OnUnmarshalError has let it go
+	passed      // it was acked while an earlier one was given back; a nack of that one makes it come again
+)
+
+// peek returns the partition's next replay, or else its first record that is not in the batch. It returns no record if none may start.
+func (p *partition) peek(now time.Time) (record *sarama.ConsumerMessage, _ *replay.Replay) {
 	if !now.Before(p.restUntil) {
 		p.restUntil = time.Time{}
 	}
 	// In a batch, a replay never follows a live record of its partition.
 	start, r := p.claim.Next(p.replay == nil && p.taken == 0)
 	if start == deliver.StartReplay {
-		p.replay = r
+		p.replay, start = r, deliver.StartLive
 	}
-	switch {
-	case start == deliver.StartNothing:
-		return nil
-	case p.replay != nil:
-		return p.replay.Record
-	case start == deliver.StartLive && p.restUntil.IsZero():
-		return p.claim.Ordered().At(p.taken)
+	// A live record makes a better probe than a replay, which has failed before.
+	if start == deliver.StartLive && p.restUntil.IsZero() && (p.replay == nil || p.claim.Probing()) {
+		record = p.claim.Ordered().At(p.taken)
 	}
-	return nil
+	if record == nil && start != deliver.StartNothing && p.replay != nil && p.taken == 0 {
+		return p.replay.Record, p.replay
+	}
+	return record, nil
 }
 
 // prepare makes the message of a live record. It returns false, and lets the partition rest, if the record cannot be delivered yet.
-func (p *partition) prepare(record *sarama.ConsumerMessage, version claim.LogVersion) (deliver.Attempt, bool) {
-	if p.skipped[record] {
-		return deliver.Attempt{}, true
-	}
-	a, rest := p.claim.Prepare(record, version, &p.rests)
+func (p *partition) prepare(record *sarama.ConsumerMessage, version claim.LogVersion, pass deliver.Pass) (deliver.Attempt, bool) {
+	a, rest := p.claim.Prepare(record, version, pass, &p.rests)
 	if rest > 0 {
 		p.restUntil = time.Now().Add(rest)
 		return a, false
 	}
 	if a.Skipped() {
-		p.skipped[record] = true
+		p.skipped[record] = gone
 	}
 	return a, true
+}
+
+// settle takes the outcome of the partition's next live record in the batch, and ends its delivery.
+// The record is finished only if all before it are. The rest stay in the claim, and so come again.
+func (p *partition) settle(it *Item, result deliver.Outcome) {
+	if p.result == deliver.Acked && result == deliver.Acked {
+		p.claim.Ordered().Finish(1)
+		p.claim.End(it.Attempt, result)
+		if it.Skipped() {
+			delete(p.skipped, it.record)
+		}
+		return
+	}
+
+	result, rest := p.claim.End(it.Attempt, result)
+	if p.result == deliver.Acked {
+		p.result = result
+	}
+	p.rest = max(p.rest, rest)
+	switch {
+	case it.Skipped():
+	case it.Context.Parked.Load():
+		p.skipped[it.record] = gone
+	case result == deliver.Acked && p.repeats:
+		p.claim.NoteRepeat(it.Attempt)
+	case result == deliver.Acked:
+		p.skipped[it.record] = passed
+	case result == deliver.Withheld && it.Context.Passable.Load():
+	case !p.repeats:
+		p.repeats = true
+		if it.sent {
+			maps.DeleteFunc(p.skipped, func(r *sarama.ConsumerMessage, why skip) bool { return why == passed && r.Offset > it.record.Offset })
+		}
+	}
 }

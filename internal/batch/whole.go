@@ -7,6 +7,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millrace/millrace/internal/deliver"
+	"github.com/millrace/millrace/internal/flow"
 )
 
 // WholeSender sends each of a subscription's batches as one message, for a batch handler. It is safe for concurrent use.
@@ -43,9 +44,10 @@ func (s *WholeSender) Deliver(b *Batch) {
 	if len(msgs) > 0 || b.idle {
 		ctx, key := s.contextFor(b)
 		defer ctx.Cancel()
-		if s.awaitOverdue(key, b) && !b.anyDraining() {
+		if s.awaitOverdue(key, b) && !b.IsHalted() && !b.anyDraining() && !b.anyWithdrawn() {
 			ctx.StartBatchSpan(contexts)
-			results = s.send(ctx, key, b, msgs)
+			ctx.StandFor(contexts)
+			results = s.send(ctx, key, b, msgs, contexts)
 		}
 	}
 	if results != nil && cmp.Or(results...) == nil && b.settleAllAcked() {
@@ -83,7 +85,7 @@ func (s *WholeSender) noteOverdue(key topicPartition, b *Batch, e *Envelope) {
 }
 
 // send returns each message's result, or nil if the batch is halted before a receiver takes it.
-func (s *WholeSender) send(ctx *deliver.Context, key topicPartition, b *Batch, msgs []*message.Message) []error {
+func (s *WholeSender) send(ctx *deliver.Context, key topicPartition, b *Batch, msgs []*message.Message, contexts []*deliver.Context) []error {
 	e, carrier := NewEnvelope(ctx, msgs)
 	defer s.noteOverdue(key, b, e)
 	if !s.output.Send(carrier, b.Halted()) {
@@ -94,6 +96,9 @@ func (s *WholeSender) send(ctx *deliver.Context, key topicPartition, b *Batch, m
 		b.Items[i].NoteSent()
 	}
 	results := e.await(b.expired, carrier)
+	if len(msgs) > 0 && e.failedAsOne() && !b.anyDraining() {
+		deliver.FailCall(contexts, flow.Unknown, results[0])
+	}
 	if ctx.Span != nil && cmp.Or(results...) != nil {
 		ctx.EndSpan(deliver.Nacked)
 	} else {

@@ -140,6 +140,18 @@ func (b *Buffer) Usage() Usage {
 	return usage
 }
 
+// MayHoldFrom reports whether the partition has unfinished records at offset or later, or has yet to show that it has none.
+func (b *Buffer) MayHoldFrom(offset int64) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	in := &b.intake
+	if in.backlog.records > 0 || b.history.admitted > offset && b.window.Len()+b.taken.records > 0 {
+		return true
+	}
+	// The last offset may be of an open transaction, which does not arrive yet.
+	return in.next < b.limit.bound && (!in.answered || in.next < in.end-1)
+}
+
 // NoteEnd takes the partition's end from a request other than a fetch, since a full Buffer fetches nothing.
 func (b *Buffer) NoteEnd(end int64) {
 	b.mu.Lock()

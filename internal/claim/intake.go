@@ -25,6 +25,7 @@ type intake struct {
 	lastFetch int   // is the bytes of the last fetch, up to fetchAllowance
 	next      int64 // is the offset at which fetching goes on
 
+	answered       bool  // says that a fetch has told the end
 	end, polledEnd int64 // are the partition's end, as the last fetch and the last NoteEnd have told it
 }
 
@@ -80,6 +81,7 @@ func (in *Inlet) Put(fetched fetch.Fetched, traced *sarama.ConsumerMessage) {
 	}
 	intake.lastFetch = min(intake.backlog.bytes-before, fetchAllowance)
 	intake.next, intake.end, in.asked = fetched.Next, fetched.End, false
+	intake.answered = true
 	b.learn(fetched.Log)
 	b.refill()
 	b.wakeIfStarved()

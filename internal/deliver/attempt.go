@@ -12,6 +12,7 @@ const (
 	Abandoned Outcome = iota // the message was not sent, or not answered in time
 	Acked
 	Nacked
+	Withheld // flow control has kept the message from being sent, or the middleware has given it back
 )
 
 // Attempt is one delivery of a record. The zero value stands for a record that is skipped or parked, and so needs no message.
@@ -19,10 +20,18 @@ type Attempt struct {
 	// Message belongs to its receiver once it is sent. Only its Acked and Nacked may be called then.
 	Message *message.Message
 	Context *Context
+
+	stop <-chan struct{} // is closed once the message may no longer be sent
 }
+
+// Withdrawn reports whether a pause, the breaker or a drain has come since the message was admitted.
+func (a Attempt) Withdrawn() bool { return isClosed(a.stop) }
 
 // Skipped reports whether the record needs no message.
 func (a Attempt) Skipped() bool { return a.Message == nil }
+
+// Answered reports whether Await would return at once with an ack or a nack.
+func (a Attempt) Answered() bool { return a.Skipped() || IsAcked(a.Message) || IsNacked(a.Message) }
 
 // Await waits for the message's answer, until expired is closed. A skipped record counts as acked.
 func (a Attempt) Await(expired <-chan struct{}) Outcome {

@@ -10,16 +10,20 @@ import (
 )
 
 // Claim is one owned partition as a model sees it: the partition's records, and the replays of its dead letters.
-// One goroutine at a time may call Next and SettleReplay.
+// One goroutine at a time may call Next, Admit, Withdraw and SettleReplay.
 type Claim struct {
 	*source.Claim
 	subscription *Subscription
 	origin       Origin    // which the contexts of the claim's messages point to
 	activity     *activity // nil without OnIdle and ManualCheckpoint
+	entrance     entrance
+	stuck        stuckWatch
 
 	// These count deliveries, also of replays.
 	inFlight      atomic.Int64
 	acked, nacked atomic.Uint64
+
+	openings atomic.Uint64 // the breaker's, each counted by one claim of each topic
 
 	replays   replay.Feed // nil unless there are both a group and a dead-letter queue
 	replaying int         // how many replays are taken and not settled
@@ -42,6 +46,8 @@ func (s *Subscription) Open(owned *source.Claim) *Claim {
 	if config.OnIdle != nil || config.ManualCheckpoint {
 		c.activity = newActivity()
 	}
+	s.gate.join(c)
+	c.stuck.start(c)
 	s.claims.Add(c)
 	return c
 }
@@ -49,6 +55,8 @@ func (s *Subscription) Open(owned *source.Claim) *Claim {
 // Close takes the claim out of its subscription, once the model has returned.
 func (c *Claim) Close() {
 	c.subscription.claims.Remove(c)
+	c.stuck.stop()
+	c.subscription.gate.leave(c)
 	if c.replays != nil {
 		c.closeReplays()
 	}
@@ -56,9 +64,6 @@ func (c *Claim) Close() {
 
 // IsDraining reports whether the claim may deliver nothing new. It costs less than Live, which also checks the lease.
 func (c *Claim) IsDraining() bool { return retry.Stopped(c.origin.Draining) }
-
-// NackRest returns how long a nacked record rests before it is delivered again.
-func (c *Claim) NackRest() time.Duration { return c.subscription.config.NackRest }
 
 // AddInFlight counts n more messages as in flight, or fewer if n is negative. It is for a
 // model that sends through the Output by itself; Deliver keeps its own count.

@@ -10,6 +10,7 @@ type ClaimSet struct {
 	mu                    sync.Mutex
 	claims                []*Claim
 	pastAcked, pastNacked uint64 // the answers of the claims that were removed
+	pastOpenings          uint64
 }
 
 // Add puts a claim in the set.
@@ -26,6 +27,7 @@ func (s *ClaimSet) Remove(c *Claim) {
 	s.claims = slices.DeleteFunc(s.claims, func(other *Claim) bool { return other == c })
 	s.pastAcked += c.acked.Load()
 	s.pastNacked += c.nacked.Load()
+	s.pastOpenings += c.openings.Load()
 }
 
 // List returns the claims that are in the set.
@@ -33,6 +35,17 @@ func (s *ClaimSet) List() []*Claim {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Clone(s.claims)
+}
+
+// BreakerOpenings counts how often a breaker has opened on the claims of one topic that are or were in the set.
+func (s *ClaimSet) BreakerOpenings() uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	openings := s.pastOpenings
+	for _, c := range s.claims {
+		openings += c.openings.Load()
+	}
+	return openings
 }
 
 // Answers counts the acks and nacks of every claim that is or was in the set.

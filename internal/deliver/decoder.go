@@ -43,7 +43,7 @@ func (d *Decoder) Decode(lifetime context.Context, origin *Origin, record *saram
 		defer end()
 		return Attempt{}, d.reject(ctx, err)
 	}
-	return Attempt{ctx.Message, ctx}, nil
+	return Attempt{Message: ctx.Message, Context: ctx}, nil
 }
 
 // valuesOf returns the values for the context of a record's message.

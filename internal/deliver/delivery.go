@@ -29,7 +29,7 @@ func nextRest(b **retry.Backoff, first, longest time.Duration) time.Duration {
 //
 // If it returns a rest instead, the record and those behind it must wait that long, and
 // then be prepared again with the same Rests. Prepare has logged any fault.
-func (c *Claim) Prepare(record *sarama.ConsumerMessage, version claim.LogVersion, rests *Rests) (a Attempt, rest time.Duration) {
+func (c *Claim) Prepare(record *sarama.ConsumerMessage, version claim.LogVersion, pass Pass, rests *Rests) (a Attempt, rest time.Duration) {
 	admission := replay.Run
 	if c.replays != nil {
 		admission = c.replays.Admit(record)
@@ -41,14 +41,21 @@ func (c *Claim) Prepare(record *sarama.ConsumerMessage, version claim.LogVersion
 	case replay.Hold:
 		err = c.subscription.decoder.hold(c.Lifetime(), &c.origin, record)
 	case replay.Wait:
+		c.Refund(pass)
 		return a, nextRest(&rests.hold, 5*time.Millisecond, 200*time.Millisecond)
 	case replay.Pass:
 	}
 	if !a.Skipped() {
 		a.Context.logVersion = version
 	}
-	if err == nil && (a.Skipped() || c.begin(a)) {
+	if err == nil && !a.Skipped() && c.begin(&a, pass) {
 		*rests = Rests{}
+		return a, 0
+	}
+	c.Refund(pass)
+	if err == nil && a.Skipped() {
+		*rests = Rests{}
+		c.noteSkipped(claim.Place{Offset: record.Offset, Version: version})
 		return a, 0
 	}
 
@@ -62,30 +69,51 @@ func (c *Claim) Prepare(record *sarama.ConsumerMessage, version claim.LogVersion
 	return a, nextRest(&rests.fault, 100*time.Millisecond, 5*time.Second)
 }
 
-// begin waits for a running idle call, and starts the attempt's span. It returns false if the claim drains first.
-func (c *Claim) begin(a Attempt) bool {
-	ok := c.activity.begin(a.Context, c.origin.Draining)
-	if ok && c.subscription.config.MessageSpans {
+// noteSkipped drops what is known of a live record that needs no message.
+func (c *Claim) noteSkipped(place claim.Place) {
+	c.entrance.noteRan(place.Offset)
+	if place.Offset < c.entrance.failedBelow.Load() {
+		c.forget(historyKey{place: place})
+	}
+}
+
+// begin waits for a running idle call, gives the attempt its pass, and starts its span. It returns false if the claim drains first.
+func (c *Claim) begin(a *Attempt, pass Pass) bool {
+	if !c.activity.begin(a.Context, c.origin.Draining) {
+		return false
+	}
+	c.attach(a, pass)
+	if c.subscription.config.MessageSpans {
 		a.Context.startSpan()
 	}
-	return ok
+	return true
 }
 
 // Deliver sends an attempt's message, and waits for the answer until the claim expires.
-// It sends nothing if the claim is draining, or the attempt is of a replay that was called off.
+// It sends nothing if the claim is draining, the attempt is withdrawn, or it is of a replay that was called off.
 func (c *Claim) Deliver(a Attempt) Outcome {
-	if !c.maySend(a) || !c.send(a.Message) {
-		return Abandoned
+	if !c.maySend(a) || !c.send(a.Message, a.stop) {
+		return c.unsent(a)
 	}
 	return c.await(a)
 }
 
 // maySend is the last check before a send. Time may have passed since Next, in unmarshalling or in waiting for a turn.
-func (c *Claim) maySend(a Attempt) bool { return !c.CalledOff(a.Context.Replay) && c.Live() }
+func (c *Claim) maySend(a Attempt) bool {
+	return !c.CalledOff(a.Context.Replay) && !a.Withdrawn() && c.Live()
+}
 
-// send sends the message and counts it as in flight. It returns false if the claim drains first.
-func (c *Claim) send(msg *message.Message) bool {
-	sent := c.subscription.output.Send(msg, c.origin.Draining)
+// unsent returns the outcome of an attempt whose message was not sent.
+func (c *Claim) unsent(a Attempt) Outcome {
+	if a.Withdrawn() && c.Live() {
+		return Withheld
+	}
+	return Abandoned
+}
+
+// send sends the message and counts it as in flight. It returns false if stop is closed first.
+func (c *Claim) send(msg *message.Message, stop <-chan struct{}) bool {
+	sent := c.subscription.output.Send(msg, stop)
 	if sent {
 		c.inFlight.Add(1)
 	}
@@ -101,18 +129,22 @@ func (c *Claim) await(a Attempt) Outcome {
 // End counts an attempt's outcome, and cancels its context. The outcome must be fixed before
 // this, since an ack that answers the cancellation does not mean that the work was done.
 // An acked record must be finished before this too, so that a checkpoint finds it in one place or the other.
-func (c *Claim) End(a Attempt, result Outcome) {
+//
+// End returns what the outcome counts as, which for a nack may be Withheld, and how long a record that is not acked must rest.
+func (c *Claim) End(a Attempt, result Outcome) (_ Outcome, rest time.Duration) {
 	if a.Skipped() {
-		return
+		return result, 0
 	}
+	result, rest = a.Context.conclude(result)
 	switch result {
 	case Acked:
 		c.acked.Add(1)
 	case Nacked:
 		c.nacked.Add(1)
-	case Abandoned:
+	case Abandoned, Withheld:
 	}
 	a.Context.EndSpan(result)
 	a.Context.Cancel()
 	c.activity.end(a.Context)
+	return result, rest
 }

@@ -4,54 +4,79 @@ import (
 	"time"
 
 	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/internal/replay"
 )
 
 // RunInOrder passes the claim's records to send one at a time, each until it is acked. Replays go
 // first, also while a nacked record rests. RunInOrder returns once the claim is draining and has nothing in flight.
 func (c *Claim) RunInOrder(send func(Attempt) Outcome) {
-	var rests Rests
-	var restOver <-chan time.Time // nil unless the oldest record rests
+	var (
+		rests    Rests
+		restOver <-chan time.Time // nil unless the oldest record rests
+		due      *replay.Replay   // taken, and not yet admitted
+	)
 	for {
-		start, r := c.Next(true)
+		start, r := c.Next(due == nil)
+		if start == StartNothing {
+			if due != nil {
+				c.SettleReplay(due, Abandoned)
+			}
+			return
+		}
 		if start == StartReplay {
-			c.SettleReplay(r, c.RunReplay(r, send))
+			due = r
 			continue
 		}
+		// A live record makes a better probe than a replay, which has failed before.
 		var record *sarama.ConsumerMessage
-		if start == StartLive && restOver == nil {
+		if start == StartLive && restOver == nil && (due == nil || c.Probing()) {
 			record = c.Ordered().At(0)
 		}
-		if record == nil {
-			if c.IsDraining() {
-				return
-			}
+
+		pass, admitted := Pass{}, false
+		if record != nil || due != nil {
+			pass, admitted = c.Admit()
+		} else {
+			c.Withdraw()
+		}
+		switch {
+		case !admitted:
 			fired := c.Wait(restOver)
 			if fired {
 				restOver = nil
 			}
-			continue
-		}
-
-		a, rest := c.Prepare(record, c.Ordered().VersionAt(0), &rests)
-		if rest > 0 {
-			restOver = time.After(rest)
-			continue
-		}
-		result := Acked
-		if !a.Skipped() {
-			result = send(a)
-		}
-		if result == Acked {
-			c.Ordered().Finish(1)
-		}
-		c.End(a, result)
-		switch result {
-		case Acked:
-			c.Sync()
-		case Nacked:
-			restOver = time.After(c.NackRest())
-		case Abandoned:
-			return
+		case record == nil:
+			c.SettleReplay(due, c.RunReplay(due, pass, send))
+			due = nil
+		default:
+			result, rest := c.runOldest(record, pass, &rests, send)
+			if result == Abandoned {
+				return
+			}
+			if rest > 0 {
+				restOver = time.After(rest)
+			}
 		}
 	}
+}
+
+// runOldest delivers the claim's oldest record once, and finishes it if it is acked. It also returns how long the record must rest otherwise.
+func (c *Claim) runOldest(record *sarama.ConsumerMessage, pass Pass, rests *Rests, send func(Attempt) Outcome) (Outcome, time.Duration) {
+	a, rest := c.Prepare(record, c.Ordered().VersionAt(0), pass, rests)
+	if rest > 0 {
+		return Withheld, rest
+	}
+	result := Acked
+	if !a.Skipped() {
+		result = send(a)
+	}
+	if result == Acked {
+		c.Ordered().Finish(1)
+	}
+	result, rest = c.End(a, result)
+	if result == Acked {
+		c.Sync()
+	}
+	return result, rest
 }

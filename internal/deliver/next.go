@@ -20,11 +20,7 @@ const (
 // each record or replay that it starts, and again after each SettleReplay. When nothing that
 // the model has may start, it waits until the claim is woken or drains, and then asks again.
 //
-// The rules apply from top to bottom. A rule that holds back a whole partition, such as a pause,
-// belongs beside the first: it returns StartNothing, and calls Wake when it lets go.
-//
-// What has started goes on: a message that waits for the channel's reader, or the rest of a batch, is held
-// back only by a drain. Idle calls do not ask Next.
+// Next says what goes first, and Admit says when: pauses, rates and the breaker are the gate's. Idle calls ask neither.
 //
 // A model that has no place for a replay at the moment passes false. Next then looks for none.
 func (c *Claim) Next(takesReplay bool) (Start, *replay.Replay) {

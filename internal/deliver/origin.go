@@ -61,3 +61,10 @@ func LinkBatch(items []*Context, whole bool) {
 		item.batch = link
 	}
 }
+
+// StandFor makes c, the context of a batch handler's call, stand for the linked items in a PauseFor.
+func (c *Context) StandFor(items []*Context) {
+	if len(items) > 0 {
+		c.batch = items[0].batch
+	}
+}

@@ -51,18 +51,21 @@ func (c *Claim) offerEnd() {
 
 // PrepareReplay is Prepare for a replay. It returns false if the replay cannot be delivered, and
 // notes in the replay an error of unmarshalling. After true, End must follow.
-func (c *Claim) PrepareReplay(r *replay.Replay) (Attempt, bool) {
+func (c *Claim) PrepareReplay(r *replay.Replay, pass Pass) (Attempt, bool) {
 	a, err := c.subscription.decoder.Decode(c.Lifetime(), &c.origin, r.Record, r)
+	if err == nil && !a.Skipped() && c.begin(&a, pass) {
+		return a, true
+	}
+	c.Refund(pass)
 	if err != nil {
 		r.Fail(err)
-		return a, false
 	}
-	return a, a.Skipped() || c.begin(a)
+	return a, err == nil && a.Skipped()
 }
 
 // RunReplay makes a message of a replay, passes it to deliver, and ends it. SettleReplay must follow.
-func (c *Claim) RunReplay(r *replay.Replay, deliver func(Attempt) Outcome) Outcome {
-	a, ok := c.PrepareReplay(r)
+func (c *Claim) RunReplay(r *replay.Replay, pass Pass, deliver func(Attempt) Outcome) Outcome {
+	a, ok := c.PrepareReplay(r, pass)
 	if !ok {
 		return Nacked
 	}
@@ -70,7 +73,7 @@ func (c *Claim) RunReplay(r *replay.Replay, deliver func(Attempt) Outcome) Outco
 	if !a.Skipped() {
 		result = deliver(a)
 	}
-	c.End(a, result)
+	result, _ = c.End(a, result)
 	return result
 }
 
@@ -80,6 +83,9 @@ func (c *Claim) CalledOff(r *replay.Replay) bool { return r != nil && !c.replays
 // SettleReplay stores the outcome of a replay from Next. A replay that is nacked during the drain is left to the next owner.
 func (c *Claim) SettleReplay(r *replay.Replay, result Outcome) {
 	c.replaying--
+	if result == Nacked || result != Acked && c.CalledOff(r) { // The entry has counted the failure, or will not come again.
+		c.forget(historyKey{entry: r.Entry})
+	}
 	switch {
 	case result == Acked:
 		c.replays.Settle(r, r.Failure())

@@ -11,13 +11,14 @@ import (
 // The zero value is ready for use.
 type SendQueue struct {
 	mu      sync.Mutex
-	queue   []*queuedSend // at most one for each goroutine in Deliver, besides those that a drain has withdrawn
+	queue   []*queuedSend // at most one for each goroutine in Deliver, besides those that are withdrawn
 	sending bool          // sendAll is running
 }
 
 // queuedSend is a message that waits in a SendQueue.
 type queuedSend struct {
 	claim *Claim
+	stop  <-chan struct{}
 
 	mu   sync.Mutex       // held during the send
 	msg  *message.Message // nil once it is withdrawn
@@ -26,20 +27,20 @@ type queuedSend struct {
 
 // Deliver sends an attempt's message and waits for the answer, with the same contract as Claim.Deliver.
 func (q *SendQueue) Deliver(c *Claim, a Attempt) Outcome {
-	if !c.maySend(a) || !q.send(c, a.Message) {
-		return Abandoned
+	if !c.maySend(a) || !q.send(c, a.Message, a.stop) {
+		return c.unsent(a)
 	}
 	return c.await(a)
 }
 
 // send reports whether the message was sent, and so counts as in flight. If the message
-// has to queue, send returns only once it is answered or the claim is draining.
-func (q *SendQueue) send(c *Claim, msg *message.Message) bool {
+// has to queue, send returns only once it is answered or stop is closed.
+func (q *SendQueue) send(c *Claim, msg *message.Message, stop <-chan struct{}) bool {
 	if c.subscription.output.Offer(msg) {
 		c.inFlight.Add(1)
 		return true
 	}
-	queued := &queuedSend{claim: c, msg: msg}
+	queued := &queuedSend{claim: c, stop: stop, msg: msg}
 	q.mu.Lock()
 	q.queue = append(q.queue, queued)
 	if !q.sending {
@@ -51,7 +52,7 @@ func (q *SendQueue) send(c *Claim, msg *message.Message) bool {
 	select {
 	case <-msg.Acked():
 	case <-msg.Nacked():
-	case <-c.origin.Draining:
+	case <-stop:
 	}
 	queued.mu.Lock()
 	defer queued.mu.Unlock()
@@ -73,7 +74,7 @@ func (q *SendQueue) sendAll() {
 		}
 		for i, queued := range round {
 			queued.mu.Lock()
-			queued.sent = queued.msg != nil && queued.claim.Live() && queued.claim.send(queued.msg)
+			queued.sent = queued.msg != nil && !isClosed(queued.stop) && queued.claim.Live() && queued.claim.send(queued.msg, queued.stop)
 			queued.mu.Unlock()
 			round[i] = nil
 		}

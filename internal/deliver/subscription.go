@@ -4,10 +4,11 @@
 // A model gets a [Claim] for each partition, and repeats these steps:
 //
 //  1. [Claim.Next] says what may start: nothing, a replay or a live record.
-//  2. [Claim.Prepare] makes a message of the record.
-//  3. [Claim.Deliver] sends the message through the [Output], and waits for its ack or nack.
-//  4. The model finishes an acked record in its claim, so that the commit may pass it.
-//  5. [Claim.End] cancels the message's [Context].
+//  2. [Claim.Admit] asks the subscription's gate whether it may start now.
+//  3. [Claim.Prepare] makes a message of the record.
+//  4. [Claim.Deliver] sends the message through the [Output], and waits for its ack or nack.
+//  5. The model finishes an acked record in its claim, so that the commit may pass it.
+//  6. [Claim.End] tells the gate of the answer, and cancels the message's [Context].
 //
 // [Claim.RunInOrder] is the shortest example. The path of a healthy message builds no log fields.
 package deliver
@@ -15,6 +16,10 @@ package deliver
 import (
 	"context"
 	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/millrace/millrace/internal/flow"
 )
 
 // Config is the settings that the deliveries of one subscription share.
@@ -27,6 +32,8 @@ type Config struct {
 	Group string
 	// NackRest is how long a nacked record rests before it is delivered again.
 	NackRest time.Duration
+	// MaxNackRest makes that rest double with each attempt, up to this. Zero keeps it fixed.
+	MaxNackRest time.Duration
 	// MessageSpans gives each delivery of a message a span. It needs Traced.
 	MessageSpans bool
 	// HoldEnd says that the subscription is a job whose claims end only after they have served their replays.
@@ -37,6 +44,16 @@ type Config struct {
 	// OnIdle is called for a claim that has had nothing in flight for IdleInterval. It may be nil.
 	OnIdle       func(ctx context.Context, topic string, partition int32)
 	IdleInterval time.Duration
+
+	// Flow describes the gate. Its clock is not used.
+	Flow flow.Config
+	// MaxRate is the rate for as long as flow.Settings give no other. Topics is the subscription's name in those.
+	MaxRate float64
+	Topics  string
+	// StuckAfter is how long a record may be its claim's oldest before that is logged. Zero means for ever.
+	StuckAfter time.Duration
+	// Logger takes the changes of flow control.
+	Logger watermill.LoggerAdapter
 }
 
 // Subscription is what the claims of one Subscribe call share. The claims may be of several topics.
@@ -45,11 +62,14 @@ type Subscription struct {
 	decoder Decoder
 	output  *Output
 	claims  ClaimSet
+	gate    gate
 }
 
 // NewSubscription returns a Subscription whose messages have the values of ctx, but not its cancellation.
 func NewSubscription(ctx context.Context, config Config, output *Output) *Subscription {
-	return &Subscription{config: config, decoder: NewDecoder(ctx, config.DecoderConfig), output: output}
+	s := &Subscription{config: config, decoder: NewDecoder(ctx, config.DecoderConfig), output: output}
+	s.gate.init(&s.config)
+	return s
 }
 
 // Output returns the way out for the subscription's messages.

@@ -69,6 +69,8 @@ func (c *Context) EndSpan(result Outcome) {
 		spans.Fail(c.Span, "nack", "the message was nacked")
 	case result == Abandoned:
 		spans.Fail(c.Span, "abandoned", "the message was given up, and will come again")
+	case result == Withheld:
+		spans.Fail(c.Span, "withheld", "flow control held the message back, and it will come again")
 	}
 	c.Span.End()
 }

@@ -29,7 +29,7 @@ func TestSpanOfABatchIsNamedForItsTopicOrElseForTheSubscription(t *testing.T) {
 	spanOf := func(topics ...string) sdktrace.ReadOnlySpan {
 		var items []*deliver.Context
 		for _, topic := range topics {
-			a, rest := c.Prepare(&sarama.ConsumerMessage{Topic: topic, Headers: traced}, 0, &deliver.Rests{})
+			a, rest := c.Prepare(&sarama.ConsumerMessage{Topic: topic, Headers: traced}, 0, deliver.Pass{}, &deliver.Rests{})
 			require.Zero(t, rest)
 			items = append(items, a.Context)
 		}

@@ -88,6 +88,7 @@ type Stream struct {
 	failures         int       // since the last good answer
 	replica          int32     // where the leader has sent it
 	sentAt, failedAt time.Time // to that replica, and by one
+	told             bool      // the reader has had a Put, and so knows the partition's end
 }
 
 // Open returns a Stream of a log's records from offset up to bound. It fetches nothing until Request and Run are called.
@@ -299,7 +300,8 @@ func (s *Stream) advance(r *route, block *sarama.FetchResponseBlock, packer *pac
 
 	largest, partial := config.Fetch.Default, w.Partial
 	switch {
-	case w.Next > s.offset || s.offset >= s.bound || learnt: // that one request has shown that the offset is in the log
+	case w.Next > s.offset || s.offset >= s.bound || learnt || !behind && !s.told: // that one request has shown that the offset is in the log
+		s.told = true
 		s.offset, s.least = max(s.offset, w.Next), min(s.least-s.least/16, largest)
 		if w.Compressed && w.Bytes > room {
 			s.least /= 2

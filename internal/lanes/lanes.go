@@ -4,6 +4,7 @@ package lanes
 
 import (
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/millrace/millrace/internal/heap"
@@ -111,6 +112,31 @@ func (s *Scheduler[T]) Next(now time.Time, more func() bool) (l *Lane[T], item T
 			return nil, item
 		}
 	}
+	return l.start()
+}
+
+// Probe is Next for an item that is to show whether anything can succeed. It takes the lane that became ready
+// last, which is the likeliest to be past a run of bad items. Before that it calls more until that returns false, or most lanes are ready.
+func (s *Scheduler[T]) Probe(now time.Time, more func() bool, most int) (l *Lane[T], item T) {
+	if s.retryTurn {
+		l = s.rested(now)
+	}
+	s.retryTurn = l == nil
+	if l != nil {
+		return l.start()
+	}
+	for added := true; added; {
+		added = len(s.ready) < most && more()
+	}
+	last := len(s.ready) - 1
+	if last < 0 {
+		return s.Next(now, more)
+	}
+	l, s.ready[last], s.ready = s.ready[last], nil, s.ready[:last]
+	return l.start()
+}
+
+func (l *Lane[T]) start() (*Lane[T], T) {
 	l.ready, l.running, l.runsUrgent = false, true, len(l.urgent) > 0
 	if l.runsUrgent {
 		return l, l.urgent[0]
@@ -154,6 +180,17 @@ func (s *Scheduler[T]) Retry(l *Lane[T], item T, at time.Time) {
 	l.running, l.items[0], l.restUntil = false, item, at
 	s.resting.Push(l)
 	s.offer(l)
+}
+
+// PutBack replaces the lane's running item, which has not run after all. The lane goes before the other ready ones.
+func (s *Scheduler[T]) PutBack(l *Lane[T], item T) {
+	if l.runsUrgent {
+		l.urgent[0] = item
+	} else {
+		l.items[0] = item
+	}
+	l.running, l.ready = false, true
+	s.ready = slices.Insert(s.ready, 0, l)
 }
 
 // NextRetry returns when the first rest ends, or zero.

@@ -24,6 +24,9 @@ type Holder[T any] struct {
 // NewSlots returns n free slots.
 func NewSlots[T any](n int) *Slots[T] { return &Slots[T]{size: n, free: n} }
 
+// Resize changes the number of slots. If more are taken than there now are, none is free until enough have come back.
+func (s *Slots[T]) Resize(n int) { s.size, s.free = n, s.free+n-s.size }
+
 // Join adds a holder.
 func (s *Slots[T]) Join(h *Holder[T]) { s.holders = append(s.holders, h) }
 
@@ -34,7 +37,7 @@ func (s *Slots[T]) Leave(h *Holder[T]) {
 
 // Due returns the holder that is to have the next slot, or nil if none is free or wanted.
 func (s *Slots[T]) Due() (due *Holder[T]) {
-	if s.free == 0 {
+	if s.free <= 0 {
 		return nil
 	}
 	from := s.turn

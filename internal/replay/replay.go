@@ -73,11 +73,13 @@ var ErrAbandoned = errors.New("the replay was abandoned")
 
 // Replay is one more delivery of a dead letter.
 type Replay struct {
-	Record  *sarama.ConsumerMessage
-	Entry   string            // its entry's ID, if an ack is what resolves that
-	First   bool              // the record was held, and has never been delivered
-	Parked  trace.SpanContext // of its parking, if that was traced
-	failure atomic.Pointer[error]
+	Record   *sarama.ConsumerMessage
+	Entry    string            // its entry's ID, if an ack is what resolves that
+	First    bool              // the record was held, and has never been delivered
+	Parked   trace.SpanContext // of its parking, if that was traced
+	Attempts int               // how often the message has run, as far as its entry knows
+	Error    string            // what its entry says of its last failure
+	failure  atomic.Pointer[error]
 }
 
 // Fail notes why the replay failed. An ack then does not resolve its entry.

@@ -78,6 +78,9 @@ func (c *Claim) Unordered() claim.Unordered { return c.buffer.Unordered() }
 // Draining is closed once nothing new may be delivered.
 func (c *Claim) Draining() <-chan struct{} { return c.draining.Done() }
 
+// DrainContext is Draining as a context.
+func (c *Claim) DrainContext() context.Context { return c.draining }
+
 // Expired is closed once what is in flight must be given up.
 func (c *Claim) Expired() <-chan struct{} { return c.expired.Done() }
 
@@ -174,6 +177,23 @@ func (c *Claim) State() State {
 		from = usage.Position
 	}
 	return State{Committed: committed, Lag: max(0, usage.End-from), Records: usage.Records, Bytes: usage.Bytes, OldestFor: usage.OldestFor}
+}
+
+// Oldest returns the offset of the oldest unfinished record, and for how long it has been the oldest. That is zero if no record is held.
+func (c *Claim) Oldest() (offset int64, age time.Duration) {
+	usage := c.buffer.Usage()
+	return usage.Position, usage.OldestFor
+}
+
+// MayHoldFrom reports whether the partition has records at offset or later, or has yet to show that it has none.
+func (c *Claim) MayHoldFrom(offset int64) bool { return c.buffer.MayHoldFrom(offset) }
+
+// OthersAreStarting reports whether the subscription has more claims than the number that are being delivered.
+func (c *Claim) OthersAreStarting(delivered int) bool {
+	s := c.topic.source
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.claims) > delivered
 }
 
 // watchFull logs the record at position if the buffer is still full because of it after stuckAfter, and

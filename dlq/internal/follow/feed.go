@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync/atomic"
@@ -188,6 +189,7 @@ func (d *feed) load(due []entry) (chunk []*ticket, rest []entry, err error) {
 		t := &ticket{entry: e, status: status, feed: d}
 		t.Record, t.Entry, t.Parked = &letter.Record, t.id.String(), letter.Parking
 		t.First = letter.Held && status.Replays == 0
+		t.Attempts, t.Error = letter.Attempts+status.Replays, cmp.Or(status.Error, letter.Error)
 		chunk = append(chunk, t)
 		bytes += len(t.Record.Key) + len(t.Record.Value)
 	}

@@ -46,6 +46,7 @@ func (d *feed) pop() (t *ticket) {
 func (d *feed) putBack(t *ticket) {
 	again := &ticket{entry: t.entry, status: t.status, feed: d}
 	again.Record, again.Entry, again.First, again.Parked = t.Record, t.Entry, t.First, t.Parked
+	again.Attempts, again.Error = t.Attempts, t.Error
 	at, _ := slices.BinarySearchFunc(d.returned, t.id, func(other *ticket, id format.ID) int { return other.id.Compare(id) })
 	d.returned = slices.Insert(d.returned, at, again)
 	d.owed.Store(true)

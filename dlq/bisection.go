@@ -1,0 +1,292 @@
+package dlq
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+
+	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/internal/batch"
+	"github.com/millrace/millrace/internal/deliver"
+	"github.com/millrace/millrace/internal/flow"
+	"github.com/millrace/millrace/internal/retry"
+)
+
+// member is a message of a batch that has failed.
+type member struct {
+	delivery
+	index    int
+	msg      *message.Message
+	original *original
+	cause    error // the error of the member's last failure; nil once it has succeeded
+	attempts int   // those that count towards its parking
+}
+
+// setAside tells a Checkpoint of a later message whether this one is unfinished and left out of the call.
+func (m *member) setAside(aside bool) {
+	if m.own != nil {
+		m.own.Aside.Store(aside)
+	}
+}
+
+// gated returns the contexts of the members that have passed a subscription's gate.
+func gated(members []*member) (contexts []*deliver.Context) {
+	for _, m := range members {
+		if m.own.Gated() {
+			contexts = append(contexts, m.own)
+		}
+	}
+	return contexts
+}
+
+// bisection finds the messages that fail a batch, by retrying the batch and then its halves, and parks them.
+type bisection struct {
+	queue   *Queue
+	ctx     context.Context
+	handler millrace.BatchHandlerFunc
+	nacked  millrace.BatchError
+	halt    error     // the failure after which nothing more is tried, or nil
+	doubted []*member // those that have no attempt left, and that the breaker does not yet take for bad
+}
+
+// settle takes the result of a first call on members, and goes on until each has succeeded, is parked, is doubted or is nacked.
+// whole says that the call was of the whole batch, and not of a half.
+func (b *bisection) settle(members []*member, results batch.Results, err error, whole bool) {
+	for attempts := 1; ; attempts++ {
+		var excused bool
+		members, excused = b.failed(members, results, err, attempts)
+		switch {
+		case len(members) == 0:
+			return
+		case results.All == nil || len(members) == 1:
+			members = b.judge(members, excused, whole)
+		case verdictOn(err) == transient || !b.mayGoOn(members):
+			b.halt = err
+			b.nack(members, err)
+			return
+		case excused:
+			b.giveBack(members, 0)
+			return
+		case whole && attempts == 1 && verdictOn(err) != permanent && members[0].hasBreaker():
+			members = b.scout(members)
+		case attempts >= b.queue.config.MaxAttempts || !whole || verdictOn(err) == permanent:
+			b.halve(members)
+			return
+		}
+		if len(members) == 0 {
+			return
+		}
+		pause := time.Duration(0)
+		if next := max(attempts, members[0].attempts); next < b.queue.config.MaxAttempts {
+			pause = b.queue.retryPause(next)
+		}
+		if !b.await(members, pause) {
+			return
+		}
+		results, err = b.call(members)
+	}
+}
+
+// failed returns the members that failed, each with its cause, and sets them aside. It tells
+// flow control of every result, and reports whether that excuses a failure.
+func (b *bisection) failed(members []*member, results batch.Results, err error, attempts int) (failed []*member, excused bool) {
+	singly := results.All == nil
+	for i, m := range members {
+		m.cause = results.Of(i)
+		if m.cause == nil && m.own.Gated() {
+			m.own.Succeed()
+		}
+		// A member that a checkpoint has covered is done, unless the error names that member.
+		if m.cause == nil || results.All != nil && m.own != nil && m.own.Counted() {
+			continue
+		}
+		if verdictOn(m.cause) == undecided {
+			m.cause = mark(m.cause, verdictAround(err))
+		}
+		m.setAside(true)
+		failed = append(failed, m)
+		if singly {
+			excused = m.count(attempts) || excused
+		}
+	}
+
+	switch contexts := gated(failed); {
+	case singly:
+	case len(failed) == 1:
+		excused = failed[0].count(attempts)
+	case len(contexts) > 0 && verdictOn(err) == transient:
+		deliver.FailCall(contexts, flow.Unknown, err)
+	case len(contexts) > 0:
+		excused = deliver.FailCall(contexts, flow.Unsettled, err)
+	}
+	return failed, excused
+}
+
+// count notes a failure that is the member's own, in the given attempt of its call. It reports whether the failure is excused.
+func (m *member) count(attempts int) (excused bool) {
+	known, excused := m.fail(m.cause)
+	m.attempts = max(attempts, known)
+	return excused
+}
+
+// judge parks, doubts or nacks the members whose own failures are final, and returns the others.
+func (b *bisection) judge(members []*member, excused, whole bool) []*member {
+	// With a deadline that has passed, a half fails whatever it holds.
+	overdue := b.ctx.Err() != nil
+	return slices.DeleteFunc(members, func(m *member) bool {
+		failure := m.cause
+		isReplay := m.own != nil && m.own.Replay != nil
+		switch verdict := verdictOn(m.cause); {
+		case overdue && !whole:
+		case !isReplay && (verdict == transient || deliver.IsNacked(m.msg)):
+		case excused && verdict != permanent && m.giveBack(0):
+			failure = deliver.ErrGivenBack
+		case isReplay:
+			failure = b.queue.failReplay(m.delivery, m.cause)
+		case verdict != permanent && m.attempts < b.queue.config.MaxAttempts && !overdue:
+			return false
+		case verdict != permanent && m.hasBreaker():
+			b.doubted = append(b.doubted, m)
+			return true
+		default:
+			failure = b.park(m)
+		}
+		if failure != nil {
+			// The messages behind a nacked one will come again, so they are not run now.
+			b.nacked[m.index], b.halt = failure, failure
+		}
+		return true
+	})
+}
+
+func (b *bisection) park(m *member) error {
+	failure := b.queue.park(m.delivery, m.cause, m.attempts)
+	m.setAside(failure != nil)
+	return failure
+}
+
+// settleDoubted parks the doubted members that the breaker takes for bad, now that the rest of the batch has run. It gives back the others.
+func (b *bisection) settleDoubted() {
+	// All are judged before any is parked, since the parking may take long enough for the verdicts to change.
+	bad := make([]bool, len(b.doubted))
+	for i, m := range b.doubted {
+		bad[i] = m.stopping() || m.mayPark()
+	}
+	for i, m := range b.doubted {
+		failure := deliver.ErrGivenBack
+		if bad[i] || !m.own.StepAside() {
+			failure = b.park(m)
+		}
+		if failure != nil {
+			b.nacked[m.index] = failure
+		}
+		if failure != nil && failure != deliver.ErrGivenBack { //nolint:errorlint // it is this very value
+			b.halt = failure
+		}
+	}
+}
+
+// scout runs the leading members alone until one succeeds, and returns the rest. That tells a breaker
+// within a few calls whether the dependency is down, where halving would take a dozen for each batch.
+func (b *bisection) scout(members []*member) []*member {
+	for up := false; !up && len(members) > 1 && b.halt == nil; members = members[1:] {
+		b.try(members[:1:1])
+		up = members[0].cause == nil
+	}
+	if b.halt != nil {
+		b.holdBack(members)
+		return nil
+	}
+	return members
+}
+
+func (b *bisection) halve(members []*member) {
+	b.try(members[:len(members)/2])
+	b.try(members[len(members)/2:])
+}
+
+// try runs a part of the batch, and settles it.
+func (b *bisection) try(part []*member) {
+	if b.halt != nil {
+		b.holdBack(part)
+		return
+	}
+	if b.await(part, 0) {
+		results, err := b.call(part)
+		b.settle(part, results, err, false)
+	}
+}
+
+// await waits until the members may run again. If they may not, it nacks them or gives them back, and returns false.
+func (b *bisection) await(members []*member, pause time.Duration) bool {
+	first, contexts := members[0], gated(members)
+	due, stop := time.Now().Add(pause), first.draining()
+	if len(contexts) > 0 {
+		stop = contexts[0].RetryStop()
+	}
+	if pause > 0 {
+		first.pause(pause, stop)
+	}
+	admitted := len(contexts) == 0 || b.mayGoOn(members) && !retry.Stopped(stop) && deliver.Rerun(b.ctx, contexts...)
+	switch {
+	case !b.mayGoOn(members):
+		b.nack(members, first.cause)
+	case !admitted:
+		b.giveBack(members, time.Until(due))
+	default:
+		return true
+	}
+	return false
+}
+
+func (b *bisection) call(members []*member) (batch.Results, error) {
+	msgs := make([]*message.Message, len(members))
+	for i, m := range members {
+		msgs[i] = m.msg
+		m.setAside(false)
+	}
+	results, err := batch.Call[millrace.BatchError](b.ctx, msgs, b.handler)
+	for i, m := range members {
+		if results.Of(i) != nil {
+			m.original.restore(m.msg)
+		}
+	}
+	return results, err
+}
+
+func (b *bisection) mayGoOn(members []*member) bool {
+	return b.ctx.Err() == nil && !slices.ContainsFunc(members, func(m *member) bool { return m.stopping() })
+}
+
+func (b *bisection) nack(members []*member, cause error) {
+	for _, m := range members {
+		b.nacked[m.index] = cause
+	}
+}
+
+// holdBack leaves out members after a halt, in the way of that halt.
+func (b *bisection) holdBack(members []*member) {
+	if b.halt == deliver.ErrGivenBack { //nolint:errorlint // it is this very value
+		b.giveBack(members, 0)
+		return
+	}
+	b.nack(members, members[0].cause)
+}
+
+// giveBack ends the search, since flow control holds the members back. They come again after rest.
+func (b *bisection) giveBack(members []*member, rest time.Duration) {
+	for _, m := range members {
+		failure := deliver.ErrGivenBack
+		if !m.giveBack(rest) { // A checkpoint has covered it, so only the queue can keep it; or else it comes again anyway.
+			failure = b.park(m)
+		}
+		if failure != nil {
+			b.nacked[m.index] = failure
+		}
+	}
+	if b.halt == nil {
+		b.halt = deliver.ErrGivenBack
+	}
+}

@@ -1,0 +1,120 @@
+package deliver
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/millrace/millrace/internal/flow"
+)
+
+// entrance is a claim's side of its subscription's gate.
+type entrance struct {
+	partition *flow.Partition
+	unlimited atomic.Bool // mirrors flow.Gate.Unlimited
+	stop      atomic.Pointer[stopSignal]
+	asking    bool // Admit was refused, and the claim may be in the gate's queue; only Admit and Withdraw use it
+
+	failedBelow atomic.Int64 // no live record from this offset on has a history
+	ranBelow    atomic.Int64 // no live record from this offset on has run; only with a breaker
+
+	// The gate's mutex guards these.
+	histories    map[historyKey]*flow.History
+	paused, left bool
+	resumedAt    time.Duration // when the last pause of any owner ended
+}
+
+// stopSignal withdraws the messages that were admitted while it was the entrance's.
+type stopSignal struct {
+	done   <-chan struct{}
+	cancel context.CancelFunc
+}
+
+// renewStop closes the present signal, and makes one that is closed at the next interruption, or when draining ends.
+func (e *entrance) renewStop(draining context.Context) {
+	ctx, cancel := context.WithCancel(draining)
+	if old := e.stop.Swap(&stopSignal{ctx.Done(), cancel}); old != nil {
+		old.cancel()
+	}
+}
+
+// Pass lets a model start one message. It must go to Prepare, PrepareReplay, RunReplay or Refund.
+type Pass struct {
+	stop   <-chan struct{}
+	number uint64 // of the run, if there is a breaker and no permit
+	run    *run   // nil unless the gate has given a permit
+}
+
+// Admit asks the gate whether the claim may start a message now. Every run of a handler begins here, under every model.
+// After a refusal the claim is woken when it should ask again. If it then has nothing to start, it must call Withdraw.
+func (c *Claim) Admit() (Pass, bool) {
+	e, g := &c.entrance, &c.subscription.gate
+	stop := e.stop.Load()
+	if !e.asking && e.unlimited.Load() && g.calm.Load() {
+		pass := Pass{stop: stop.done}
+		if g.hasBreaker() {
+			pass.number = g.flow.NextRun()
+		}
+		return pass, true
+	}
+
+	g.mu.Lock()
+	defer g.unlock()
+	permit, ok := g.flow.Ask(e.partition.Start())
+	e.asking = !ok
+	if !ok {
+		return Pass{}, false
+	}
+	return Pass{stop: e.stop.Load().done, run: &run{permit: permit}}, true
+}
+
+// Withdraw gives up the claim's place at the gate, if it has one, so that it holds up no other claim.
+func (c *Claim) Withdraw() {
+	e, g := &c.entrance, &c.subscription.gate
+	if e.asking {
+		e.asking = false
+		g.mu.Lock()
+		defer g.unlock()
+		g.flow.Withdraw(e.partition.Start())
+	}
+}
+
+// Refund gives back a pass that has started no message.
+func (c *Claim) Refund(pass Pass) {
+	if pass.run != nil {
+		g := &c.subscription.gate
+		g.mu.Lock()
+		defer g.unlock()
+		g.flow.Refund(pass.run.permit)
+	}
+}
+
+// BeginRun is for a model whose messages wait for a turn after Admit. It tells the breaker when the run really begins.
+func (c *Claim) BeginRun(a Attempt) {
+	g := &c.subscription.gate
+	if !g.hasBreaker() {
+		return
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if r := a.Context.run.Load(); r != nil {
+		g.flow.Begin(&r.permit)
+		return
+	}
+	a.Context.number = g.flow.NextRun()
+}
+
+// Interrupted is closed at the next pause or opening of the breaker that concerns the claim, or when the claim drains.
+func (c *Claim) Interrupted() <-chan struct{} { return c.entrance.stop.Load().done }
+
+// Slots returns how many messages the claim's subscription may have in flight, under a model that has MaxInFlight.
+func (c *Claim) Slots() int { return int(c.subscription.gate.slots.Load()) }
+
+// Probing reports whether the breaker is open, so that whatever is admitted is a probe.
+func (c *Claim) Probing() bool { return c.subscription.gate.open.Load() }
+
+// Ramping reports whether the breaker is closed, and still limits what is in flight.
+func (c *Claim) Ramping() bool { return c.subscription.gate.ramping.Load() }
+
+// Limited reports whether a pause, a rate or a limit of its topic holds for the claim.
+func (c *Claim) Limited() bool { return !c.entrance.unlimited.Load() }

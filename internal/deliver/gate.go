@@ -1,0 +1,241 @@
+package deliver
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+
+	"github.com/millrace/millrace/internal/flow"
+)
+
+var errOutage = errors.New("the handler nacks every message")
+
+// gate gives a subscription's flow.Gate its lock, its clock and its log. Every change to it ends with unlock, which acts on the change.
+type gate struct {
+	config *Config
+	now    func() time.Duration
+
+	// These mirror the flow.Gate, for those who do not take the lock.
+	calm, open, ramping atomic.Bool
+	slots               atomic.Int64
+
+	mu       sync.Mutex // also guards every entrance, run and flow.History of the subscription
+	flow     *flow.Gate
+	settings flow.Settings
+	claims   map[*Claim]struct{}
+	paused   bool // a handler's pause holds
+
+	alarm   *time.Timer
+	alarmAt time.Duration // zero unless the alarm is set
+
+	news      chan struct{} // is closed when a run ends; nil unless someone waits for that
+	unsettled int           // the messages that have left the flow.Gate, and that their batch still counts as in flight
+	lastError error         // of a handler, as far as the dead-letter middleware has told
+	openedAt  time.Duration
+}
+
+func (g *gate) init(config *Config) {
+	began := time.Now()
+	g.now = func() time.Duration { return time.Since(began) + 1 } // A flow.Gate takes zero for "never".
+	flowConfig := config.Flow
+	flowConfig.Now = g.now
+	g.config, g.flow, g.claims = config, flow.New(flowConfig), map[*Claim]struct{}{}
+	g.flow.SetLimits(flow.Limits{Rate: config.MaxRate})
+	g.mu.Lock()
+	g.unlock()
+}
+
+func (g *gate) hasBreaker() bool { return g.config.Flow.Breaker != nil }
+
+// unlock lets those go ahead who now may, stops what has become forbidden, and releases the lock. It then logs any change.
+func (g *gate) unlock() {
+	g.setAlarm(g.flow.Serve())
+	storeIfChanged(&g.calm, g.flow.Calm())
+	storeIfChanged(&g.ramping, g.flow.IsRamping())
+	if slots := int64(g.flow.Slots()); slots != g.slots.Load() {
+		g.slots.Store(slots)
+	}
+	wasOpen, wasPaused := g.open.Load(), g.paused
+	open, paused := g.flow.IsOpen(), g.flow.PausedByHandler()
+	if open == wasOpen && paused == wasPaused {
+		g.mu.Unlock()
+		return
+	}
+
+	g.open.Store(open)
+	g.paused = paused
+	opened := open && !wasOpen
+	for c := range g.claims {
+		g.refresh(c, opened || paused && !wasPaused)
+	}
+	cause, openFor := g.lastError, g.now()-g.openedAt
+	if opened {
+		g.noteOpening()
+	}
+	g.mu.Unlock()
+
+	logger := g.config.Logger
+	switch {
+	case opened && cause == nil:
+		cause = errOutage
+		fallthrough
+	case opened:
+		logger.Error("The breaker is open; only probes run, and nothing is parked, until one succeeds", cause, nil)
+	case wasOpen && !open:
+		logger.Info("The breaker is closed; intake ramps up", watermill.LogFields{"open_for": openFor.Round(time.Millisecond)})
+	}
+	switch {
+	case paused && !wasPaused:
+		logger.Info("A handler has paused the subscription", nil)
+	case wasPaused && !paused:
+		logger.Info("The handler's pause is over", nil)
+	}
+}
+
+// storeIfChanged spares the cores the contention of a store for each message.
+func storeIfChanged(flag *atomic.Bool, value bool) {
+	if flag.Load() != value {
+		flag.Store(value)
+	}
+}
+
+// noteOpening counts an opening of the breaker once for each topic.
+func (g *gate) noteOpening() {
+	g.openedAt, g.lastError = g.now(), nil
+	counted := map[string]bool{}
+	for c := range g.claims {
+		if !counted[c.Topic()] {
+			counted[c.Topic()] = true
+			c.openings.Add(1)
+		}
+	}
+}
+
+// setAlarm has the flow.Gate served again at that time, or earlier. Zero asks for nothing.
+func (g *gate) setAlarm(at time.Duration) {
+	if at == 0 || len(g.claims) == 0 || g.alarmAt != 0 && g.alarmAt <= at {
+		return
+	}
+	g.alarmAt = at
+	if g.alarm != nil {
+		g.alarm.Reset(at - g.now())
+		return
+	}
+	g.alarm = time.AfterFunc(at-g.now(), func() {
+		g.mu.Lock()
+		defer g.unlock()
+		g.alarmAt = 0
+	})
+}
+
+// tell wakes those who wait for a run to end.
+func (g *gate) tell() {
+	if g.news != nil {
+		close(g.news)
+		g.news = nil
+	}
+}
+
+// join lets a claim ask for permits, under the settings that there are for it.
+func (g *gate) join(c *Claim) {
+	g.mu.Lock()
+	defer g.unlock()
+	g.claims[c] = struct{}{}
+	c.entrance.partition = g.flow.Join(c.Topic(), c.Wake)
+	c.entrance.renewStop(c.DrainContext())
+	g.applyTo(c)
+}
+
+// leave forgets a claim, and the failures of its messages.
+func (g *gate) leave(c *Claim) {
+	g.mu.Lock()
+	defer g.unlock()
+	delete(g.claims, c)
+	g.flow.Leave(c.entrance.partition)
+	for _, h := range c.entrance.histories {
+		g.flow.Forget(h)
+	}
+	c.entrance.histories, c.entrance.left = nil, true
+	if len(g.claims) == 0 && g.alarm != nil {
+		g.alarm.Stop()
+		g.alarmAt = 0
+	}
+}
+
+// Apply puts a program's pauses and limits in force, for the present claims and for later ones.
+func (s *Subscription) Apply(settings flow.Settings) {
+	g := &s.gate
+	g.mu.Lock()
+	defer g.unlock()
+	g.settings = settings
+	g.flow.SetLimits(settings.Limits(s.config.Topics, s.config.MaxRate))
+	g.slots.Store(int64(g.flow.Slots())) // A claim that is woken must find the new number.
+	for c := range g.claims {
+		g.applyTo(c)
+		c.Wake()
+	}
+}
+
+func (g *gate) applyTo(c *Claim) {
+	p := c.entrance.partition
+	was, paused := g.flow.Pauses(p).Program, g.settings.Paused(c.Topic(), c.Partition())
+	g.flow.SetTopicLimits(p, g.settings.TopicLimits(g.config.Topics, c.Topic()))
+	g.flow.SetPaused(p, paused)
+	g.refresh(c, paused && !was)
+}
+
+// refresh brings a claim's entrance up to date. If interrupt is set, it also withdraws what is admitted and not yet received.
+func (g *gate) refresh(c *Claim, interrupt bool) {
+	e := &c.entrance
+	// This comes before the new stop signal, since Admit reads them in the other order.
+	e.unlimited.Store(g.flow.Unlimited(e.partition))
+	if interrupt {
+		e.renewStop(c.DrainContext())
+	}
+	paused := g.flow.Pauses(e.partition) != flow.Pauses{}
+	if e.paused && !paused {
+		e.resumedAt = g.now()
+	}
+	e.paused = paused
+}
+
+// PauseFor makes the subscription of the delivery start nothing for d. A failure of the delivery's present run then spends no attempt.
+func (c *Context) PauseFor(d time.Duration) {
+	if c.Origin == nil || c.Origin.subscription == nil {
+		return
+	}
+	g := &c.Origin.subscription.gate
+	g.mu.Lock()
+	defer g.unlock()
+	g.flow.PauseFor(d)
+	throttled := []*Context{c}
+	if c.batch != nil && c.batch.whole {
+		throttled = c.batch.items
+	}
+	for _, item := range throttled {
+		if item.Gated() {
+			item.ensureRun().throttled = true
+		}
+	}
+}
+
+// FlowState is how flow control stands for one claim.
+type FlowState struct {
+	HasBreaker bool
+	Pauses     flow.Pauses
+	Limits     flow.Limits
+}
+
+// FlowState returns what holds the claim back.
+func (c *Claim) FlowState() FlowState {
+	g := &c.subscription.gate
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	p := c.entrance.partition
+	pauses := g.flow.Pauses(p)
+	pauses.Program = pauses.Program && !c.entrance.left
+	return FlowState{HasBreaker: g.hasBreaker(), Pauses: pauses, Limits: g.flow.InForce(p)}
+}
