@@ -33,7 +33,7 @@ func (q *Queue) Middleware(h message.HandlerFunc) message.HandlerFunc {
 		if envelope := batch.EnvelopeOf(msg); envelope != nil {
 			return nil, q.openEnvelope(envelope, msg, h)
 		}
-		if own := deliver.ContextOf(msg.Context()); own.Gated() && own.Overtaken() && deliveryOf(msg).giveBack(0) {
+		if heldBack(msg) {
 			return nil, deliver.ErrGivenBack
 		}
 		original := keep(msg)

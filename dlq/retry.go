@@ -3,6 +3,8 @@ package dlq
 import (
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill/message"
+
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/internal/deliver"
 	"github.com/millrace/millrace/internal/flow"
@@ -55,6 +57,26 @@ func (d delivery) hasBreaker() bool { return d.own.Gated() && d.own.HasBreaker()
 
 // mayPark reports whether the subscriber's breaker, if it has one, takes the message for a bad one.
 func (d delivery) mayPark() bool { return !d.own.Gated() || d.own.Verdict() == flow.Bad }
+
+// heldBack gives a message back before it has run, if the breaker has opened since it was sent, or if the
+// verdict for which it has stepped aside is still out. It reports whether it has.
+func heldBack(msg *message.Message) bool {
+	own := deliver.ContextOf(msg.Context())
+	if !own.Gated() || !own.HasBreaker() {
+		return false
+	}
+	if !own.AwaitsVerdict() {
+		return own.Overtaken() && deliveryOf(msg).giveBack(0)
+	}
+	if deliveryOf(msg).own == nil {
+		return false
+	}
+	verdict := own.AwaitVerdict(msg.Context(), own.RetryStop())
+	if verdict == flow.Await || verdict == flow.StepAside {
+		return own.StepAside()
+	}
+	return false
+}
 
 // nextStep decides about a message whose failure is neither Permanent nor Transient. It waits for the next attempt, if there is one.
 func (q *Queue) nextStep(d delivery, attempts int) step {

@@ -116,6 +116,18 @@ func (c *Context) Overtaken() bool {
 	return g.flow.IsOpen() && !g.flow.IsProbe(c.ensureRun().permit)
 }
 
+// AwaitsVerdict reports whether the message has come again after StepAside, with no outage between.
+func (c *Context) AwaitsVerdict() bool {
+	r := c.run.Load()
+	if r == nil {
+		return false
+	}
+	g := c.gate()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return r.history != nil && g.flow.SteppedAside(r.history)
+}
+
 // GiveBack makes the nack that must follow take the message out of flight, to rest and then pass the gate again. Its attempts
 // are remembered. GiveBack returns false if the message would not come again, since it is acked or a checkpoint has covered it.
 func (c *Context) GiveBack(rest time.Duration) bool {
@@ -175,8 +187,9 @@ func (c *Context) outlook() flow.Outlook {
 	}
 	for other := range g.claims {
 		o.Running += other.InFlight()
-		if !other.IsDraining() && other.MayHoldFrom(other.entrance.ranBelow.Load()) {
-			o.Behind = append(o.Behind, other.entrance.partition)
+		e := &other.entrance
+		if !other.IsDraining() && (e.partition.Waits() || other.MayHoldFrom(e.ranBelow.Load())) {
+			o.Behind = append(o.Behind, e.partition)
 		}
 	}
 	if c.batch != nil && c.batch.whole {

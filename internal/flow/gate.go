@@ -270,7 +270,7 @@ func (g *Gate) Refund(p Permit) {
 
 // Release gives back the permit of a message that is no longer in flight. acked says that it is finished, by success or by parking.
 func (g *Gate) Release(p Permit, acked bool) {
-	if acked && g.breaker != nil {
+	if acked && g.breaker != nil && !p.probe {
 		g.breaker.widen(max(g.whole.limits.InFlight, g.partitions*g.config.PartitionWidth))
 	}
 	if !p.counted {

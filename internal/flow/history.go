@@ -13,6 +13,7 @@ type History struct {
 	partition              *Partition
 	since                  time.Duration // when it first failed
 	firstRun, firstFailure uint64        // the run in which it first failed, and the latest run that had begun by then
+	failedAgain            uint64        // the latest run that had begun when it first failed after the last closing
 	streak                 uint64        // the last streak that has counted it
 
 	lastFailure uint64 // the latest run that had begun when it last spent an attempt
@@ -110,6 +111,9 @@ func (g *Gate) blame(p Permit, h *History, blame Blame, now time.Duration) (open
 	}
 	if p.run <= b.runsAtClosing { // The run is from the outage that has just ended.
 		return false
+	}
+	if h.failedAgain <= b.runsAtClosing { // The waits for a verdict begin anew.
+		h.failedAgain, h.judged, h.stepsAside = g.runs.Load(), false, 0
 	}
 	if first && b.probation > 0 {
 		b.doubtFrom = g.runs.Load() // The outage may be back, so the few successes since then prove nothing.

@@ -36,6 +36,11 @@ func (b *breaker) proven(h *History) bool {
 	return b.lastGood.Load() > max(h.firstFailure, b.doubtFrom)
 }
 
+// confirmed is proven, but asks more just after an outage, when a success may have been luck: a success since the message has failed again.
+func (b *breaker) confirmed(h *History) bool {
+	return b.proven(h) && (b.probation == 0 || h.failedAgain > b.runsAtClosing && b.lastGood.Load() > h.failedAgain)
+}
+
 // outrun reports whether a run has succeeded that began after the message's first failing run did. That is weaker
 // than proven, since the two may have reached the dependency in the other order, just as it went down.
 func (b *breaker) outrun(h *History) bool { return b.lastGood.Load() > max(h.firstRun, b.doubtFrom) }
@@ -56,7 +61,7 @@ func (g *Gate) Judge(h *History, outlook func() Outlook) Verdict {
 		return Bad
 	case b.open:
 		return StepAside
-	case h.partition == nil || b.proven(h):
+	case h.partition == nil || b.confirmed(h):
 		return Bad
 	}
 	if !h.judged {
@@ -73,7 +78,7 @@ func (g *Gate) Judge(h *History, outlook func() Outlook) Verdict {
 		return StepAside
 	case o.Passable && h.stepsAside == 0 && slices.Contains(o.Behind, h.partition):
 		return StepAside
-	case s.messages < 2:
+	case s.unproven < 2 || b.proven(h):
 		return Bad
 	case b.outrun(h) && len(o.Behind) == 0: // At the end of a backlog no better proof will come.
 		return Bad
@@ -91,19 +96,26 @@ func (g *Gate) StepAside(h *History) time.Duration {
 	return min(time.Millisecond<<min(h.stepsAside, longestShift), g.breaker.config.MaxWait)
 }
 
-// suspects sums up the failing messages that are not proven bad.
+// SteppedAside reports whether the message has left flight for a verdict, and the breaker has not opened since.
+func (g *Gate) SteppedAside(h *History) bool {
+	return h.stepsAside > 0 && g.breaker != nil && !g.breaker.open && h.failedAgain > g.breaker.runsAtClosing
+}
+
+// suspects sums up the failing messages that are not confirmed as bad.
 type suspects struct {
-	messages, inFlight int
+	unproven, inFlight int
 	partitions         map[*Partition]bool
 }
 
 func (b *breaker) suspects() suspects {
 	s := suspects{partitions: map[*Partition]bool{}}
 	for h := range b.failing {
-		if b.proven(h) {
+		if b.confirmed(h) {
 			continue
 		}
-		s.messages++
+		if !b.proven(h) {
+			s.unproven++
+		}
 		s.partitions[h.partition] = true
 		if h.InFlight {
 			s.inFlight++

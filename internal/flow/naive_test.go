@@ -1,0 +1,183 @@
+package flow_test
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/millrace/millrace/internal/flow"
+)
+
+// naive keeps every run, and works out each answer from that list.
+type naive struct {
+	now, pausedUntil time.Duration
+	limits           map[string]limits // by topic; "" is the subscription
+	runs             []*run
+
+	open         bool
+	flips        int             // openings and closings
+	streak       []*run          // the failures that count, since the last success
+	probes       []time.Duration // the opening, and the ends of the failed probes
+	acks         int             // since the last closing; -1 once the ramp is over
+	sinceClosing int             // successes
+	closedAt     int             // how many runs had begun at the last closing
+	doubtAt      int             // how many had begun at the last new failure just after a closing
+}
+
+type limits struct {
+	flow.Limits
+	from int // the first run under this rate
+	at   time.Duration
+}
+
+type message struct {
+	history  flow.History
+	first    *run // its first failure
+	failedAt time.Duration
+	begun    int // how many runs had begun by then
+	finished bool
+}
+
+type run struct {
+	number             int
+	partition          *partition
+	message            *message
+	permit             flow.Permit
+	at                 time.Duration
+	flips              int
+	probe, ended, good bool
+}
+
+func (n *naive) setLimits(scope string, l flow.Limits) {
+	was := n.limits[scope]
+	if l.Rate != was.Rate {
+		was.from, was.at = len(n.runs), n.now
+	}
+	was.Limits = l
+	n.limits[scope] = was
+}
+
+func (n *naive) inFlight(match func(*run) bool) []*run {
+	return slices.DeleteFunc(slices.Clone(n.runs), func(r *run) bool { return r.ended || !match(r) })
+}
+
+func (n *naive) begin(p *partition, m *message, permit flow.Permit) {
+	n.runs = append(n.runs, &run{number: len(n.runs) + 1, partition: p, message: m, permit: permit, at: n.now, flips: n.flips, probe: n.open})
+}
+
+// forbids names a rule other than a rate that keeps the partition from starting a message, or returns "".
+func (n *naive) forbids(p *partition) string {
+	recent := len(n.inFlight(func(r *run) bool { return r.flips == n.flips }))
+	topicLimit := n.limits[p.topic].InFlight
+	switch {
+	case p.paused || n.now < n.pausedUntil:
+		return "a pause"
+	case topicLimit > 0 && len(n.inFlight(func(r *run) bool { return r.partition.topic == p.topic })) >= topicLimit:
+		return "the topic's limit"
+	case n.open && recent > 0:
+		return "a probe is running"
+	case n.open && n.now < n.probes[len(n.probes)-1]+min(breakerConfig.MinWait<<min(10, len(n.probes)-1), breakerConfig.MaxWait):
+		return "the wait for the next probe"
+	case !n.open && n.flips > 0 && n.acks >= 0 && recent >= 2+n.acks:
+		return "the ramp"
+	case len(n.inFlight(func(*run) bool { return true })) >= n.slots():
+		return "the subscription's limit"
+	}
+	return ""
+}
+
+func (n *naive) slots() int { return cmp.Or(n.limits[""].InFlight, maxInFlight) }
+
+// under returns the runs that a scope's present rate has applied to.
+func (n *naive) under(scope string) []*run {
+	return slices.DeleteFunc(slices.Clone(n.runs[n.limits[scope].from:]), func(r *run) bool { return scope != "" && r.partition.topic != scope })
+}
+
+// mayBePaced reports whether a rate may be what the partition waits for: too little time has passed since its last run, or its setting.
+func (n *naive) mayBePaced(p *partition) bool {
+	return slices.ContainsFunc([]string{"", p.topic}, func(scope string) bool {
+		l := n.limits[scope]
+		last := l.at
+		if runs := n.under(scope); len(runs) > 0 {
+			last = runs[len(runs)-1].at
+		}
+		return l.Rate > 0 && (n.now-last).Seconds() < 1/l.Rate
+	})
+}
+
+// checkRates checks every window that ends now. Each partition may have been granted one run before the window.
+func (n *naive) checkRates(t *rapid.T, partitions int) {
+	for scope, l := range n.limits {
+		if l.Rate == 0 {
+			continue
+		}
+		runs := n.under(scope)
+		for i, r := range runs {
+			require.LessOrEqual(t, float64(len(runs)-i), float64(1+partitions)+l.Rate*(n.now-r.at+catchUp).Seconds(), "the rate of %q", scope)
+		}
+	}
+}
+
+// succeededAfter reports whether a run with a number above that has succeeded, other than before a doubt.
+func (n *naive) succeededAfter(number int) bool {
+	return slices.ContainsFunc(n.runs[max(number, n.doubtAt):], func(r *run) bool { return r.good })
+}
+
+func (n *naive) succeed(r *run) {
+	r.ended, r.good, r.message.finished = true, true, true
+	if n.open && slices.ContainsFunc(n.streak, func(failed *run) bool { return failed.message.first.number >= r.number }) {
+		return
+	}
+	n.streak = nil
+	n.sinceClosing++
+	if n.open {
+		n.open, n.flips, n.acks, n.sinceClosing, n.closedAt = false, n.flips+1, 0, 0, len(n.runs)
+	}
+	if r.probe {
+		return
+	}
+	if n.acks >= 0 {
+		n.acks++
+	}
+	if 2+n.acks >= n.slots() {
+		n.acks = -1
+	}
+}
+
+// fail reports whether the failure is excused.
+func (n *naive) fail(r *run, blame flow.Blame) bool {
+	r.ended = true
+	if blame != flow.Unknown {
+		return blame == flow.Throttled
+	}
+	m, stale := r.message, r.number <= n.closedAt
+	if n.open && r.flips == n.flips {
+		n.probes = append(n.probes, n.now)
+	}
+	if m.first == nil {
+		m.first, m.failedAt, m.begun = r, n.now, len(n.runs)
+		if !stale && n.flips > 1 && n.sinceClosing < breakerConfig.Failures {
+			n.doubtAt = len(n.runs)
+		}
+	}
+	if !stale && (m.first == r || !n.succeededAfter(m.first.number)) {
+		n.streak = append(n.streak, r)
+		several := slices.ContainsFunc(n.streak, func(other *run) bool { return other.message != m })
+		if !n.open && several && len(n.streak) >= breakerConfig.Failures {
+			n.open, n.flips, n.probes = true, n.flips+1, []time.Duration{n.now}
+		}
+	}
+	return (n.open || stale) && !n.overdue(m)
+}
+
+func (n *naive) overdue(m *message) bool { return n.now-m.failedAt >= breakerConfig.ParkAfter }
+
+// mayPark is the verdict when nothing else can run, and records wait behind the message.
+func (n *naive) mayPark(m *message) bool {
+	suspect := func(m *message) bool { return m.first != nil && !m.finished && !n.succeededAfter(m.begun) }
+	company := slices.ContainsFunc(n.runs, func(r *run) bool { return r.message != m && suspect(r.message) })
+	return n.overdue(m) || !n.open && (!suspect(m) || !company)
+}
