@@ -227,6 +227,9 @@ func (h *concurrentHandler) work(t runningTask) {
 
 		h.mu.Lock()
 		switch {
+		case t.replay != nil && result == deliver.Withheld: // It keeps its place before the later replays of its key.
+			p.replays++
+			p.scheduler.PutBack(t.lane, t.task)
 		case t.replay != nil:
 			p.replayBytes -= claim.RecordBytes(t.replay.Record)
 			p.claim.SettleReplay(t.replay, result)

@@ -182,7 +182,7 @@ func (s *Scheduler[T]) Retry(l *Lane[T], item T, at time.Time) {
 	s.offer(l)
 }
 
-// PutBack replaces the lane's running item, which has not run after all. The lane goes before the other ready ones.
+// PutBack replaces the lane's running item, which is to start again without a rest. The lane goes before the other ready ones.
 func (s *Scheduler[T]) PutBack(l *Lane[T], item T) {
 	if l.runsUrgent {
 		l.urgent[0] = item

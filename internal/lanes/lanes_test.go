@@ -65,7 +65,11 @@ func TestSchedulerRunsJustWhatANaiveOneMay(t *testing.T) {
 		}
 		next := func(t *rapid.T) {
 			arrived := rapid.IntRange(0, 3).Draw(t, "arrived")
-			lane, it := s.Next(n.now, func() bool {
+			choose := s.Next
+			if rapid.IntRange(0, 3).Draw(t, "probe") == 0 {
+				choose = func(now time.Time, more func() bool) (*lanes.Lane[*item], *item) { return s.Probe(now, more, 3) }
+			}
+			lane, it := choose(n.now, func() bool {
 				if arrived--; arrived >= 0 {
 					it := newItem(t, false)
 					require.Equal(t, n.mayRun(it), s.Add([]byte(it.key), it) == nil)
@@ -103,6 +107,11 @@ func TestSchedulerRunsJustWhatANaiveOneMay(t *testing.T) {
 				s.Retry(it.lane, it, it.restUntil)
 				it.lane = nil
 			},
+			"put back": func(t *rapid.T) {
+				it := running(t)
+				s.PutBack(it.lane, it)
+				it.lane = nil
+			},
 			"drop": func(*rapid.T) {
 				waiting := slices.Collect(s.Waiting())
 				for _, it := range slices.Backward(n.items) {
@@ -128,6 +137,29 @@ func TestRetriesAndNewItemsTakeTurns(t *testing.T) {
 		}
 	}
 	require.Equal(t, 50, retries)
+}
+
+func TestProbeTakesTheNewestItemWithinItsReach(t *testing.T) {
+	s, last := lanes.NewScheduler[int](false), 0
+	_, item := s.Probe(time.Unix(1, 0), func() bool {
+		last++
+		return s.Add(nil, last) == nil
+	}, 100)
+	require.Equal(t, 100, item)
+}
+
+func TestNoSlotIsFreeUntilFewerAreTakenThanThereNowAre(t *testing.T) {
+	slots, h := lanes.NewSlots[int](3), &lanes.Holder[int]{Wants: true}
+	slots.Join(h)
+	for range 3 {
+		slots.Take(slots.Due())
+	}
+	slots.Resize(1)
+	for range 3 {
+		require.Nil(t, slots.Due())
+		slots.Free(h)
+	}
+	require.Same(t, h, slots.Due())
 }
 
 func TestFreeSlotGoesToTheHolderWithTheFewestOrOneThatIsPassedOver(t *testing.T) {
