@@ -22,6 +22,7 @@ func TestBadConfigIsRefusedWithTheFieldsName(t *testing.T) {
 	t.Parallel()
 	type config = millrace.SubscriberConfig
 	type batch = millrace.BatchConsumerConfig
+	type breaker = millrace.BreakerConfig
 	for _, bad := range []struct {
 		field  string
 		change func(*config)
@@ -49,6 +50,21 @@ func TestBadConfigIsRefusedWithTheFieldsName(t *testing.T) {
 		{"MaxBatchSize", func(c *config) { c.ConsumerModel, c.BatchConsumerConfig = millrace.Batch, &batch{MaxBatchSize: -1} }},
 		{"MaxBatchBytes", func(c *config) { c.ConsumerModel, c.BatchConsumerConfig = millrace.Batch, &batch{MaxBatchBytes: -1} }},
 		{"MaxWaitTime", func(c *config) { c.ConsumerModel, c.BatchConsumerConfig = millrace.Batch, &batch{MaxWaitTime: -1} }},
+		{"MaxRate", func(c *config) { c.MaxRate = -1 }},
+		{"MaxRate", func(c *config) { c.MaxRate = math.NaN() }},
+		{"AdaptiveInFlight", func(c *config) { c.AdaptiveInFlight = true }},
+		{"AdaptiveInFlight", func(c *config) { c.ConsumerModel, c.AdaptiveInFlight = millrace.Batch, true }},
+		{"AdaptiveInFlight", func(c *config) { c.ConsumerModel, c.AdaptiveInFlight = millrace.PartitionConcurrent, true }},
+		{"MaxNackResendSleep", func(c *config) { c.MaxNackResendSleep = -1 }},
+		{"MaxNackResendSleep", func(c *config) { c.MaxNackResendSleep = time.Millisecond }},
+		{"MaxNackResendSleep", func(c *config) { c.NackResendSleep, c.MaxNackResendSleep = time.Minute, time.Second }},
+		{"MaxNackResendSleep", func(c *config) { c.NackResendSleep, c.MaxNackResendSleep = millrace.NoSleep, time.Second }},
+		{"StuckAfter", func(c *config) { c.StuckAfter = -1 }},
+		{"Breaker.Failures", func(c *config) { c.Breaker = &breaker{Failures: -1} }},
+		{"Breaker.MinWait", func(c *config) { c.Breaker = &breaker{MinWait: -1} }},
+		{"Breaker.MaxWait", func(c *config) { c.Breaker = &breaker{MaxWait: -1} }},
+		{"Breaker.ParkAfter", func(c *config) { c.Breaker = &breaker{ParkAfter: -1} }},
+		{"MinWait", func(c *config) { c.Breaker = &breaker{MinWait: time.Minute, MaxWait: time.Second} }},
 		{"OverwriteSaramaConfig", func(c *config) { c.OverwriteSaramaConfig = &sarama.Config{} }},
 		{"Consumer.Offsets.Initial", func(c *config) { c.OverwriteSaramaConfig.Consumer.Offsets.Initial = 5 }},
 		{"Net.Proxy.Dialer", func(c *config) { c.OverwriteSaramaConfig.Net.Proxy.Enable = true }},

@@ -150,7 +150,8 @@ var neverBlock = slices.Concat(
 		BatchError.Error BatchError.Unwrap PublishError.Error PublishError.Unwrap PublisherConfig.Validate SubscriberConfig.Validate
 		ConsumerModel.MarshalText ConsumerModel.String ConsumerModel.UnmarshalText
 		MessageBatch.Bytes MessageBatch.Len MessageBatch.MaxBytes MessageBatch.TryAdd
-		Subscriber.ReachedEnd Subscriber.Ready Subscriber.Stats Subscriber.Totals`),
+		Subscriber.ReachedEnd Subscriber.Ready Subscriber.Stats Subscriber.Totals
+		Subscriber.Pause Subscriber.Resume Subscriber.SetMaxInFlight Subscriber.SetMaxRate PauseFor MessageInfoFromCtx BreakerState.String`),
 	prefixed("dlq.", `New Permanent Transient Config.Validate Queue.SubscriberLink Queue.Totals State.MarshalText State.String State.UnmarshalText`),
 	prefixed("metrics.", `NewQueueCollector QueueCollector.Add QueueCollector.Describe
 		NewSubscriberCollector SubscriberCollector.Add SubscriberCollector.Describe`),
