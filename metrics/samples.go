@@ -8,7 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 )
 
-type labels [3]string
+type labels [4]string
 
 type series struct {
 	desc   *prometheus.Desc
@@ -22,6 +22,12 @@ func (s samples) add(desc *prometheus.Desc, l labels, value float64) { s[series{
 
 func (s samples) raise(desc *prometheus.Desc, l labels, value float64) {
 	s[series{desc, l}] = max(s[series{desc, l}], value)
+}
+
+func (s samples) lower(desc *prometheus.Desc, l labels, value float64) {
+	if earlier, ok := s[series{desc, l}]; !ok || value < earlier {
+		s[series{desc, l}] = value
+	}
 }
 
 // send uses the first n labels.

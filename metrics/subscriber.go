@@ -1,6 +1,7 @@
 // Package metrics has Prometheus collectors for Millrace's subscribers and dead-letter
 // queues. They do their work when they are scraped, and sit beside Watermill's own
 // metrics component, which times handlers. Their labels are groups, topics and partitions.
+// The series of a pause, a breaker or a limit exist only where there is one.
 package metrics
 
 import (
@@ -48,7 +49,10 @@ func (c *SubscriberCollector) Add(subscribers ...*millrace.Subscriber) {
 
 // Describe implements prometheus.Collector.
 func (*SubscriberCollector) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{lag, inFlight, bufferedBytes, oldestUnacked, acks, nacks, rebalances, commitFailures} {
+	for _, desc := range []*prometheus.Desc{
+		lag, inFlight, bufferedBytes, oldestUnacked, acks, nacks, rebalances, commitFailures,
+		paused, breakerOpen, breakerOpenings, rateLimit, inFlightLimit,
+	} {
 		descs <- desc
 	}
 }
@@ -56,15 +60,18 @@ func (*SubscriberCollector) Describe(descs chan<- *prometheus.Desc) {
 // Collect implements prometheus.Collector.
 func (c *SubscriberCollector) Collect(metrics chan<- prometheus.Metric) {
 	gauges, counters := samples{}, samples{}
+	flow := newFlowSamples()
 	for _, subscriber := range c.subscribers.all() {
-		for _, s := range subscriber.Stats() {
+		stats, totals := subscriber.Stats(), subscriber.Totals()
+		flow.add(stats, totals)
+		for _, s := range stats {
 			labels := labels{s.Group, s.Topic, strconv.Itoa(int(s.Partition))}
 			gauges.raise(lag, labels, float64(s.Lag))
 			gauges.raise(oldestUnacked, labels, s.OldestUnacked.Seconds())
 			gauges.add(inFlight, labels, float64(s.InFlight))
 			gauges.add(bufferedBytes, labels, float64(s.BufferedBytes))
 		}
-		for _, t := range subscriber.Totals() {
+		for _, t := range totals {
 			labels := labels{t.Group, t.Topic}
 			counters.add(acks, labels, float64(t.Acked))
 			counters.add(nacks, labels, float64(t.Nacked))
@@ -74,4 +81,5 @@ func (c *SubscriberCollector) Collect(metrics chan<- prometheus.Metric) {
 	}
 	gauges.send(metrics, prometheus.GaugeValue, 3)
 	counters.send(metrics, prometheus.CounterValue, 2)
+	flow.send(metrics)
 }

@@ -145,4 +145,10 @@ func TestMetricNamesAndLabelsAreKept(t *testing.T) {
 		}
 	}
 	requireKept(t, "metric", names)
+
+	page := readAll(t, "../docs/operating.md")
+	for _, name := range names {
+		name, _, _ = strings.Cut(name, "{")
+		assert.True(t, strings.Contains(page, "`"+name+"`"), "not in the table of docs/operating.md: %s", name)
+	}
 }

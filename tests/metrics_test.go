@@ -4,16 +4,21 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"regexp"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/testutil/promlint"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/dlq"
 	"github.com/millrace/millrace/metrics"
 )
@@ -67,6 +72,7 @@ func TestCollectorsReportAndPassTheLinter(t *testing.T) {
 	} {
 		require.Equal(t, want, sums[name], name)
 	}
+	require.Empty(t, flowSeries(t, registry), "a program without flow control has none of its series")
 	rules := readAll(t, "../docs/operating.md")
 	for name := range sums {
 		require.Contains(t, rules, "millrace_"+name)
@@ -85,6 +91,113 @@ func TestCollectorsReportAndPassTheLinter(t *testing.T) {
 	q.ignore(everything)
 	sums = scrape(t, registry)
 	require.Equal(t, []float64{5, 0}, []float64{sums["subscriber_acks_total"], sums["dlq_pending_entries"]})
+}
+
+// flowSeries returns the series of flow control, each as its short name and its labels' values, but for group and topic.
+func flowSeries(t *testing.T, registry *prometheus.Registry) map[string]float64 {
+	t.Helper()
+	families, err := registry.Gather()
+	require.NoError(t, err)
+	ofFlow, series := regexp.MustCompile("paused|breaker|limit"), map[string]float64{}
+	for _, family := range families {
+		if !ofFlow.MatchString(family.GetName()) {
+			continue
+		}
+		for _, metric := range family.GetMetric() {
+			name := strings.TrimPrefix(family.GetName(), "millrace_subscriber_")
+			for _, label := range metric.GetLabel() {
+				if label.GetName() != "group" && label.GetName() != "topic" {
+					name += " " + label.GetValue()
+				}
+			}
+			series[name] += metric.GetGauge().GetValue() + metric.GetCounter().GetValue()
+		}
+	}
+	return series
+}
+
+// awaitFlowSeries waits until want is all that there is of flow control, and lints the scrape.
+func awaitFlowSeries(t *testing.T, registry *prometheus.Registry, want map[string]float64) {
+	t.Helper()
+	require.EventuallyWithT(t, func(c *assert.CollectT) { assert.Equal(c, want, flowSeries(t, registry)) }, patience, 10*time.Millisecond)
+	scrape(t, registry)
+}
+
+func registryOf(subscribers ...*millrace.Subscriber) *prometheus.Registry {
+	registry := prometheus.NewPedanticRegistry()
+	registry.MustRegister(metrics.NewSubscriberCollector(subscribers...))
+	return registry
+}
+
+func TestMetricsNameTheOwnerOfEachPause(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 2)
+	tp.publish(1, 0)
+	m := tp.subscribe(tp.config(plain))
+	registry := registryOf(m.Subscriber)
+	msg := m.next()
+
+	m.Pause(tp.name, 1)
+	awaitFlowSeries(t, registry, map[string]float64{"paused program 1": 1})
+	millrace.PauseFor(msg.Context(), time.Hour)
+	msg.Ack()
+	awaitFlowSeries(t, registry, map[string]float64{"paused program 1": 1, "paused handler 0": 1, "paused handler 1": 1})
+	m.Resume(tp.name)
+	awaitFlowSeries(t, registry, map[string]float64{"paused handler 0": 1, "paused handler 1": 1})
+}
+
+func TestMetricsFollowTheBreakerThroughAnOutage(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 2)
+	config := tp.config(plain)
+	config.Breaker = &millrace.BreakerConfig{MinWait: 10 * time.Millisecond, MaxWait: 50 * time.Millisecond}
+	var back atomic.Bool
+	m := tp.subscribe(config).handle(func(msg *message.Message) {
+		if back.Load() {
+			msg.Ack()
+		} else {
+			msg.Nack()
+		}
+	})
+	registry := registryOf(m.Subscriber)
+	awaitFlowSeries(t, registry, map[string]float64{"breaker_open": 0, "breaker_openings_total": 0})
+
+	tp.publish(3)
+	awaitFlowSeries(t, registry, map[string]float64{
+		"breaker_open": 1, "breaker_openings_total": 1, "in_flight_limit_messages": 1, "paused breaker 0": 1, "paused breaker 1": 1,
+	})
+
+	back.Store(true)
+	tp.WaitCaughtUp(tp.group, tp.name)
+	series := flowSeries(t, registry)
+	delete(series, "in_flight_limit_messages") // The limit may still be ramping up.
+	require.Equal(t, map[string]float64{"breaker_open": 0, "breaker_openings_total": 1}, series)
+
+	m.stop()
+	awaitFlowSeries(t, registry, map[string]float64{"breaker_openings_total": 1})
+}
+
+func TestMetricsGiveTheLowestLimitsInForce(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 2)
+	config := tp.config(setup{model: millrace.KeyConcurrent, membership: groupless})
+	unlimited := tp.subscribe(config)
+	unlimited.awaitReady()
+	config.MaxRate = 50
+	limited := tp.subscribe(config)
+	registry := registryOf(limited.Subscriber, unlimited.Subscriber) // Their series have the same labels.
+	awaitFlowSeries(t, registry, map[string]float64{"rate_limit_messages_per_second": 50})
+
+	require.NoError(t, unlimited.SetMaxRate("", 0.5))
+	require.NoError(t, unlimited.SetMaxInFlight("", 9))
+	require.NoError(t, limited.SetMaxInFlight(tp.name, 7))
+	awaitFlowSeries(t, registry, map[string]float64{"rate_limit_messages_per_second": 0.5, "in_flight_limit_messages": 7})
+
+	for _, m := range []*member{limited, unlimited} {
+		require.NoError(t, m.SetMaxRate("", 0))
+		require.NoError(t, m.SetMaxInFlight("", 0))
+	}
+	awaitFlowSeries(t, registry, map[string]float64{})
 }
 
 func get(t *testing.T, url string) string {
