@@ -3,6 +3,7 @@ package tests
 import (
 	"bufio"
 	"context"
+	"fmt"
 	"io"
 	"maps"
 	"regexp"
@@ -40,6 +41,28 @@ func requireDemoTable(t *testing.T, args ...string) {
 	for _, model := range []string{"batch", "batch-handler", "key-concurrent", "unordered"} {
 		require.Greater(t, inFlight[model], 8, model)
 	}
+	requireDemoOutage(t, stdout)
+}
+
+func requireDemoOutage(t *testing.T, stdout string) {
+	t.Helper()
+	row := func(breaker string) (calls, parked int) {
+		_, rest, found := strings.Cut(stdout, "\n"+breaker+" ")
+		require.True(t, found, stdout)
+		var stored int
+		_, err := fmt.Sscan(rest, &calls, &parked, &stored)
+		require.NoError(t, err, stdout)
+		require.Equal(t, 1600, parked+stored, stdout)
+		return calls, parked
+	}
+	callsWithout, parkedWithout := row("off")
+	require.Positive(t, parkedWithout, stdout)
+	require.GreaterOrEqual(t, callsWithout, 3*parkedWithout, "a message is parked after three failed calls")
+
+	callsWith, parkedWith := row("on")
+	require.Zero(t, parkedWith, stdout)
+	require.GreaterOrEqual(t, callsWith, 10, "it takes ten failures to open the breaker")
+	require.Less(t, callsWith, min(150, callsWithout), stdout)
 }
 
 func TestDemoNeedsNoSetUpAndTheCommandsThatItPrintsWork(t *testing.T) {

@@ -13,9 +13,10 @@ func demoCommand() *cobra.Command {
 	var o demo.Options
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Compare the consumption models, and show the dead-letter queue",
-		Long: `Run one Router handler under each consumption model, and compare them. Then park
-some bad messages, preview them, ignore one and process the rest.
+		Short: "Compare the consumption models, and show an outage and the dead-letter queue",
+		Long: `Run one Router handler under each consumption model, and compare them. Take the
+handler's database down, with and without the breaker. Then park some bad
+messages, preview them, ignore one and process the rest.
 
 It starts an embedded broker on loopback. With --brokers it uses that cluster
 instead: it creates topics and groups named millrace-demo-*, and deletes them

@@ -1,5 +1,5 @@
 // Package demo runs one Router handler under each consumption model and reports what it
-// measured. Then it shows the dead-letter queue.
+// measured. Then it shows an outage with and without the breaker, and the dead-letter queue.
 package demo
 
 import (
@@ -92,6 +92,9 @@ func Run(ctx context.Context, o Options, out, status io.Writer) (err error) {
 	if err := report(out, results); err != nil {
 		return err
 	}
+	if err := d.showOutage(ctx); err != nil {
+		return err
+	}
 	return d.showDeadLetters(ctx, o.Keep)
 }
 
@@ -173,7 +176,12 @@ func (d *demo) cleanUp() error {
 			_ = admin.DeleteConsumerGroup(d.group(model)) // it may not exist, and an empty group expires
 		}
 		_ = admin.DeleteConsumerGroup(d.ordersTopic())
-		for _, topic := range []string{d.topic, d.ordersTopic(), d.queueTopic(), d.queueTopic() + ".state"} {
+		topics := []string{d.topic, d.ordersTopic(), d.queueTopic(), d.queueTopic() + ".state"}
+		for _, run := range outageRuns {
+			_ = admin.DeleteConsumerGroup(d.outageGroup(run))
+			topics = append(topics, d.outageQueue(run), d.outageQueue(run)+".state")
+		}
+		for _, topic := range topics {
 			if failure := admin.DeleteTopic(topic); !errors.Is(failure, sarama.ErrUnknownTopicOrPartition) {
 				err = errors.Join(err, failure)
 			}
