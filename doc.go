@@ -13,6 +13,9 @@
 // A [Subscriber] is one member of its group, however many handlers use it. A handler's
 // topic may be a list or a pattern; see [Subscriber.Subscribe].
 //
+// [SubscriberConfig.Breaker] waits out a dependency that is down. [SubscriberConfig.MaxRate],
+// [SubscriberConfig.AdaptiveInFlight], [PauseFor] and [Subscriber.Pause] spare one that is busy.
+//
 // [AddBatchHandler] and [Subscriber.ConsumeBatches] hand over whole batches, and
 // [Checkpoint] commits by hand.
 //

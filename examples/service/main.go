@@ -1,5 +1,5 @@
 // Command service is a consumer as it is deployed: with /ready and /metrics, a dead-letter
-// queue, and a stop at SIGTERM that repeats nothing. It prints each message's UUID.
+// queue, a breaker, and a stop at SIGTERM that repeats nothing. It prints each message's UUID.
 //
 //	go run ./examples/service 127.0.0.1:19092 orders 127.0.0.1:8080
 package main
@@ -60,6 +60,7 @@ func run(brokers []string, topic, address string) error {
 	subscriber, err := kafka.NewSubscriber(kafka.SubscriberConfig{
 		Brokers: brokers, ConsumerGroup: topic, StartAt: kafka.StartOldest(),
 		ConsumerModel: kafka.KeyConcurrent, DeadLetters: queue,
+		Breaker: &kafka.BreakerConfig{}, // In an outage the messages wait, and are not parked.
 	}, logger)
 	if err != nil {
 		return err
