@@ -78,6 +78,7 @@ func (s *Subscriber) SetMaxRate(topic string, perSecond float64) error {
 
 // SetMaxInFlight replaces SubscriberConfig.MaxInFlight at once, and reads topic as SetMaxRate does. Zero goes back to the configured
 // value. Messages beyond a lower limit go on, and no more start until enough are answered. It needs KeyConcurrent or Unordered.
+// The first limit on one topic of several does not count the messages that are in flight already.
 func (s *Subscriber) SetMaxInFlight(topic string, n int) error {
 	topics, err := parseFlowTopics(topic)
 	if err != nil {
@@ -138,9 +139,10 @@ type steering struct {
 
 func (s *steering) add(sub *deliver.Subscription) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.subscriptions = append(s.subscriptions, sub)
-	sub.Apply(s.settings)
+	log := sub.Apply(s.settings)
+	s.mu.Unlock()
+	log()
 }
 
 func (s *steering) remove(sub *deliver.Subscription) {
@@ -152,14 +154,18 @@ func (s *steering) remove(sub *deliver.Subscription) {
 // change edits the settings, and reports whether they differ afterwards.
 func (s *steering) change(edit func(*flow.Settings)) bool {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	before := s.settings
 	edit(&s.settings)
-	if s.settings.Equal(before) {
-		return false
+	changed := !s.settings.Equal(before)
+	var logs []func()
+	if changed {
+		for _, sub := range s.subscriptions {
+			logs = append(logs, sub.Apply(s.settings))
+		}
 	}
-	for _, sub := range s.subscriptions {
-		sub.Apply(s.settings)
+	s.mu.Unlock()
+	for _, log := range logs {
+		log()
 	}
-	return true
+	return changed
 }

@@ -241,6 +241,9 @@ func (h *concurrentHandler) work(t runningTask) {
 		default: // an abandoned task is not really retried, since its claim is draining
 			t.keep()
 			p.scheduler.Retry(t.lane, t.task, time.Now().Add(rest))
+			if result == deliver.Withheld { // It was given back so that another can run.
+				p.scheduler.Yield()
+			}
 		}
 		h.slots.Free(&p.Holder)
 		h.slots.Resize(p.claim.Slots())

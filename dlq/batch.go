@@ -44,9 +44,9 @@ func (q *Queue) BatchMiddleware(h millrace.BatchHandlerFunc) millrace.BatchHandl
 			}
 			members[i] = &member{index: i, msg: msg, original: originals[i], delivery: memberOf(ctx, msg)}
 		}
+		b.members = members
 		first := members[0].delivery
 		b.settle(members, results, err, true)
-		b.settleDoubted()
 		if len(b.nacked) > 0 {
 			q.slowLoop(first, b.halt)
 			return b.nacked

@@ -11,7 +11,6 @@ import (
 	"github.com/millrace/millrace/internal/batch"
 	"github.com/millrace/millrace/internal/deliver"
 	"github.com/millrace/millrace/internal/flow"
-	"github.com/millrace/millrace/internal/retry"
 )
 
 // member is a message of a batch that has failed.
@@ -22,6 +21,9 @@ type member struct {
 	original *original
 	cause    error // the error of the member's last failure; nil once it has succeeded
 	attempts int   // those that count towards its parking
+
+	settled bool // it has succeeded, is parked or is nacked
+	sought  bool // seekProof has run for it, or is running
 }
 
 // setAside tells a Checkpoint of a later message whether this one is unfinished and left out of the call.
@@ -48,15 +50,21 @@ type bisection struct {
 	handler millrace.BatchHandlerFunc
 	nacked  millrace.BatchError
 	halt    error     // the failure after which nothing more is tried, or nil
-	doubted []*member // those that have no attempt left, and that the breaker does not yet take for bad
+	members []*member // the whole batch
+	// searching says that a failure has counted. A handler's pause is then sat out, since a batch that is given back is searched from the start.
+	searching bool
 }
 
-// settle takes the result of a first call on members, and goes on until each has succeeded, is parked, is doubted or is nacked.
+// settle takes the result of a first call on members, and goes on until each has succeeded, is parked or is nacked.
 // whole says that the call was of the whole batch, and not of a half.
 func (b *bisection) settle(members []*member, results batch.Results, err error, whole bool) {
 	for attempts := 1; ; attempts++ {
 		var excused bool
 		members, excused = b.failed(members, results, err, attempts)
+		if excused {
+			attempts--
+		}
+		b.searching = b.searching || !excused
 		switch {
 		case len(members) == 0:
 			return
@@ -66,9 +74,10 @@ func (b *bisection) settle(members []*member, results batch.Results, err error, 
 			b.halt = err
 			b.nack(members, err)
 			return
-		case excused:
+		case excused && !b.searching:
 			b.giveBack(members, 0)
 			return
+		case excused:
 		case whole && attempts == 1 && verdictOn(err) != permanent && members[0].hasBreaker():
 			members = b.scout(members)
 		case attempts >= b.queue.config.MaxAttempts || !whole || verdictOn(err) == permanent:
@@ -79,10 +88,10 @@ func (b *bisection) settle(members []*member, results batch.Results, err error, 
 			return
 		}
 		pause := time.Duration(0)
-		if next := max(attempts, members[0].attempts); next < b.queue.config.MaxAttempts {
+		if next := max(attempts, members[0].attempts); next < b.queue.config.MaxAttempts && !excused {
 			pause = b.queue.retryPause(next)
 		}
-		if !b.await(members, pause) {
+		if !b.rest(members, pause) || b.needsProof(members) && !b.seekProof(members[0]) || !b.admit(members) {
 			return
 		}
 		results, err = b.call(members)
@@ -100,6 +109,7 @@ func (b *bisection) failed(members []*member, results batch.Results, err error, 
 		}
 		// A member that a checkpoint has covered is done, unless the error names that member.
 		if m.cause == nil || results.All != nil && m.own != nil && m.own.Counted() {
+			m.settled = true
 			continue
 		}
 		if verdictOn(m.cause) == undecided {
@@ -118,6 +128,8 @@ func (b *bisection) failed(members []*member, results batch.Results, err error, 
 		excused = failed[0].count(attempts)
 	case len(contexts) > 0 && verdictOn(err) == transient:
 		deliver.FailCall(contexts, flow.Unknown, err)
+	case len(contexts) > 0 && verdictOn(err) == permanent:
+		deliver.FailCall(contexts, flow.Message, err)
 	case len(contexts) > 0:
 		excused = deliver.FailCall(contexts, flow.Unsettled, err)
 	}
@@ -127,32 +139,39 @@ func (b *bisection) failed(members []*member, results batch.Results, err error, 
 // count notes a failure that is the member's own, in the given attempt of its call. It reports whether the failure is excused.
 func (m *member) count(attempts int) (excused bool) {
 	known, excused := m.fail(m.cause)
+	if excused {
+		attempts--
+	}
 	m.attempts = max(attempts, known)
 	return excused
 }
 
-// judge parks, doubts or nacks the members whose own failures are final, and returns the others.
+// judge parks or nacks the members whose own failures are final, and returns the others.
 func (b *bisection) judge(members []*member, excused, whole bool) []*member {
 	// With a deadline that has passed, a half fails whatever it holds.
-	overdue := b.ctx.Err() != nil
+	overdue, lone := b.ctx.Err() != nil, len(members) == 1
 	return slices.DeleteFunc(members, func(m *member) bool {
 		failure := m.cause
 		isReplay := m.own != nil && m.own.Replay != nil
 		switch verdict := verdictOn(m.cause); {
 		case overdue && !whole:
 		case !isReplay && (verdict == transient || deliver.IsNacked(m.msg)):
+		case excused && verdict != permanent && b.searching:
+			return false
 		case excused && verdict != permanent && m.giveBack(0):
 			failure = deliver.ErrGivenBack
 		case isReplay:
 			failure = b.queue.failReplay(m.delivery, m.cause)
 		case verdict != permanent && m.attempts < b.queue.config.MaxAttempts && !overdue:
 			return false
-		case verdict != permanent && m.hasBreaker():
-			b.doubted = append(b.doubted, m)
-			return true
+		case verdict != permanent && !overdue && !m.sought && lone && b.needsProof(members):
+			return false
+		case verdict != permanent && !m.stopping() && !m.mayPark() && m.own.StepAside():
+			failure = deliver.ErrGivenBack
 		default:
 			failure = b.park(m)
 		}
+		m.settled = true
 		if failure != nil {
 			// The messages behind a nacked one will come again, so they are not run now.
 			b.nacked[m.index], b.halt = failure, failure
@@ -162,44 +181,9 @@ func (b *bisection) judge(members []*member, excused, whole bool) []*member {
 }
 
 func (b *bisection) park(m *member) error {
-	failure := b.queue.park(m.delivery, m.cause, m.attempts)
+	failure := b.queue.park(m.delivery, m.cause, max(1, m.attempts))
 	m.setAside(failure != nil)
 	return failure
-}
-
-// settleDoubted parks the doubted members that the breaker takes for bad, now that the rest of the batch has run. It gives back the others.
-func (b *bisection) settleDoubted() {
-	// All are judged before any is parked, since the parking may take long enough for the verdicts to change.
-	bad := make([]bool, len(b.doubted))
-	for i, m := range b.doubted {
-		bad[i] = m.stopping() || m.mayPark()
-	}
-	for i, m := range b.doubted {
-		failure := deliver.ErrGivenBack
-		if bad[i] || !m.own.StepAside() {
-			failure = b.park(m)
-		}
-		if failure != nil {
-			b.nacked[m.index] = failure
-		}
-		if failure != nil && failure != deliver.ErrGivenBack { //nolint:errorlint // it is this very value
-			b.halt = failure
-		}
-	}
-}
-
-// scout runs the leading members alone until one succeeds, and returns the rest. That tells a breaker
-// within a few calls whether the dependency is down, where halving would take a dozen for each batch.
-func (b *bisection) scout(members []*member) []*member {
-	for up := false; !up && len(members) > 1 && b.halt == nil; members = members[1:] {
-		b.try(members[:1:1])
-		up = members[0].cause == nil
-	}
-	if b.halt != nil {
-		b.holdBack(members)
-		return nil
-	}
-	return members
 }
 
 func (b *bisection) halve(members []*member) {
@@ -209,36 +193,20 @@ func (b *bisection) halve(members []*member) {
 
 // try runs a part of the batch, and settles it.
 func (b *bisection) try(part []*member) {
-	if b.halt != nil {
+	part = unsettled(part)
+	switch {
+	case len(part) == 0:
+	case b.halt != nil:
 		b.holdBack(part)
-		return
-	}
-	if b.await(part, 0) {
+	case b.admit(part):
 		results, err := b.call(part)
 		b.settle(part, results, err, false)
 	}
 }
 
-// await waits until the members may run again. If they may not, it nacks them or gives them back, and returns false.
-func (b *bisection) await(members []*member, pause time.Duration) bool {
-	first, contexts := members[0], gated(members)
-	due, stop := time.Now().Add(pause), first.draining()
-	if len(contexts) > 0 {
-		stop = contexts[0].RetryStop()
-	}
-	if pause > 0 {
-		first.pause(pause, stop)
-	}
-	admitted := len(contexts) == 0 || b.mayGoOn(members) && !retry.Stopped(stop) && deliver.Rerun(b.ctx, contexts...)
-	switch {
-	case !b.mayGoOn(members):
-		b.nack(members, first.cause)
-	case !admitted:
-		b.giveBack(members, time.Until(due))
-	default:
-		return true
-	}
-	return false
+// unsettled leaves out the members that have run out of turn, for seekProof.
+func unsettled(members []*member) []*member {
+	return slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return m.settled })
 }
 
 func (b *bisection) call(members []*member) (batch.Results, error) {
@@ -262,31 +230,6 @@ func (b *bisection) mayGoOn(members []*member) bool {
 
 func (b *bisection) nack(members []*member, cause error) {
 	for _, m := range members {
-		b.nacked[m.index] = cause
-	}
-}
-
-// holdBack leaves out members after a halt, in the way of that halt.
-func (b *bisection) holdBack(members []*member) {
-	if b.halt == deliver.ErrGivenBack { //nolint:errorlint // it is this very value
-		b.giveBack(members, 0)
-		return
-	}
-	b.nack(members, members[0].cause)
-}
-
-// giveBack ends the search, since flow control holds the members back. They come again after rest.
-func (b *bisection) giveBack(members []*member, rest time.Duration) {
-	for _, m := range members {
-		failure := deliver.ErrGivenBack
-		if !m.giveBack(rest) { // A checkpoint has covered it, so only the queue can keep it; or else it comes again anyway.
-			failure = b.park(m)
-		}
-		if failure != nil {
-			b.nacked[m.index] = failure
-		}
-	}
-	if b.halt == nil {
-		b.halt = deliver.ErrGivenBack
+		b.nacked[m.index], m.settled = cause, true
 	}
 }

@@ -92,7 +92,7 @@ func (q *Queue) failReplay(d delivery, err error) error {
 	if d.own.Replay.Entry != "" && d.answered(deliver.IsAcked) { // The handler's ack has resolved the entry, so the failure needs a new one.
 		return q.park(d, err, 1)
 	}
-	d.own.Replay.Fail(err)
+	d.own.FailReplay(err)
 	d.noteFailure("replay_failed", err)
 	if d.stopping() {
 		return err

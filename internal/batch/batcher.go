@@ -68,7 +68,7 @@ func (b *Batcher) Stop() {
 
 // Serve puts the claim's records into batches until the claim drains. It returns once none of them is in flight.
 func (b *Batcher) Serve(c *deliver.Claim) {
-	p := &partition{claim: c, skipped: map[*sarama.ConsumerMessage]skip{}}
+	p := &partition{claim: c, most: b.limits.MaxSize, skipped: map[*sarama.ConsumerMessage]skip{}}
 	c.Notify(b.wake)
 	interrupted := c.Interrupted()
 	b.mu.Lock()
@@ -129,10 +129,8 @@ func (b *Batcher) release(current *Batch) {
 	}
 	b.mu.Lock()
 	for _, p := range current.partitions {
-		p.batch, p.inBatch, p.taken, p.admitted = nil, false, 0, deliver.Attempt{}
-		if p.rest > 0 {
-			p.restUntil = time.Now().Add(p.rest)
-		}
+		p.batch = nil
+		p.leaveBatch(b.limits.MaxSize)
 	}
 	b.mu.Unlock()
 	close(current.done)
@@ -199,7 +197,7 @@ func (b *Batcher) makeIdle(current *Batch) {
 // patience returns how long after its first record an incomplete batch goes out.
 func (b *Batcher) patience(current *Batch) time.Duration {
 	// Waiting would throttle a partition that has used up its share of the buffer, or delay the end of a job.
-	if slices.ContainsFunc(current.partitions, func(p *partition) bool { return p.claim.Ordered().Full(p.taken) }) {
+	if slices.ContainsFunc(current.partitions, func(p *partition) bool { return p.taken >= p.most || p.claim.Ordered().Full(p.taken) }) {
 		return 0
 	}
 	// The breaker admits no more until this batch is answered.

@@ -23,6 +23,8 @@ type partition struct {
 	repeats   bool            // an unfinished one of those records takes the later ones with it
 	rest      time.Duration   // how long the unfinished ones are to rest
 	admitted  deliver.Attempt // its first message in the current batch, which is the first to be withdrawn
+	finished  int             // how many of its records in the current batch are finished
+	most      int             // how many live records it may give to the current batch
 	refused   bool            // the gate did not admit its next record
 	restUntil time.Time       // it gives no live records before this
 
@@ -51,7 +53,7 @@ func (p *partition) peek(now time.Time) (record *sarama.ConsumerMessage, _ *repl
 		p.replay, start = r, deliver.StartLive
 	}
 	// A live record makes a better probe than a replay, which has failed before.
-	if start == deliver.StartLive && p.restUntil.IsZero() && (p.replay == nil || p.claim.Probing()) {
+	if start == deliver.StartLive && p.restUntil.IsZero() && p.taken < p.most && (p.replay == nil || p.claim.Probing()) {
 		record = p.claim.Ordered().At(p.taken)
 	}
 	if record == nil && start != deliver.StartNothing && p.replay != nil && p.taken == 0 {
@@ -73,11 +75,27 @@ func (p *partition) prepare(record *sarama.ConsumerMessage, version claim.LogVer
 	return a, true
 }
 
+// leaveBatch notes that the current batch is settled. maxSize is Limits.MaxSize.
+//
+// No record may run a whole batch ahead of an unfinished one, so skipped records count here. Records that were given back
+// come again with just one new record, whose success proves them bad. More new records would fail too, and make the batch wait for their retries.
+func (p *partition) leaveBatch(maxSize int) {
+	p.most = maxSize
+	if p.result == deliver.Withheld && !p.repeats {
+		p.most = min(maxSize, p.taken-p.finished+1)
+	}
+	if p.rest > 0 {
+		p.restUntil = time.Now().Add(p.rest)
+	}
+	p.inBatch, p.taken, p.finished, p.admitted = false, 0, 0, deliver.Attempt{}
+}
+
 // settle takes the outcome of the partition's next live record in the batch, and ends its delivery.
 // The record is finished only if all before it are. The rest stay in the claim, and so come again.
 func (p *partition) settle(it *Item, result deliver.Outcome) {
 	if p.result == deliver.Acked && result == deliver.Acked {
 		p.claim.Ordered().Finish(1)
+		p.finished++
 		p.claim.End(it.Attempt, result)
 		if it.Skipped() {
 			delete(p.skipped, it.record)

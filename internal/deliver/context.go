@@ -36,8 +36,9 @@ type Context struct {
 	Parked atomic.Bool // the broker has confirmed the record's dead letter
 	Aside  atomic.Bool // the message is unfinished, and left out of the batch handler's present call
 	// Passable says that the message was given back, and that the later ones of its batch need not come again with it.
-	Passable atomic.Bool
-	counted  atomic.Bool // a checkpoint has counted the message as acked
+	Passable  atomic.Bool
+	concluded atomic.Bool // End has begun; only in a batch under a breaker
+	counted   atomic.Bool // a checkpoint has counted the message as acked
 
 	mu    sync.Mutex // orders Cancel against countAsAcked and the making of inner
 	ended atomic.Bool
@@ -120,6 +121,15 @@ func (c *Context) Within(lifetime context.Context) (end func()) {
 	return func() {
 		stop()
 		c.Cancel()
+	}
+}
+
+// FailReplay notes why the delivery's replay has failed, unless the delivery is over: the replay may then be running again.
+func (c *Context) FailReplay(err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.ended.Load() {
+		c.Replay.Fail(err)
 	}
 }
 

@@ -1,6 +1,7 @@
 package deliver
 
 import (
+	"cmp"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -51,7 +52,10 @@ func (g *gate) init(config *Config) {
 func (g *gate) hasBreaker() bool { return g.config.Flow.Breaker != nil }
 
 // unlock lets those go ahead who now may, stops what has become forbidden, and releases the lock. It then logs any change.
-func (g *gate) unlock() {
+func (g *gate) unlock() { g.unlockQuietly()() }
+
+// unlockQuietly is unlock, but leaves the logging to its caller.
+func (g *gate) unlockQuietly() (log func()) {
 	g.setAlarm(g.flow.Serve())
 	storeIfChanged(&g.calm, g.flow.Calm())
 	storeIfChanged(&g.ramping, g.flow.IsRamping())
@@ -62,7 +66,7 @@ func (g *gate) unlock() {
 	open, paused := g.flow.IsOpen(), g.flow.PausedByHandler()
 	if open == wasOpen && paused == wasPaused {
 		g.mu.Unlock()
-		return
+		return func() {}
 	}
 
 	g.open.Store(open)
@@ -77,21 +81,20 @@ func (g *gate) unlock() {
 	}
 	g.mu.Unlock()
 
-	logger := g.config.Logger
-	switch {
-	case opened && cause == nil:
-		cause = errOutage
-		fallthrough
-	case opened:
-		logger.Error("The breaker is open; only probes run, and nothing is parked, until one succeeds", cause, nil)
-	case wasOpen && !open:
-		logger.Info("The breaker is closed; intake ramps up", watermill.LogFields{"open_for": openFor.Round(time.Millisecond)})
-	}
-	switch {
-	case paused && !wasPaused:
-		logger.Info("A handler has paused the subscription", nil)
-	case wasPaused && !paused:
-		logger.Info("The handler's pause is over", nil)
+	return func() {
+		logger := g.config.Logger
+		switch {
+		case opened:
+			logger.Error("The breaker is open; only probes run, and nothing is parked, until one succeeds", cmp.Or(cause, errOutage), nil)
+		case wasOpen && !open:
+			logger.Info("The breaker is closed; intake ramps up", watermill.LogFields{"open_for": openFor.Round(time.Millisecond)})
+		}
+		switch {
+		case paused && !wasPaused:
+			logger.Info("A handler has paused the subscription", nil)
+		case wasPaused && !paused:
+			logger.Info("The handler's pause is over", nil)
+		}
 	}
 }
 
@@ -166,10 +169,10 @@ func (g *gate) leave(c *Claim) {
 }
 
 // Apply puts a program's pauses and limits in force, for the present claims and for later ones.
-func (s *Subscription) Apply(settings flow.Settings) {
+// The caller must call log once it holds no lock, since a logger may itself pause or resume.
+func (s *Subscription) Apply(settings flow.Settings) (log func()) {
 	g := &s.gate
 	g.mu.Lock()
-	defer g.unlock()
 	g.settings = settings
 	g.flow.SetLimits(settings.Limits(s.config.Topics, s.config.MaxRate))
 	g.slots.Store(int64(g.flow.Slots())) // A claim that is woken must find the new number.
@@ -177,6 +180,7 @@ func (s *Subscription) Apply(settings flow.Settings) {
 		g.applyTo(c)
 		c.Wake()
 	}
+	return g.unlockQuietly()
 }
 
 func (g *gate) applyTo(c *Claim) {

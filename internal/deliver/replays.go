@@ -74,6 +74,9 @@ func (c *Claim) RunReplay(r *replay.Replay, pass Pass, deliver func(Attempt) Out
 		result = deliver(a)
 	}
 	result, _ = c.End(a, result)
+	if result == Withheld {
+		r.Fail(nil)
+	}
 	return result
 }
 

@@ -78,7 +78,7 @@ func (c *Context) Succeed() {
 
 // releaseEarly is release for a message that its batch will settle later.
 func (c *Context) releaseEarly(result Outcome) {
-	if r := c.ensureRun(); !r.released && !c.ended.Load() {
+	if r := c.ensureRun(); !r.released && !c.concluded.Load() && !c.ended.Load() {
 		r.unsettled = true
 		c.gate().unsettled++
 		c.release(result)
@@ -160,6 +160,15 @@ func (c *Context) StepAside() bool {
 	return h != nil && c.giveBack(g.flow.StepAside(h))
 }
 
+// Unproven reports whether the success of another run would help the breaker to judge the message, which has failed.
+func (c *Context) Unproven() bool {
+	g := c.gate()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	h := c.ensureRun().history
+	return h != nil && g.flow.Unproven(h)
+}
+
 // Verdict says whether the message, which has failed, may be parked.
 func (c *Context) Verdict() flow.Verdict {
 	g := c.gate()
@@ -184,17 +193,29 @@ func (c *Context) outlook() flow.Outlook {
 		Running:  -g.unsettled,
 		Starting: c.Origin.claim.OthersAreStarting(len(g.claims)),
 		Passable: g.config.Flow.MaxInFlight > 0 || c.batch != nil,
+		Beside:   g.config.BatchPerPartition && c.batch.whole,
 	}
 	for other := range g.claims {
 		o.Running += other.InFlight()
 		e := &other.entrance
-		if !other.IsDraining() && (e.partition.Waits() || other.MayHoldFrom(e.ranBelow.Load())) {
+		bisects := o.Beside && other != c.Origin.claim && other.InFlight() > 0 // Its records have run, but only together.
+		if !other.IsDraining() && (bisects || e.partition.Waits() || other.MayHoldFrom(e.ranBelow.Load())) {
 			o.Behind = append(o.Behind, e.partition)
 		}
 	}
-	if c.batch != nil && c.batch.whole {
+	if c.batch == nil {
+		return o
+	}
+	if c.batch.whole {
 		o.Running = 0
 	}
+	own := 0
+	for _, item := range c.batch.items {
+		if item.Origin == c.Origin {
+			own++
+		}
+	}
+	o.Cramped = own >= g.config.Flow.PartitionWidth
 	return o
 }
 
@@ -281,6 +302,35 @@ func Rerun(ctx context.Context, items ...*Context) bool {
 	}
 	return true
 }
+
+// SitOutPause waits until a handler's pause is over, and reports whether the messages may then run again.
+// It returns false at once for any other pause, for the breaker, for a drain and at the end of ctx.
+func SitOutPause(ctx context.Context, items ...*Context) bool {
+	g := items[0].gate()
+	for ctx.Err() == nil {
+		g.mu.Lock()
+		g.flow.Serve()
+		left, stop := g.flow.PausedUntil()-g.now(), items[0].Origin.claim.Interrupted()
+		over, held := !g.flow.PausedByHandler(), g.flow.IsOpen()
+		for _, c := range items {
+			owner := c.Origin.claim
+			held = held || owner.IsDraining() || g.flow.Pauses(owner.entrance.partition).Program
+		}
+		g.unlock()
+		if held || over {
+			return !held
+		}
+		select {
+		case <-time.After(min(left, longestSit)):
+		case <-stop:
+		case <-ctx.Done():
+		}
+	}
+	return false
+}
+
+// longestSit is how soon SitOutPause notices the drain or the pause of a partition other than its first message's.
+const longestSit = 50 * time.Millisecond
 
 // awaitRate waits in the gate's queue until n of the claim's messages may run again.
 func (c *Claim) awaitRate(ctx context.Context, n int, stop <-chan struct{}) bool {

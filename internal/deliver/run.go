@@ -73,6 +73,7 @@ func (c *Context) ensureHistory() *flow.History {
 		}
 		e.histories[key] = &flow.History{}
 		if c.Replay == nil {
+			e.histories[key].Offset = c.Record.Offset
 			e.failedBelow.Store(max(e.failedBelow.Load(), c.Record.Offset+1))
 		}
 	}
@@ -131,6 +132,9 @@ func (c *Context) noteRan() {
 // conclude tells the gate how a delivery has ended. It returns what that counts as, and how long the message must rest unless it is acked.
 func (c *Context) conclude(result Outcome) (Outcome, time.Duration) {
 	g := c.gate()
+	if c.batch != nil && !c.batch.whole && g.hasBreaker() {
+		c.concluded.Store(true) // Either releaseEarly sees this, or the next line sees its run.
+	}
 	if c.run.Load() == nil && result != Nacked {
 		switch {
 		case result != Acked || !g.hasBreaker():
@@ -173,7 +177,7 @@ func (c *Context) release(result Outcome) {
 	switch {
 	case r.failed:
 	case result == Acked:
-		g.flow.Succeed(r.permit)
+		g.flow.Succeed(r.permit, c.Record.Offset)
 		g.lastError = nil
 		c.noteRan()
 	case result == Nacked && !r.givenBack:

@@ -37,6 +37,7 @@ type breaker struct {
 	probation                    int // how many more successes show that the outage is over
 
 	failing   map[*History]struct{} // the unfinished messages that have failed
+	provenAt  [3]uint64             // lastGood as it was when each of the last few messages was proven bad, oldest first
 	doubtFrom uint64                // a success of this run or an earlier one proves no message bad
 }
 

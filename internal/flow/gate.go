@@ -32,6 +32,7 @@ type Config struct {
 // Only NextRun and SucceedCalmly may be called concurrently with other methods.
 type Gate struct {
 	config     Config
+	created    time.Duration
 	whole      scope             // the subscription
 	topics     map[string]*scope // each topic, beneath whole
 	partitions int
@@ -46,9 +47,14 @@ type Gate struct {
 
 // Partition is a partition's place at a Gate.
 type Partition struct {
-	topic  *scope
-	paused bool
-	start  Request // for the partition's next message
+	topic    *scope
+	paused   bool
+	pausedAt time.Duration
+	start    Request // for the partition's next message
+
+	// These describe its last success. A later record that fails just after an outage suggests that the outage is back.
+	goodOffset int64
+	goodEra    uint32
 }
 
 // Request is a place in a Gate's queue.
@@ -73,7 +79,7 @@ type Permit struct {
 
 // New returns a Gate that has no pause and no rate.
 func New(config Config) *Gate {
-	g := &Gate{config: config, topics: map[string]*scope{}}
+	g := &Gate{config: config, created: config.Now(), topics: map[string]*scope{}}
 	g.whole.limits.InFlight = config.MaxInFlight
 	if config.Breaker != nil {
 		g.breaker = newBreaker(*config.Breaker)

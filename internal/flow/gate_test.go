@@ -34,6 +34,7 @@ type partition struct {
 	*flow.Partition
 	topic          string
 	paused         bool
+	pausedAt       time.Duration
 	waiting, woken bool
 	failed         []*message // those that have failed, and are not in flight
 }
@@ -56,7 +57,7 @@ func (w *world) ask(p *partition) {
 	p.waiting, p.woken = !ok, false
 	if ok {
 		require.Empty(w.t, w.forbids(p), "the gate has admitted a run")
-		m := &message{}
+		m := &message{history: flow.History{Offset: int64(len(w.runs))}}
 		if len(p.failed) > 0 && rapid.Bool().Draw(w.t, "again") {
 			m, p.failed = p.failed[0], p.failed[1:]
 		}
@@ -99,7 +100,7 @@ func (w *world) pickRun(t *rapid.T) *run {
 
 func (w *world) succeedOne(t *rapid.T) {
 	r := w.pickRun(t)
-	w.gate.Succeed(r.permit)
+	w.gate.Succeed(r.permit, r.message.history.Offset)
 	w.gate.Release(r.permit, true)
 	w.gate.Forget(&r.message.history)
 	w.succeed(r)
@@ -113,7 +114,8 @@ func (w *world) failOne(t *rapid.T) {
 
 	if blame == flow.Unknown {
 		verdict := w.gate.Judge(&r.message.history, func() flow.Outlook { return flow.Outlook{Behind: []*flow.Partition{r.partition.Partition}} })
-		require.Equal(t, w.mayPark(r.message), verdict == flow.Bad, "whether it may be parked; the verdict is %d", verdict)
+		_, tries := w.gate.Attempts(&r.message.history)
+		require.Equal(t, w.mayPark(r.message, tries), verdict == flow.Bad, "whether it may be parked; the verdict is %d", verdict)
 	}
 	w.gate.Release(r.permit, false)
 	r.partition.failed = append(r.partition.failed, r.message)
@@ -146,6 +148,7 @@ func (w *world) actions() map[string]func(*rapid.T) {
 			case 0:
 				d := time.Duration(rapid.IntRange(1, 200).Draw(t, "ms")) * time.Millisecond
 				w.gate.PauseFor(d)
+				w.postpone(nil, max(0, w.now+d-max(w.now, w.pausedUntil)))
 				w.pausedUntil = max(w.pausedUntil, w.now+d)
 			case 1:
 				l := limits(t)
@@ -156,7 +159,10 @@ func (w *world) actions() map[string]func(*rapid.T) {
 				w.gate.SetTopicLimits(p.Partition, l)
 				w.setLimits(p.topic, l)
 			default:
-				p.paused = !p.paused && rapid.Bool().Draw(t, "pause")
+				if p.paused {
+					w.postpone(p, w.now-p.pausedAt)
+				}
+				p.paused, p.pausedAt = !p.paused && rapid.Bool().Draw(t, "pause"), w.now
 				w.gate.SetPaused(p.Partition, p.paused)
 			}
 		},
@@ -175,7 +181,7 @@ func (w *world) actions() map[string]func(*rapid.T) {
 func TestGateAgreesWithANaiveModel(t *testing.T) {
 	openings := 0
 	rapid.Check(t, func(t *rapid.T) {
-		w := &world{t: t, naive: naive{now: time.Second, limits: map[string]limits{}}}
+		w := &world{t: t, naive: naive{now: time.Second, limits: map[string]limits{}, proven: map[*message]bool{}, lastGood: map[*partition]success{}}}
 		w.gate = flow.New(flow.Config{Breaker: &breakerConfig, MaxInFlight: maxInFlight, CatchUp: catchUp, Now: func() time.Duration { return w.now }})
 		for _, topic := range []string{"a", "a", "b"} {
 			p := &partition{topic: topic}
@@ -239,7 +245,7 @@ func TestAttemptsThatOpenedTheBreakerAreRefunded(t *testing.T) {
 		permit, ok := g.Ask(p.Start())
 		require.True(t, ok)
 		if h == nil {
-			g.Succeed(permit)
+			g.Succeed(permit, 0)
 		} else {
 			g.Fail(permit, h, flow.Unknown, true)
 		}

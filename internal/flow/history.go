@@ -6,12 +6,15 @@ import "time"
 type History struct {
 	// InFlight says that the message is with a handler, or with the middleware around it.
 	InFlight bool
+	// Offset is that of a live record, and zero for a replay.
+	Offset int64
 
 	spent, tries int // its attempts; and those of them that count towards its parking
 
 	// The rest is kept only under a breaker.
 	partition              *Partition
 	since                  time.Duration // when it first failed
+	paused                 time.Duration // for how long it has been paused since
 	firstRun, firstFailure uint64        // the run in which it first failed, and the latest run that had begun by then
 	failedAgain            uint64        // the latest run that had begun when it first failed after the last closing
 	streak                 uint64        // the last streak that has counted it
@@ -20,6 +23,7 @@ type History struct {
 	refundable  int    // the attempts that it has spent since a later run succeeded
 	era         uint32 // the breaker's, when it last spent one
 
+	tallied    bool // it is in breaker.provenAt
 	judged     bool
 	judgedAt   time.Duration // when Judge was first asked
 	stepsAside int
@@ -43,10 +47,15 @@ const (
 	Throttled
 )
 
-// Succeed notes that the latest run of the permit's message has succeeded.
-func (g *Gate) Succeed(p Permit) {
+// Succeed notes that the latest run of the permit's message has succeeded. offset is that of its record.
+func (g *Gate) Succeed(p Permit, offset int64) {
 	g.observe(p, false)
-	if g.breaker == nil || !g.breaker.succeed(p.run, g.runs.Load()) {
+	if g.breaker == nil {
+		return
+	}
+	closed := g.breaker.succeed(p.run, g.runs.Load())
+	p.partition.goodOffset, p.partition.goodEra = offset, g.breaker.era
+	if !closed {
 		return
 	}
 	g.recallAll()
@@ -86,6 +95,11 @@ func (g *Gate) Fail(p Permit, h *History, blame Blame, try bool) (excused bool) 
 	if g.blame(p, h, blame, now) {
 		g.recallAll()
 		inOutage = true
+		for other := range b.failing { // A refund that waited for the message's next run could come after another outage.
+			if other != h {
+				g.refund(other)
+			}
+		}
 	}
 	if !inOutage || b.overdue(h, now) {
 		return false
@@ -95,6 +109,7 @@ func (g *Gate) Fail(p Permit, h *History, blame Blame, try bool) (excused bool) 
 	if try {
 		h.tries--
 	}
+	g.refund(h)
 	return true
 }
 
@@ -112,10 +127,12 @@ func (g *Gate) blame(p Permit, h *History, blame Blame, now time.Duration) (open
 	if p.run <= b.runsAtClosing { // The run is from the outage that has just ended.
 		return false
 	}
+	news := first
 	if h.failedAgain <= b.runsAtClosing { // The waits for a verdict begin anew.
 		h.failedAgain, h.judged, h.stepsAside = g.runs.Load(), false, 0
+		news = news || p.partition.goodEra == b.era && h.Offset > p.partition.goodOffset
 	}
-	if first && b.probation > 0 {
+	if news && b.probation > 0 {
 		b.doubtFrom = g.runs.Load() // The outage may be back, so the few successes since then prove nothing.
 	}
 	runs := 1

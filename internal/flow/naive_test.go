@@ -18,13 +18,20 @@ type naive struct {
 	runs             []*run
 
 	open         bool
-	flips        int             // openings and closings
-	streak       []*run          // the failures that count, since the last success
+	flips        int    // openings and closings
+	streak       []*run // the failures that count, since the last success
+	proven       map[*message]bool
+	lastGood     map[*partition]success
 	probes       []time.Duration // the opening, and the ends of the failed probes
 	acks         int             // since the last closing; -1 once the ramp is over
 	sinceClosing int             // successes
 	closedAt     int             // how many runs had begun at the last closing
 	doubtAt      int             // how many had begun at the last new failure just after a closing
+}
+
+type success struct {
+	message *message
+	flips   int
 }
 
 type limits struct {
@@ -42,13 +49,13 @@ type message struct {
 }
 
 type run struct {
-	number             int
-	partition          *partition
-	message            *message
-	permit             flow.Permit
-	at                 time.Duration
-	flips              int
-	probe, ended, good bool
+	number                     int
+	partition                  *partition
+	message                    *message
+	permit                     flow.Permit
+	at                         time.Duration
+	flips                      int
+	probe, ended, good, blamed bool
 }
 
 func (n *naive) setLimits(scope string, l flow.Limits) {
@@ -128,6 +135,7 @@ func (n *naive) succeededAfter(number int) bool {
 
 func (n *naive) succeed(r *run) {
 	r.ended, r.good, r.message.finished = true, true, true
+	defer func() { n.lastGood[r.partition] = success{r.message, n.flips} }()
 	if n.open && slices.ContainsFunc(n.streak, func(failed *run) bool { return failed.message.first.number >= r.number }) {
 		return
 	}
@@ -159,10 +167,14 @@ func (n *naive) fail(r *run, blame flow.Blame) bool {
 	}
 	if m.first == nil {
 		m.first, m.failedAt, m.begun = r, n.now, len(n.runs)
-		if !stale && n.flips > 1 && n.sinceClosing < breakerConfig.Failures {
-			n.doubtAt = len(n.runs)
-		}
 	}
+	failedSinceClosing := slices.ContainsFunc(n.runs[n.closedAt:], func(other *run) bool { return other.message == m && other.blamed })
+	last := n.lastGood[r.partition]
+	afterSuccess := last.message != nil && last.flips == n.flips && last.message.history.Offset < m.history.Offset
+	if (m.first == r || afterSuccess && !failedSinceClosing) && !stale && n.flips > 1 && n.sinceClosing < breakerConfig.Failures {
+		n.doubtAt = len(n.runs)
+	}
+	r.blamed = true
 	if !stale && (m.first == r || !n.succeededAfter(m.first.number)) {
 		n.streak = append(n.streak, r)
 		several := slices.ContainsFunc(n.streak, func(other *run) bool { return other.message != m })
@@ -173,11 +185,31 @@ func (n *naive) fail(r *run, blame flow.Blame) bool {
 	return (n.open || stale) && !n.overdue(m)
 }
 
+// postpone takes a pause of one partition, or of all if p is nil, off the time for which their messages have failed.
+func (n *naive) postpone(p *partition, pause time.Duration) {
+	for _, r := range n.runs {
+		if r.message.first == r && (p == nil || r.partition == p) {
+			r.message.failedAt += pause
+		}
+	}
+}
+
 func (n *naive) overdue(m *message) bool { return n.now-m.failedAt >= breakerConfig.ParkAfter }
 
 // mayPark is the verdict when nothing else can run, and records wait behind the message.
-func (n *naive) mayPark(m *message) bool {
+func (n *naive) mayPark(m *message, tries int) bool {
 	suspect := func(m *message) bool { return m.first != nil && !m.finished && !n.succeededAfter(m.begun) }
-	company := slices.ContainsFunc(n.runs, func(r *run) bool { return r.message != m && suspect(r.message) })
-	return n.overdue(m) || !n.open && (!suspect(m) || !company)
+	if n.overdue(m) || n.open {
+		return n.overdue(m)
+	}
+	suspects := map[*message]bool{}
+	for _, r := range n.runs {
+		if suspect(r.message) {
+			suspects[r.message] = true
+		}
+	}
+	if !suspects[m] {
+		n.proven[m] = true
+	}
+	return !suspects[m] || len(suspects) == 1 || len(n.proven) >= 3 && len(suspects)*tries < breakerConfig.Failures
 }

@@ -12,19 +12,38 @@ func (g *Gate) SetPaused(p *Partition, paused bool) {
 	}
 	p.paused = paused
 	if paused {
+		p.pausedAt = g.config.Now()
 		g.Withdraw(&p.start)
 		return
 	}
+	g.postpone(p, g.config.Now()-p.pausedAt)
 	p.start.wake()
 }
 
 // PauseFor starts nothing for d, or until an earlier PauseFor ends if that is later.
 func (g *Gate) PauseFor(d time.Duration) {
-	if d > 0 {
-		g.pausedUntil = max(g.pausedUntil, g.config.Now()+min(d, longestInterval))
+	now := g.config.Now()
+	if until, was := now+min(d, longestInterval), max(now, g.pausedUntil); until > was {
+		g.pausedUntil = until
+		g.postpone(nil, until-was)
 		g.recallAll()
 	}
 }
+
+// postpone keeps a pause from counting towards the ParkAfter of a partition's failing messages. Nil means all partitions.
+func (g *Gate) postpone(p *Partition, pause time.Duration) {
+	if g.breaker == nil {
+		return
+	}
+	for h := range g.breaker.failing {
+		if p == nil || h.partition == p {
+			h.paused += pause
+		}
+	}
+}
+
+// PausedUntil returns when PauseFor ends, or zero if it did not hold when Serve last ran.
+func (g *Gate) PausedUntil() time.Duration { return g.pausedUntil }
 
 // PausedByHandler reports whether PauseFor held when Serve last ran.
 func (g *Gate) PausedByHandler() bool { return g.pausedUntil != 0 }

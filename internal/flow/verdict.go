@@ -11,7 +11,7 @@ type Verdict int
 const (
 	// Bad allows the parking. The message is proven bad, or nothing more can be learnt.
 	Bad Verdict = iota
-	// Await means that other runs are under way, whose results will tell.
+	// Await means that other runs are under way or expected, whose results will tell.
 	Await
 	// StepAside means that other messages can run once this one has left flight.
 	StepAside
@@ -21,14 +21,18 @@ const (
 
 // Outlook is what a subscription could run besides a failing message.
 type Outlook struct {
-	// Running counts the messages that are with handlers. It is zero if the caller cannot wait for them.
+	// Running counts the messages that are with handlers. It is zero for a batch handler, whose batch would hold them up.
 	Running int
 	// Behind has the partitions that have records which have not run, or may have.
 	Behind []*Partition
 	// Starting says that some partition has yet to join.
 	Starting bool
+	// Beside says that other partitions can run while the message stays in flight, though Running does not count them.
+	Beside bool
 	// Passable says that the model can run a partition's later records while an earlier one has stepped aside.
 	Passable bool
+	// Cramped says that it can run no more of them than it has, since they would be a whole batch ahead.
+	Cramped bool
 }
 
 // proven reports whether the message is known to be bad: a run that began after its first failure has succeeded.
@@ -46,7 +50,20 @@ func (b *breaker) confirmed(h *History) bool {
 func (b *breaker) outrun(h *History) bool { return b.lastGood.Load() > max(h.firstRun, b.doubtFrom) }
 
 func (b *breaker) overdue(h *History, now time.Duration) bool {
-	return h != nil && h.partition != nil && now-h.since >= b.config.ParkAfter
+	return h != nil && h.partition != nil && now-h.since-h.paused >= b.config.ParkAfter
+}
+
+// badIsCommon reports whether several messages were proven bad lately. It is then likely that two or three partitions
+// will at some time all have a bad one first. Taking that for an outage would stall them for ParkAfter.
+func (b *breaker) badIsCommon() bool {
+	const lately = 10_000 // runs
+	return b.provenAt[0] > 0 && b.lastGood.Load()-b.provenAt[0] < lately
+}
+
+// Unproven reports whether the success of another run would help to judge the message.
+func (g *Gate) Unproven(h *History) bool {
+	b := g.breaker
+	return b != nil && h.partition != nil && !b.confirmed(h) && !b.overdue(h, g.config.Now())
 }
 
 // Judge says whether a message that keeps failing may be parked. It calls outlook only if that is in doubt.
@@ -61,7 +78,14 @@ func (g *Gate) Judge(h *History, outlook func() Outlook) Verdict {
 		return Bad
 	case b.open:
 		return StepAside
-	case h.partition == nil || b.confirmed(h):
+	case h.partition == nil:
+		return Bad
+	}
+	if b.proven(h) && !h.tallied {
+		h.tallied = true
+		b.provenAt = [...]uint64{b.provenAt[1], b.provenAt[2], b.lastGood.Load()}
+	}
+	if b.confirmed(h) {
 		return Bad
 	}
 	if !h.judged {
@@ -75,15 +99,29 @@ func (g *Gate) Judge(h *History, outlook func() Outlook) Verdict {
 	case patient && o.Running > s.inFlight:
 		return Await
 	case patient && (o.Starting || slices.ContainsFunc(o.Behind, free)):
+		if o.Beside && b.ramp == 0 {
+			return Await
+		}
 		return StepAside
 	case o.Passable && h.stepsAside == 0 && slices.Contains(o.Behind, h.partition):
 		return StepAside
-	case s.unproven < 2 || b.proven(h):
+	case b.proven(h):
 		return Bad
-	case b.outrun(h) && len(o.Behind) == 0: // At the end of a backlog no better proof will come.
+	case b.outrun(h) && (len(o.Behind) == 0 || o.Cramped && h.stepsAside > 0): // No better proof will come.
 		return Bad
+	case s.unproven > 1 && (s.unproven*h.tries >= b.config.Failures || !b.badIsCommon()):
+		return Doubt
+	case patient && len(o.Behind) == 0 && g.expectsTraffic(h, now):
+		return Await
 	}
-	return Doubt
+	return Bad
+}
+
+// expectsTraffic reports whether another message is likely to come soon, to go by the mean time between runs so far.
+func (g *Gate) expectsTraffic(h *History, now time.Duration) bool {
+	const gaps = 10
+	good := g.breaker.lastGood.Load()
+	return good > 0 && now-h.since < gaps*((h.since-g.created)/time.Duration(good))
 }
 
 // StepAside notes that the message leaves flight for a verdict, and returns how long it should rest.

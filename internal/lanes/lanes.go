@@ -182,6 +182,9 @@ func (s *Scheduler[T]) Retry(l *Lane[T], item T, at time.Time) {
 	s.offer(l)
 }
 
+// Yield makes the next item one that has not rested, if there is one.
+func (s *Scheduler[T]) Yield() { s.retryTurn = false }
+
 // PutBack replaces the lane's running item, which is to start again without a rest. The lane goes before the other ready ones.
 func (s *Scheduler[T]) PutBack(l *Lane[T], item T) {
 	if l.runsUrgent {

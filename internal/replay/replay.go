@@ -82,7 +82,7 @@ type Replay struct {
 	failure  atomic.Pointer[error]
 }
 
-// Fail notes why the replay failed. An ack then does not resolve its entry.
+// Fail notes why the replay failed. An ack then does not resolve its entry. Nil takes the note back.
 func (r *Replay) Fail(err error) { r.failure.Store(&err) }
 
 // Failure returns what Fail noted, or nil.
