@@ -87,6 +87,20 @@ func TestProbesReadAheadPastARunOfBadMessages(t *testing.T) {
 	})
 }
 
+func TestLoneBadMessageIsParkedAfterItsAttemptsAndOpensNothing(t *testing.T) {
+	eachStyle(t, reacting(everyStyle, parks), func(t *testing.T, s style) {
+		r := newBreakerRig(t, s, 2, func(c *dlq.Config) { c.MaxAttempts = 5 })
+		r.settings.Breaker.Failures = 2
+		r.fill(1, 0)
+		r.db.reject(anyMessage, errDeclined)
+		p := r.start()
+		r.requireDone("0/0")
+		require.Equal(t, 5, r.db.callCount())
+		require.Equal(t, 5, r.dlq.awaitEntries(1)[0].Attempts)
+		require.Zero(t, p.openings())
+	})
+}
+
 func TestLoneMessageThatIsNackedOpensNothingAndRestsEverLonger(t *testing.T) {
 	eachStyle(t, reacting(mainStyles, nacks), func(t *testing.T, s style) {
 		const failures = 3

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -160,6 +161,32 @@ func TestOutageParksNothingHoweverHastyTheMiddlewareIs(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestOneSuccessInAnOutageParksNothingAndTheBreakerOpensAgain(t *testing.T) {
+	eachStyle(t, reacting(everyStyle, parks), func(t *testing.T, s style) {
+		r := newBreakerRig(t, s, 4)
+		r.fill(40)
+		var lucky, over atomic.Bool
+		r.db.onCall(func(context.Context, dbCall) error {
+			if lucky.Swap(false) || over.Load() {
+				return nil
+			}
+			return errDown
+		})
+		p := r.startTogether()
+		for opening := 1; opening <= 3; opening++ {
+			until(t, "the breaker opens", func() bool { return p.openings() == opening })
+			p.awaitNothingInFlight()
+			r.db.awaitMoreCalls(2)
+			require.Zero(t, r.parked())
+			lucky.Store(opening < 3)
+		}
+		over.Store(true)
+		r.requireDone()
+		p.requireLines(3, "ERROR", "The breaker is open")
+		p.requireLines(3, "INFO", "The breaker is closed")
+	})
 }
 
 // databasePublisher is a Publisher that is down when its database is.

@@ -59,6 +59,40 @@ func (m *member) nackUntilOpen() {
 	})
 }
 
+func (m *member) awaitInFlightLimit(n int) {
+	m.t.Helper()
+	until(m.t, "Stats gives the in-flight limit", func() bool {
+		return m.allStats(func(p millrace.PartitionStats) bool { return p.InFlightLimit == n })
+	})
+}
+
+func TestLimitDoublesEachRoundTripAfterAProbeSucceeds(t *testing.T) {
+	each(t, slices.Concat(anyOrder, models[1:3]), []membership{eager}, func(t *testing.T, s setup) {
+		tp := newTopic(t, 12)
+		tp.publishKeyed(20, strconv.Itoa)
+		config := tp.config(s)
+		config.Breaker = quickBreaker()
+		m := tp.subscribe(config)
+		m.awaitRecordsOf(12)
+		require.True(t, m.breakerIs(millrace.BreakerClosed))
+		m.nackUntilOpen()
+
+		probe := m.takeExactly(1)
+		for _, stats := range m.Stats() {
+			require.Equal(t, millrace.Pauses{Breaker: true}, stats.PausedBy)
+			require.Equal(t, 1, stats.InFlightLimit)
+		}
+		ackAll(probe...)
+		for _, limit := range []int{2, 4, 8} {
+			round := m.takeExactly(limit)
+			m.awaitInFlightLimit(limit)
+			require.True(t, m.breakerIs(millrace.BreakerClosed))
+			require.Zero(t, m.Stats()[0].PausedBy)
+			ackAll(round...)
+		}
+	})
+}
+
 func TestBatchWithABreakerAndNoBatchHandlerBeginsWithSixteen(t *testing.T) {
 	t.Parallel()
 	tp := newTopic(t, 1)
