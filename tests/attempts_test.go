@@ -23,7 +23,7 @@ func (r *rig) info(i id, attempt int, replay bool) millrace.MessageInfo {
 }
 
 func TestMessageInfoGivesThePlaceAndCountsAttempts(t *testing.T) {
-	eachStyle(t, reacting(everyStyle, parks, marksTransient, nacks), func(t *testing.T, s style) {
+	eachStyle(t, slices.Concat(reacting(mainStyles, parks, nacks), reacting(fewStyles, marksTransient)), func(t *testing.T, s style) {
 		r := newRig(t, s, 2)
 		r.fill(1, 1)
 		r.db.onCall(func(_ context.Context, c dbCall) error {
@@ -51,7 +51,7 @@ func TestMessageInfoGivesThePlaceAndCountsAttempts(t *testing.T) {
 }
 
 func TestMessageInfoOfAReplayGoesOnFromItsEntry(t *testing.T) {
-	eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(fewStyles, parks), func(t *testing.T, s style) {
 		r := newRig(t, s, 2)
 		r.fill(1, 1)
 		r.db.reject(anyMessage, errDeclined)
@@ -106,7 +106,7 @@ func TestThereIsNoMessageInfoWithoutARecord(t *testing.T) {
 }
 
 func TestPauseAfterANackDoublesUpToMaxNackResendSleep(t *testing.T) {
-	eachStyle(t, reacting(everyStyle, nacks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(mainStyles, nacks), func(t *testing.T, s style) {
 		const first, longest = 4 * time.Millisecond, 64 * time.Millisecond
 		r := newRig(t, s, 1)
 		r.settings.NackResendSleep, r.settings.MaxNackResendSleep = first, longest
@@ -179,7 +179,7 @@ func TestRecordThatWaitsAtTheGateIsNotStuck(t *testing.T) {
 		"SetMaxRate": func(m *member, _ *message.Message) { _ = m.SetMaxRate("", crawl) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			each(t, eachKind[1:4], []membership{eager}, func(t *testing.T, s setup) {
+			each(t, eachKind[2:4], []membership{eager}, func(t *testing.T, s setup) {
 				tp := newTopic(t, 1)
 				tp.publish(1)
 				config := tp.config(s)

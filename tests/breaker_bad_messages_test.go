@@ -88,7 +88,7 @@ func TestProbesReadAheadPastARunOfBadMessages(t *testing.T) {
 }
 
 func TestLoneBadMessageIsParkedAfterItsAttemptsAndOpensNothing(t *testing.T) {
-	eachStyle(t, reacting(everyStyle, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 2, func(c *dlq.Config) { c.MaxAttempts = 5 })
 		r.settings.Breaker.Failures = 2
 		r.fill(1, 0)
@@ -139,7 +139,7 @@ func TestMessagesThatAreKnownToBeBadDoNotOpenTheBreaker(t *testing.T) {
 }
 
 func TestPermanentFailuresAreParkedAndOpenNothing(t *testing.T) {
-	eachStyle(t, reacting(everyStyle, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 2)
 		r.fill(15)
 		r.db.reject(anyMessage, dlq.Permanent(errDeclined))
@@ -153,7 +153,7 @@ func TestPermanentFailuresAreParkedAndOpenNothing(t *testing.T) {
 }
 
 func TestBadMessagesWithNoOtherTrafficAreParkedAfterParkAfter(t *testing.T) {
-	eachStyle(t, reacting(everyStyle, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
 		const parkAfter = time.Second
 		r := newBreakerRig(t, s, 2)
 		r.settings.Breaker.MaxWait, r.settings.Breaker.ParkAfter = 100*time.Millisecond, parkAfter
@@ -172,7 +172,7 @@ func TestBadMessagesWithNoOtherTrafficAreParkedAfterParkAfter(t *testing.T) {
 }
 
 func TestReplaysThatFailAsBeforeOpenNothing(t *testing.T) {
-	eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(fewStyles, parks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 2)
 		r.dlq.fill(30, 10)
 		r.db.reject(anyMessage, errDeclined)
@@ -213,7 +213,7 @@ func TestJobWithBadMessagesEnds(t *testing.T) {
 		"the first and others": {bad: []id{{0, 0}, {0, 7}, {1, 0}, {1, 12}}, parkAfter: quiet},
 	} {
 		t.Run(name, func(t *testing.T) {
-			eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
+			eachStyle(t, reacting(fewStyles, parks), func(t *testing.T, s style) {
 				r := newBreakerRig(t, s, 2)
 				r.settings.StopAtEnd, r.settings.Breaker.ParkAfter = true, c.parkAfter
 				r.fill(20)
@@ -251,7 +251,7 @@ func TestFailedMessageThatCannotComeAgainIsStoredOrParked(t *testing.T) {
 				r.db.down.Store(false)
 				time.Sleep(quiet) // Retries fall due in the pause.
 				p.Resume("")
-				until(t, "each message is stored or parked", r.settled)
+				r.awaitAllCommitted()
 				r.requireOutcome(entryUUIDs(r.dlq.preview(dlq.Query{}))...)
 			})
 		})

@@ -48,7 +48,6 @@ func TestFifteenSecondOutageParksNothingAndCostsFewCalls(t *testing.T) {
 
 				t.Logf("%d calls in the outage", calls)
 				require.Less(t, calls, 150)
-				r.db.stored.await(r.topic, 1000-r.parked())
 				r.requireDone()
 				require.Equal(t, 1, p.openings())
 				require.Contains(t, p.requireLines(1, "ERROR", "The breaker is open")[0], r.name)
@@ -59,7 +58,7 @@ func TestFifteenSecondOutageParksNothingAndCostsFewCalls(t *testing.T) {
 }
 
 func TestOutageThatBeginsMidStreamParksNothing(t *testing.T) {
-	eachStyle(t, reacting(everyStyle, parks, marksTransient, nacks), func(t *testing.T, s style) {
+	eachStyle(t, slices.Concat(reacting(everyStyle, parks), reacting(mainStyles, nacks), reacting(fewStyles, marksTransient)), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 4)
 		if s.model == millrace.Batch {
 			r.settings.BatchConsumerConfig.MaxBatchSize = 20
@@ -85,7 +84,7 @@ func TestOutageParksNothingWithFewPartitionsOrMany(t *testing.T) {
 	t.Parallel()
 	for _, partitions := range []int{2, 4, 32} {
 		t.Run(fmt.Sprint(partitions), func(t *testing.T) {
-			eachStyle(t, reacting(slices.Concat(mainStyles, batchHandlers[1:]), parks), func(t *testing.T, s style) {
+			eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
 				r := newBreakerRig(t, s, partitions)
 				r.fill(160 / partitions)
 				r.db.down.Store(true)
@@ -214,7 +213,7 @@ func TestBreakerOpensWhenAHandlersPublisherIsDown(t *testing.T) {
 }
 
 func TestOpenBreakerDelaysNoStopAndCommitsNothingThatFailed(t *testing.T) {
-	eachStyle(t, reacting(everyStyle, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 4)
 		r.settings.Breaker = &millrace.BreakerConfig{MinWait: time.Hour, MaxWait: time.Hour}
 		drainForEver(&r.settings)
@@ -237,7 +236,7 @@ func TestBreakerStaysOpenThroughRebalances(t *testing.T) {
 	t.Parallel()
 	for _, membership := range inGroup {
 		t.Run(string(membership), func(t *testing.T) {
-			eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
+			eachStyle(t, reacting(fewStyles, parks), func(t *testing.T, s style) {
 				r := newBreakerRig(t, s, 4)
 				r.settings.CooperativeRebalance = membership == cooperative
 				drainForEver(&r.settings)

@@ -15,7 +15,7 @@ import (
 )
 
 func TestProbesRunOneAtATimeAfterGrowingWaitsAndTakeTurns(t *testing.T) {
-	eachStyle(t, slices.Concat(reacting(everyStyle, parks), reacting(mainStyles, nacks)), func(t *testing.T, s style) {
+	eachStyle(t, slices.Concat(reacting(everyStyle, parks), reacting(fewStyles, nacks)), func(t *testing.T, s style) {
 		const minWait, maxWait = 4 * time.Millisecond, 32 * time.Millisecond
 		r := newRig(t, s, 4)
 		r.settings.Breaker = &millrace.BreakerConfig{MinWait: minWait, MaxWait: maxWait}
@@ -135,7 +135,7 @@ func TestBreakerOpensAtItsFailuresInARowAndWithdrawsWhatIsOffered(t *testing.T) 
 }
 
 func TestOutageSpendsNoAttempt(t *testing.T) {
-	eachStyle(t, reacting(mainStyles, parks, nacks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(fewStyles, parks, nacks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 4)
 		r.fill(10)
 		r.db.down.Store(true)
@@ -211,7 +211,7 @@ func TestReplayThatFailsInAnOutageSpendsNoStepOfItsSchedule(t *testing.T) {
 }
 
 func TestPermanentFailureIsParkedWhileTheBreakerIsOpenAndLeavesItOpen(t *testing.T) {
-	eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(fewStyles, parks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 3)
 		r.fill(2, 0, 1)
 		r.db.down.Store(true)

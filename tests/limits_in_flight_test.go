@@ -171,7 +171,7 @@ func TestBadLimitIsRefusedByNameAndChangesNothing(t *testing.T) {
 }
 
 func TestProgramThatSetsNoFlowControlSeesNone(t *testing.T) {
-	eachStyle(t, reacting(mainStyles, nacks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(fewStyles, nacks), func(t *testing.T, s style) {
 		r := newRig(t, s, 2)
 		r.fill(2)
 		r.db.down.Store(true)

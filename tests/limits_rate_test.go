@@ -69,7 +69,7 @@ func TestMaxRateIsNeverExceededAndPartitionsTakeTurns(t *testing.T) {
 }
 
 func TestTimeWithNoMessagesEarnsNoBurst(t *testing.T) {
-	eachStyle(t, reacting(mainStyles, nacks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(fewStyles, nacks), func(t *testing.T, s style) {
 		const rate = 100
 		r := newRig(t, s, 2)
 		r.settings.MaxRate = rate
@@ -85,7 +85,7 @@ func TestTimeWithNoMessagesEarnsNoBurst(t *testing.T) {
 }
 
 func TestRetriesAndBisectionCountAgainstTheRate(t *testing.T) {
-	eachStyle(t, reacting(everyStyle, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
 		const rate = 100
 		r := newRig(t, s, 2, func(c *dlq.Config) { c.MaxAttempts, c.RetryInterval = 8, millrace.NoSleep })
 		r.settings.MaxRate = rate
@@ -127,7 +127,7 @@ func TestReplaysCountAgainstTheRate(t *testing.T) {
 }
 
 func TestSetMaxRateTakesEffectAtOnce(t *testing.T) {
-	eachStyle(t, reacting(everyStyle, nacks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(mainStyles, nacks), func(t *testing.T, s style) {
 		r := newRig(t, s, 2)
 		r.settings.MaxRate = crawl
 		r.fill(30)

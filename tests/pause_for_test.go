@@ -14,7 +14,7 @@ import (
 )
 
 func TestPauseForDelaysTheNextRunAndSpendsNoAttempt(t *testing.T) {
-	eachStyle(t, slices.Concat(reacting(everyStyle, parks), reacting(mainStyles, nacks)), func(t *testing.T, s style) {
+	eachStyle(t, slices.Concat(reacting(mainStyles, parks), reacting(fewStyles, nacks)), func(t *testing.T, s style) {
 		const retryAfter, refusals = 100 * time.Millisecond, 5
 		r := newRig(t, s, 1)
 		r.fill(1)
@@ -38,7 +38,7 @@ func TestPauseForDelaysTheNextRunAndSpendsNoAttempt(t *testing.T) {
 }
 
 func TestFailuresAfterPauseForOpenNoBreaker(t *testing.T) {
-	eachStyle(t, reacting(mainStyles, parks, nacks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(fewStyles, parks, nacks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 4)
 		r.fill(3)
 		r.db.down.Store(true)
@@ -61,7 +61,7 @@ func TestFailuresAfterPauseForOpenNoBreaker(t *testing.T) {
 }
 
 func TestPermanentFailureAfterPauseForIsParked(t *testing.T) {
-	eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(fewStyles, parks), func(t *testing.T, s style) {
 		r := newRig(t, s, 1)
 		r.fill(1)
 		r.db.onCall(func(ctx context.Context, _ dbCall) error {

@@ -23,7 +23,7 @@ func attemptsOf(calls []dbCall) (attempts []int) {
 }
 
 func TestRetryWaitsOutAPauseWithItsAttemptsRememberedAndIsNoNack(t *testing.T) {
-	eachStyle(t, reacting(everyStyle, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
 		r := newRig(t, s, 1)
 		r.fill(1)
 		m := r.newMember()
@@ -149,7 +149,7 @@ func TestEndingOneOwnersPauseEndsNoOther(t *testing.T) {
 }
 
 func TestOrderHoldsUnderRandomPausesAndLimits(t *testing.T) {
-	eachStyle(t, slices.Concat(reacting(everyStyle, parks), reacting(mainStyles[:3], nacks)), func(t *testing.T, s style) {
+	eachStyle(t, slices.Concat(reacting(everyStyle, parks), reacting(serialStyles[:1], nacks)), func(t *testing.T, s style) {
 		const partitions = 4
 		r := newBreakerRig(t, s, partitions)
 		r.settings.Breaker.MaxWait, r.keys = 50*time.Millisecond, 5

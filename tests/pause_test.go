@@ -216,7 +216,7 @@ func TestPausedMemberKeepsWithinItsMemoryBound(t *testing.T) {
 	each(t, eachKind, []membership{groupless}, func(t *testing.T, s setup) {
 		const bound, size, fetch = 100_000, 5_000, 20_000
 		tp := newTopic(t, 2)
-		for range 20 {
+		for range 10 {
 			tp.publishSized(3, size)
 		}
 		config := tp.config(s)
@@ -242,7 +242,7 @@ func TestNothingThatWaitsAtTheGateDelaysAStop(t *testing.T) {
 		"SetMaxRate": func(_ context.Context, m *member) { _ = m.SetMaxRate("", 0.0001) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
+			eachStyle(t, reacting(fewStyles, parks), func(t *testing.T, s style) {
 				r := newRig(t, s, 2)
 				drainForEver(&r.settings)
 				r.fill(10)

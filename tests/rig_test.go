@@ -41,6 +41,8 @@ var (
 	everyStyle      = slices.Concat(serialStyles, anyOrderStyles, oneByOneBatches, batchHandlers)
 	// mainStyles has one style for each way in which messages reach a handler.
 	mainStyles = slices.Concat(serialStyles, anyOrderStyles[:1], oneByOneBatches[:1], batchHandlers[:1])
+	// fewStyles is for behaviour that owes little to the model.
+	fewStyles = slices.Concat(serialStyles[1:], anyOrderStyles[:1], batchHandlers[:1])
 )
 
 // reacting combines each style with each reaction.
@@ -251,6 +253,7 @@ func (r *rig) publishedIDs(match func(id) bool) (uuids []string) {
 // awaitAllCommitted waits until the group has committed all that was published.
 func (r *rig) awaitAllCommitted() {
 	r.t.Helper()
+	until(r.t, "each message is stored or parked", r.settled)
 	until(r.t, "all is committed", func() bool {
 		commits := r.commits()
 		for partition, count := range r.published {
