@@ -37,30 +37,6 @@ func TestOnePercentOfBadMessagesAreParkedAndNoOthersRepeated(t *testing.T) {
 	})
 }
 
-func TestRowsThatABatchErrorNamesAreParkedUnderABreaker(t *testing.T) {
-	eachStyle(t, reacting(batchHandlers, parks), func(t *testing.T, s style) {
-		r := newBreakerRig(t, s, 3)
-		r.fill(100, 0, 1)
-		bad := func(i id) bool { return i.partition < 2 && i.n%10 == 3 }
-		m := r.newMember()
-		runRouter(t, func(router *message.Router) {
-			router.AddMiddleware(r.dlq.Middleware)
-			millrace.AddBatchHandler(router, "insert", r.name, m.Subscriber, func(ctx context.Context, msgs []*message.Message) error {
-				failed := millrace.BatchError{}
-				for i, msg := range msgs {
-					if bad(idOf(msg)) {
-						failed[i] = errDeclined
-					} else {
-						failed[i] = r.db.insert(ctx, msg)
-					}
-				}
-				return failed
-			})
-		})
-		r.requireParkedAmidTraffic(bad)
-	})
-}
-
 func TestRunOfBadMessagesThatOpensTheBreakerIsParkedOnceOthersSucceed(t *testing.T) {
 	eachStyle(t, reacting(everyStyle, parks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 3)

@@ -210,6 +210,25 @@ func TestReplayThatFailsInAnOutageSpendsNoStepOfItsSchedule(t *testing.T) {
 	})
 }
 
+func TestLiveRecordsAreProbedBeforeReplays(t *testing.T) {
+	eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
+		r := newBreakerRig(t, s, 2)
+		r.settings.Breaker.MaxWait = 100 * time.Millisecond
+		r.dlq.fill(20, 10)
+		r.fill(10)
+		r.db.down.Store(true)
+		p := r.startTogether()
+		p.awaitBreaker(millrace.BreakerOpen)
+		r.dlq.process(everything, dlq.ProcessOptions{})
+		probes := r.db.awaitMoreCalls(12)
+		live := slices.DeleteFunc(probes, func(c dbCall) bool { return c.rows[0].info.Replay })
+		require.GreaterOrEqual(t, len(live), 6)
+		r.db.down.Store(false)
+		r.dlq.awaitEntries(0)
+		r.awaitAllCommitted()
+	})
+}
+
 func TestPermanentFailureIsParkedWhileTheBreakerIsOpenAndLeavesItOpen(t *testing.T) {
 	eachStyle(t, reacting(fewStyles, parks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 3)
