@@ -71,8 +71,13 @@ func TestLoneBadMessageIsParkedAfterItsAttemptsAndOpensNothing(t *testing.T) {
 		r.db.reject(anyMessage, errDeclined)
 		p := r.start()
 		r.requireDone("0/0")
-		require.Equal(t, 5, r.db.callCount())
-		require.Equal(t, 5, r.dlq.awaitEntries(1)[0].Attempts)
+		calls := r.db.callCount()
+		require.Equal(t, calls, r.dlq.awaitEntries(1)[0].Attempts)
+		if s.whole { // A batch handler cannot wait for a verdict without running the message.
+			require.GreaterOrEqual(t, calls, 5)
+		} else {
+			require.Equal(t, 5, calls)
+		}
 		require.Zero(t, p.openings())
 	})
 }

@@ -157,10 +157,10 @@ func (db *database) expectNoCall() {
 	}
 }
 
-// logEnd prints the last calls.
+// logEnd prints the last calls. Of several successes in a row, it prints the first.
 func (db *database) logEnd() {
-	calls := db.history()
-	text := fmt.Sprintf("%d messages are stored; the last of %d calls:", db.stored.count(), len(calls))
+	calls := slices.CompactFunc(db.history(), func(a, b dbCall) bool { return a.err == nil && b.err == nil })
+	text := fmt.Sprintf("%d messages are stored; the last of %d calls:", db.stored.count(), db.callCount())
 	for _, c := range calls[max(0, len(calls)-40):] {
 		first := c.rows[0]
 		text += fmt.Sprintf("\n%s %v and %d more, attempt %d, replay %t: %v",
