@@ -15,6 +15,7 @@ type entrance struct {
 	stop      atomic.Pointer[stopSignal]
 	asking    bool // Admit was refused, and the claim may be in the gate's queue; only Admit and Withdraw use it
 
+	passes      atomic.Int64 // those that are out; only with a breaker and MaxInFlight
 	failedBelow atomic.Int64 // no live record from this offset on has a history
 	ranBelow    atomic.Int64 // no live record from this offset on has run; only with a breaker
 
@@ -54,6 +55,7 @@ func (c *Claim) Admit() (Pass, bool) {
 		pass := Pass{stop: stop.done}
 		if g.hasBreaker() {
 			pass.number = g.flow.NextRun()
+			c.countPass(1)
 		}
 		return pass, true
 	}
@@ -65,7 +67,15 @@ func (c *Claim) Admit() (Pass, bool) {
 	if !ok {
 		return Pass{}, false
 	}
+	c.countPass(1)
 	return Pass{stop: e.stop.Load().done, run: &run{permit: permit}}, true
+}
+
+// countPass lets the breaker see the messages that have a slot and have yet to reach a handler.
+func (c *Claim) countPass(n int64) {
+	if config := &c.subscription.config.Flow; config.Breaker != nil && config.MaxInFlight > 0 {
+		c.entrance.passes.Add(n)
+	}
 }
 
 // Withdraw gives up the claim's place at the gate, if it has one, so that it holds up no other claim.
@@ -81,6 +91,7 @@ func (c *Claim) Withdraw() {
 
 // Refund gives back a pass that has started no message.
 func (c *Claim) Refund(pass Pass) {
+	c.countPass(-1)
 	if pass.run != nil {
 		g := &c.subscription.gate
 		g.mu.Lock()

@@ -136,6 +136,7 @@ func (c *Claim) End(a Attempt, result Outcome) (_ Outcome, rest time.Duration) {
 		return result, 0
 	}
 	result, rest = a.Context.conclude(result)
+	c.countPass(-1)
 	switch result {
 	case Acked:
 		c.acked.Add(1)

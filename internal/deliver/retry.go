@@ -198,6 +198,7 @@ func (c *Context) outlook() flow.Outlook {
 	for other := range g.claims {
 		o.Running += other.InFlight()
 		e := &other.entrance
+		o.Starting = o.Starting || e.passes.Load() > int64(other.InFlight())
 		bisects := o.Beside && other != c.Origin.claim && other.InFlight() > 0 // Its records have run, but only together.
 		if !other.IsDraining() && (bisects || e.partition.Waits() || other.MayHoldFrom(e.ranBelow.Load())) {
 			o.Behind = append(o.Behind, e.partition)

@@ -25,7 +25,7 @@ type Outlook struct {
 	Running int
 	// Behind has the partitions that have records which have not run, or may have.
 	Behind []*Partition
-	// Starting says that some partition has yet to join.
+	// Starting says that some partition has yet to join, or that some admitted message has yet to reach a handler.
 	Starting bool
 	// Beside says that other partitions can run while the message stays in flight, though Running does not count them.
 	Beside bool

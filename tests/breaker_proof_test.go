@@ -1,0 +1,235 @@
+package tests
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/require"
+
+	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/dlq"
+)
+
+// These tests are about how the middleware gets its proof that a message is bad, and what that search must not disturb.
+
+func TestOutageTooShortToOpenTheBreakerParksNothing(t *testing.T) {
+	eachStyle(t, reacting(everyStyle, parks), func(t *testing.T, s style) {
+		r := newBreakerRig(t, s, 4)
+		r.settings.Breaker.MaxWait = patience
+		r.fill(20)
+		r.db.onCall(func(_ context.Context, c dbCall) error {
+			if c.number < 8 {
+				return errDown
+			}
+			return nil
+		})
+		r.startTogether()
+		r.requireDone()
+	})
+}
+
+func TestBisectionKeepsItsPartitionInOrderWhileADependencyFlaps(t *testing.T) {
+	t.Parallel()
+	for _, lucky := range []int{2, 4, 5, 7} {
+		t.Run(fmt.Sprint("call ", lucky), func(t *testing.T) {
+			t.Parallel()
+			r := newBreakerRig(t, reacting(batchHandlers, parks)[0], 1)
+			r.fill(16)
+			r.db.onCall(func(_ context.Context, c dbCall) error {
+				if c.number != lucky && c.number < 25 {
+					return errDown
+				}
+				return nil
+			})
+			r.startTogether()
+			r.awaitAllCommitted()
+			r.requireDone(entryUUIDs(r.dlq.preview(dlq.Query{}))...)
+		})
+	}
+}
+
+func TestOutageParksNothingWithOneMessageInFlight(t *testing.T) {
+	eachStyle(t, reacting(anyOrderStyles, parks), func(t *testing.T, s style) {
+		r := newBreakerRig(t, s, 1)
+		r.settings.MaxInFlight = 1
+		r.fill(50)
+		r.db.down.Store(true)
+		r.rideOut(r.startTogether())
+		r.requireDone()
+	})
+}
+
+func TestBadMessagesFirstInBothPartitionsAreParkedWhereBadOnesAreCommon(t *testing.T) {
+	eachStyle(t, reacting(slices.Concat(serialStyles, batchHandlers), parks), func(t *testing.T, s style) {
+		r := newBreakerRig(t, s, 2)
+		bad := func(i id) bool { return i.partition == 0 && i.n < 3 }
+		r.db.reject(bad, errDeclined)
+		r.fill(3, 0)
+		r.fill(300, 1)
+		r.settings.Breaker.MaxWait = patience
+		r.settings.MaxRate = 200 // The healthy messages last for as long as the bad ones need them.
+		p := r.startTogether()
+		r.requireParkedAmidTraffic(bad)
+
+		p.Pause("")
+		heads := oneOf(id{0, r.published[0]}, id{1, r.published[1]})
+		r.db.reject(heads, errDeclined)
+		r.fill(5)
+		p.awaitRecordsOf(2)
+		p.Resume("")
+		r.requireDone(r.publishedIDs(func(i id) bool { return bad(i) || heads(i) })...)
+	})
+}
+
+func TestMessageThatFailsAloneWaitsForTheTrafficThatIsDue(t *testing.T) {
+	eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
+		r := newBreakerRig(t, s, 3)
+		r.settings.Breaker.MaxWait = patience
+		p := r.start()
+		p.awaitOwning(r.topic, 3)
+		r.db.expectNoCall() // This makes the gaps between messages long.
+		r.fill(1, 0)
+		r.db.awaitCalls(0, 1)
+
+		r.db.down.Store(true)
+		r.fill(1, 0)
+		r.db.awaitCalls(1, 2)
+		r.db.expectNoCall()
+		r.db.down.Store(false)
+		r.fill(1, 1)
+		r.requireDone()
+	})
+}
+
+func TestNoRecordRunsAWholeBatchAheadOfOneThatIsGivenBack(t *testing.T) {
+	eachStyle(t, reacting(oneByOneBatches, parks), func(t *testing.T, s style) {
+		const size = 8
+		r := newRig(t, s, 1)
+		r.settings.BatchConsumerConfig.MaxBatchSize = size
+		r.fill(40)
+		var throttles atomic.Int32
+		r.db.onCall(func(ctx context.Context, c dbCall) error {
+			if c.holds(oneOf(id{0, 3})) && throttles.Add(1) <= 10 {
+				millrace.PauseFor(ctx, time.Millisecond)
+				return errDown
+			}
+			return nil
+		})
+		r.startTogether()
+		r.requireDone()
+
+		last := r.db.callsWith(id{0, 3})[10]
+		for _, c := range r.db.history()[:last.number] {
+			require.Less(t, c.rows[0].n, 3+size)
+		}
+	})
+}
+
+func TestBisectionFindsABadRowThoughItsCallsAreThrottled(t *testing.T) {
+	failures := map[string]func(context.Context, dbCall) error{
+		"every fourth call": func(ctx context.Context, c dbCall) error {
+			if c.number%4 == 3 {
+				millrace.PauseFor(ctx, 10*time.Millisecond)
+				return errDown
+			}
+			if c.holds(oneOf(id{0, 1})) {
+				return errDeclined
+			}
+			return nil
+		},
+		"with a permanent error": func(ctx context.Context, c dbCall) error {
+			if c.holds(oneOf(id{0, 1})) {
+				millrace.PauseFor(ctx, 10*time.Millisecond)
+				return dlq.Permanent(errDeclined)
+			}
+			return nil
+		},
+	}
+	t.Parallel()
+	for name, check := range failures {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, reacting(batchHandlers, parks)[0], 1)
+			r.fill(16)
+			r.db.onCall(check)
+			r.startTogether()
+			r.requireDone("0/1")
+		})
+	}
+}
+
+func TestReplayThatIsThrottledAndNackedIsResolvedByItsLaterSuccess(t *testing.T) {
+	eachStyle(t, reacting(slices.Concat(serialStyles[1:], anyOrderStyles[:1]), parks), func(t *testing.T, s style) {
+		r := newRig(t, s, 1)
+		r.fill(1)
+		m := r.newMember()
+		var calls atomic.Int32
+		runRouter(t, func(router *message.Router) {
+			router.AddMiddleware(r.dlq.Middleware)
+			router.AddConsumerHandler("insert", r.name, m.Subscriber, func(msg *message.Message) error {
+				switch calls.Add(1) {
+				case 1:
+					return dlq.Permanent(errDeclined)
+				case 2:
+					millrace.PauseFor(msg.Context(), 50*time.Millisecond)
+					msg.Nack()
+					return errDown
+				}
+				return nil
+			})
+		})
+		r.dlq.awaitEntries(1)
+		require.Equal(t, dlq.Result{Matched: 1, Resolved: 1}, r.dlq.process(everything, waiting))
+	})
+}
+
+// callingLogger passes the text of each Info line to a function.
+type callingLogger struct {
+	watermill.NopLogger
+	onInfo func(string)
+}
+
+func (l callingLogger) Info(text string, _ watermill.LogFields)          { l.onInfo(text) }
+func (l callingLogger) With(watermill.LogFields) watermill.LoggerAdapter { return l }
+
+func TestLoggerMayResumeWhileLimitsChange(t *testing.T) {
+	tp := newTopic(t, 1)
+	tp.publish(100)
+	m := &member{t: t}
+	var err error
+	m.Subscriber, err = millrace.NewSubscriber(tp.config(plain), callingLogger{onInfo: func(text string) {
+		if strings.HasPrefix(text, "The handler's pause is over") {
+			m.Resume("")
+		}
+	}})
+	require.NoError(t, err)
+	m.messages, err = m.Subscribe(context.Background(), tp.name)
+	require.NoError(t, err)
+	m.next().Ack()
+
+	var (
+		setter sync.WaitGroup
+		over   atomic.Bool
+	)
+	setter.Go(func() {
+		for i := 0; !over.Load() && m.SetMaxRate("", float64(1_000_000+i%2)) == nil; {
+			i++
+		}
+	})
+	for range 99 {
+		msg := m.next()
+		millrace.PauseFor(msg.Context(), time.Millisecond)
+		msg.Ack()
+	}
+	over.Store(true)
+	m.stop()
+	setter.Wait()
+}
