@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -110,6 +111,23 @@ func TestOutageOnOnePartitionParksAtMostThreeAndNoneWhereOthersCanRun(t *testing
 			r.requireDone([]string{"0/0", "0/1", "0/2"}[:r.parked()]...)
 			return
 		}
+		r.requireDone()
+	})
+}
+
+func TestMessageThatFailsBeforeTheOthersHaveReachedTheHandlerIsNotParked(t *testing.T) {
+	eachStyle(t, reacting(anyOrderStyles, parks), func(t *testing.T, s style) {
+		r := newBreakerRig(t, s, 1)
+		r.settings.Breaker.MaxWait = 0
+		r.settings.Unmarshaler = amending(func(msg *message.Message) (*message.Message, error) {
+			if msg.UUID != "0/0" {
+				time.Sleep(50 * time.Millisecond) // as for a schema registry
+			}
+			return msg, nil
+		})
+		r.publishTogether(30, strconv.Itoa)
+		r.db.down.Store(true)
+		r.rideOut(r.start())
 		r.requireDone()
 	})
 }
