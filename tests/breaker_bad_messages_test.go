@@ -152,6 +152,30 @@ func TestBadMessagesWithNoOtherTrafficAreParkedAfterParkAfter(t *testing.T) {
 	})
 }
 
+func TestTimeInAPauseDoesNotCountForParkAfter(t *testing.T) {
+	eachStyle(t, reacting(fewStyles, parks), func(t *testing.T, s style) {
+		const parkAfter = 2 * time.Second
+		r := newBreakerRig(t, s, 2)
+		r.settings.Breaker.MaxWait, r.settings.Breaker.ParkAfter = 100*time.Millisecond, parkAfter
+		r.fill(1)
+		r.db.reject(anyMessage, errDeclined)
+		p := r.startPaused()
+		began := time.Now()
+		p.Resume("")
+		p.awaitBreaker(millrace.BreakerOpen)
+		p.Pause("")
+		pausedAt := time.Now()
+		time.Sleep(parkAfter)
+		paused := time.Since(pausedAt)
+		p.Resume("")
+		for _, entry := range r.dlq.awaitEntries(2) {
+			if entry.FailedAt.After(pausedAt) {
+				require.GreaterOrEqual(t, entry.FailedAt.Sub(began)-paused, parkAfter-time.Millisecond)
+			}
+		}
+	})
+}
+
 func TestReplaysThatFailAsBeforeOpenNothing(t *testing.T) {
 	eachStyle(t, reacting(fewStyles, parks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 2)
