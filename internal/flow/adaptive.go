@@ -215,7 +215,8 @@ func (a *adaptive) judge(r, previous adaptiveReading, improved bool) {
 		a.endTrial(a.healthy)
 		a.untilTrial = 0
 	default:
-		a.move(a.belowCapacity(r))
+		// The baseline may be what is wrong, and a reading takes long under a very low limit.
+		a.move(max(a.belowCapacity(r), min(a.used(r)/2, 2*adaptiveStart)))
 	}
 }
 

@@ -37,11 +37,16 @@ func (b *adaptiveBaseline) refine(r adaptiveReading, onTrial bool) bool {
 		b.learnFailures(r)
 	}
 	before, latency, doubt := b.latency, max(r.latency, adaptiveQuick), b.doubt(r)
+	young, accepted := b.successes < baselineMemory, doubt
+	if young && r.spread > 0.5 {
+		// The first readings of a noisy handler tend to be low, since they miss its slowest runs.
+		accepted *= doubt * doubt
+	}
 	switch {
 	case latency*doubt*doubt < before:
 		b.successes = 0
 		b.learnLatency(r)
-	case latency < before, latency < before*doubt && (onTrial || b.successes < baselineMemory):
+	case latency < before, (onTrial || young) && latency < before*accepted:
 		// Taking only the better readings would make the baseline the luckiest of them all.
 		// Always taking the slightly worse ones would let a queue creep into it.
 		b.learnLatency(r)

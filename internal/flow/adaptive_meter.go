@@ -21,6 +21,7 @@ const (
 type adaptiveReading struct {
 	successes, failures float64
 	latency             float64 // The mean of the successful runs, in seconds.
+	spread              float64 // The variance of latency over its squared mean.
 	noise               float64 // The standard error of latency, as a share of it.
 	inFlight            float64 // The mean number of runs in flight.
 	peak                int     // The most runs in flight.
@@ -45,7 +46,7 @@ func (r adaptiveReading) isLike(earlier adaptiveReading) bool {
 	if earlier.successes == 0 {
 		return false
 	}
-	change, chance := r.latency/earlier.latency, 1.03+math.Hypot(r.noise, earlier.noise)
+	change, chance := r.latency/earlier.latency, 1.03+2*math.Hypot(r.noise, earlier.noise)
 	return change > 1/chance && change < chance*slowdownSlight && r.failing()+0.03 > earlier.failing()/1.5
 }
 
@@ -175,6 +176,6 @@ func (m *adaptiveMeter) take(now time.Duration) adaptiveReading {
 	}
 	return adaptiveReading{
 		successes: t.successes, failures: t.failures, latency: m.last, noise: math.Sqrt(m.spread / t.successes),
-		inFlight: t.inFlight / t.successes, peak: t.peak,
+		spread: m.spread, inFlight: t.inFlight / t.successes, peak: t.peak,
 	}
 }
