@@ -2,6 +2,7 @@ package dlq
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -150,6 +151,7 @@ func (m *member) count(attempts int) (excused bool) {
 func (b *bisection) judge(members []*member, excused, whole bool) []*member {
 	// With a deadline that has passed, a half fails whatever it holds.
 	overdue, lone := b.ctx.Err() != nil, len(members) == 1
+	leaving := map[*deliver.Origin]bool{} // the partitions that have had a member given back
 	return slices.DeleteFunc(members, func(m *member) bool {
 		failure := m.cause
 		isReplay := m.own != nil && m.own.Replay != nil
@@ -163,7 +165,11 @@ func (b *bisection) judge(members []*member, excused, whole bool) []*member {
 		case isReplay:
 			failure = b.queue.failReplay(m.delivery, m.cause)
 		case verdict != permanent && m.attempts < b.queue.config.MaxAttempts && !overdue:
-			return false
+			// A retry would overtake an earlier member that is given back.
+			if !m.own.Gated() || !leaving[m.own.Origin] || !m.giveBack(0) {
+				return false
+			}
+			failure = deliver.ErrGivenBack
 		case verdict != permanent && !overdue && !m.sought && lone && b.needsProof(members):
 			return false
 		case verdict != permanent && !m.stopping() && !m.mayPark() && m.own.StepAside():
@@ -172,6 +178,9 @@ func (b *bisection) judge(members []*member, excused, whole bool) []*member {
 			failure = b.park(m)
 		}
 		m.settled = true
+		if m.own != nil && errors.Is(failure, deliver.ErrGivenBack) {
+			leaving[m.own.Origin] = true
+		}
 		if failure != nil {
 			// The messages behind a nacked one will come again, so they are not run now.
 			b.nacked[m.index], b.halt = failure, failure

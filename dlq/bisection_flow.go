@@ -41,7 +41,8 @@ func (b *bisection) admit(members []*member) bool {
 func (b *bisection) goOnUnless(held bool, members []*member, rest time.Duration) bool {
 	switch {
 	case !b.mayGoOn(members):
-		b.nack(members, members[0].cause)
+		b.halt = members[0].cause // The members may be of several partitions, whose later ones must not go first.
+		b.nack(members, b.halt)
 	case held:
 		b.giveBack(members, rest)
 	default:

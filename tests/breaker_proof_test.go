@@ -89,6 +89,49 @@ func TestBadMessagesFirstInBothPartitionsAreParkedWhereBadOnesAreCommon(t *testi
 	})
 }
 
+func TestTwoBadMessagesInALullAreParkedWhenTrafficGoesOn(t *testing.T) {
+	eachStyle(t, reacting(slices.Concat(anyOrderStyles[:1], oneByOneBatches[:1], batchHandlers[:1]), parks), func(t *testing.T, s style) {
+		r := newBreakerRig(t, s, 1)
+		r.db.reject(oneOf(id{0, 0}, id{0, 1}), errDeclined)
+		r.fill(2)
+		if s.whole {
+			r.consumeBatches(r.settings, r.dlq.BatchMiddleware(r.insertEach))
+		} else {
+			r.startTogether()
+		}
+		r.db.awaitCalls(0, 16)
+		r.fill(50)
+		r.requireDone("0/0", "0/1")
+	})
+}
+
+func TestRowsThatFailTogetherAreNeverRetriedApart(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, reacting(batchHandlers, parks)[0], 1)
+	r.settings.Breaker = &millrace.BreakerConfig{}
+	r.settings.BatchConsumerConfig.MaxBatchSize = 8
+	r.fill(30)
+	var failures atomic.Int32
+	r.db.onCall(func(_ context.Context, c dbCall) error {
+		if c.rows[0].n >= 6 && failures.Add(1) <= 4 {
+			return errDown
+		}
+		return nil
+	})
+	// The handler keeps order: it stops at the first failure, and names that row and all behind it.
+	r.consumeBatches(r.settings, r.dlq.BatchMiddleware(func(ctx context.Context, msgs []*message.Message) error {
+		failed := millrace.BatchError{}
+		for i, msg := range msgs {
+			failed[i] = failed[i-1]
+			if failed[i] == nil {
+				failed[i] = r.db.insert(ctx, msg)
+			}
+		}
+		return failed
+	}))
+	r.requireDone()
+}
+
 func TestMessageThatFailsAloneWaitsForTheTrafficThatIsDue(t *testing.T) {
 	eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 3)

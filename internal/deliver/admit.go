@@ -41,9 +41,8 @@ func (e *entrance) renewStop(draining context.Context) {
 
 // Pass lets a model start one message. It must go to Prepare, PrepareReplay, RunReplay or Refund.
 type Pass struct {
-	stop   <-chan struct{}
-	number uint64 // of the run, if there is a breaker and no permit
-	run    *run   // nil unless the gate has given a permit
+	stop <-chan struct{}
+	run  *run // nil unless the gate has given a permit
 }
 
 // Admit asks the gate whether the claim may start a message now. Every run of a handler begins here, under every model.
@@ -52,12 +51,8 @@ func (c *Claim) Admit() (Pass, bool) {
 	e, g := &c.entrance, &c.subscription.gate
 	stop := e.stop.Load()
 	if !e.asking && e.unlimited.Load() && g.calm.Load() {
-		pass := Pass{stop: stop.done}
-		if g.hasBreaker() {
-			pass.number = g.flow.NextRun()
-			c.countPass(1)
-		}
-		return pass, true
+		c.countPass(1)
+		return Pass{stop: stop.done}, true
 	}
 
 	g.mu.Lock()

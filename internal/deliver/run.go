@@ -82,15 +82,16 @@ func (c *Context) ensureHistory() *flow.History {
 
 // attach gives an attempt its pass, and what is known of its message's earlier deliveries.
 func (c *Claim) attach(a *Attempt, pass Pass) {
-	ctx := a.Context
-	a.stop, ctx.number = pass.stop, pass.number
+	ctx, g := a.Context, &c.subscription.gate
+	a.stop = pass.stop
 	if pass.run != nil {
 		ctx.run.Store(pass.run)
+	} else if g.hasBreaker() {
+		ctx.number = g.flow.NextRun()
 	}
 	if ctx.Replay == nil && ctx.Record.Offset >= c.entrance.failedBelow.Load() {
 		return
 	}
-	g := ctx.gate()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if h := c.entrance.histories[ctx.historyKey()]; h != nil {
@@ -194,7 +195,7 @@ func (c *Context) release(result Outcome) {
 	}
 	if r.history != nil {
 		r.history.InFlight = false
-		if result == Acked {
+		if result == Acked || c.Parked.Load() {
 			c.Origin.claim.forgetLocked(c.historyKey())
 		}
 	}

@@ -101,7 +101,7 @@ func (c *Context) outlook() flow.Outlook {
 			own++
 		}
 	}
-	o.Cramped = own >= g.config.Flow.PartitionWidth
+	o.Batched, o.Cramped = true, own >= g.config.Flow.PartitionWidth
 	return o
 }
 

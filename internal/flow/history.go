@@ -27,6 +27,7 @@ type History struct {
 	judged     bool
 	judgedAt   time.Duration // when Judge was first asked
 	stepsAside int
+	inLull     bool // when Judge was last asked, it was failing with others of its batch's partition, and no record was waiting
 }
 
 // Blame says what a failure tells of the dependency.
@@ -145,6 +146,10 @@ func (g *Gate) blame(p Permit, h *History, blame Blame, now time.Duration) (open
 	b.streak.allRuns = max(1, b.streak.allRuns+runs)
 	// Bad messages that fail side by side would make a streak with their retries alone.
 	if !first && b.outrun(h) {
+		return false
+	}
+	// In a lull there is no intake to stop, and an open breaker would keep the partition's next healthy record from running.
+	if h.inLull && h.stepsAside > 0 {
 		return false
 	}
 	return b.count(h, runs, now)

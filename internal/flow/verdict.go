@@ -31,7 +31,9 @@ type Outlook struct {
 	Beside bool
 	// Passable says that the model can run a partition's later records while an earlier one has stepped aside.
 	Passable bool
-	// Cramped says that it can run no more of them than it has, since they would be a whole batch ahead.
+	// Batched says that the model is Batch, whose probe is always a partition's first record.
+	Batched bool
+	// Cramped says that it can run no more later records than it has, since they would be a whole batch ahead.
 	Cramped bool
 }
 
@@ -94,6 +96,7 @@ func (g *Gate) Judge(h *History, outlook func() Outlook) Verdict {
 	patient := now-h.judgedAt < b.config.MaxWait
 
 	o, s := outlook(), b.suspects()
+	h.inLull = o.Batched && len(o.Behind) == 0 && s.unproven > 1 && len(s.partitions) == 1
 	free := func(p *Partition) bool { return !p.paused && !s.partitions[p] }
 	switch {
 	case patient && o.Running > s.inFlight:
