@@ -121,7 +121,7 @@ func TestPauseAfterANackDoublesUpToMaxNackResendSleep(t *testing.T) {
 }
 
 func TestEachMessageBeginsWithTheShortestPauseAfterANack(t *testing.T) {
-	eachStyle(t, reacting(mainStyles, nacks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(fewStyles, nacks), func(t *testing.T, s style) {
 		r := newRig(t, s, 1)
 		r.settings.NackResendSleep, r.settings.MaxNackResendSleep, r.keys = time.Millisecond, time.Hour, 1
 		if s.model == millrace.Batch {

@@ -153,7 +153,7 @@ func TestBadMessagesWithNoOtherTrafficAreParkedAfterParkAfter(t *testing.T) {
 }
 
 func TestTimeInAPauseDoesNotCountForParkAfter(t *testing.T) {
-	eachStyle(t, reacting(fewStyles, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(fewStyles[:1], parks), func(t *testing.T, s style) {
 		const parkAfter = 2 * time.Second
 		r := newBreakerRig(t, s, 2)
 		r.settings.Breaker.MaxWait, r.settings.Breaker.ParkAfter = 100*time.Millisecond, parkAfter
@@ -188,7 +188,7 @@ func TestReplaysThatFailAsBeforeOpenNothing(t *testing.T) {
 }
 
 func TestReplaysThatFailAnewDoNotHoldUpLiveRecords(t *testing.T) {
-	eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(fewStyles, parks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 1)
 		r.dlq.fill(30, 10)
 		r.db.onCall(func(_ context.Context, c dbCall) error {

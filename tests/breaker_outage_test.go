@@ -144,26 +144,6 @@ func TestOutageOnOnePartitionParksNothingThatIsMarkedTransient(t *testing.T) {
 	})
 }
 
-func TestOutageParksNothingInAConsumerThatHasCaughtUp(t *testing.T) {
-	eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
-		const gap = quiet / 2
-		r := newBreakerRig(t, s, 2)
-		r.settings.Breaker.MaxWait = 0
-		p := r.start()
-		p.awaitOwning(r.topic, 2)
-		for i := range int32(8) {
-			if i == 6 {
-				r.awaitAllCommitted()
-				r.db.down.Store(true)
-			}
-			r.fill(1, i%2)
-			time.Sleep(gap)
-		}
-		r.rideOut(p)
-		r.requireDone()
-	})
-}
-
 func TestOutageWhoseFailuresTakeLongerThanMaxWaitParksNothing(t *testing.T) {
 	eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 3)

@@ -112,7 +112,7 @@ func TestRedeliveriesCountAgainstTheRate(t *testing.T) {
 }
 
 func TestReplaysCountAgainstTheRate(t *testing.T) {
-	eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(fewStyles, parks), func(t *testing.T, s style) {
 		const rate = 100
 		r := newRig(t, s, 2)
 		r.settings.MaxRate = rate

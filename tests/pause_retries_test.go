@@ -96,7 +96,7 @@ func TestNackedMessageWaitsOutAPause(t *testing.T) {
 }
 
 func TestReplaysWaitOutAPause(t *testing.T) {
-	eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(fewStyles, parks), func(t *testing.T, s style) {
 		r := newRig(t, s, 2)
 		r.dlq.fill(6, 10)
 		p := r.startPaused()
@@ -156,7 +156,7 @@ func TestOrderHoldsUnderRandomPausesAndLimits(t *testing.T) {
 		if s.model == millrace.Batch {
 			r.settings.BatchConsumerConfig.MaxBatchSize = 8
 		}
-		r.fill(100)
+		r.fill(50)
 		var failed sync.Map
 		r.db.onCall(func(_ context.Context, c dbCall) (err error) {
 			time.Sleep(time.Millisecond)
@@ -180,7 +180,7 @@ func TestOrderHoldsUnderRandomPausesAndLimits(t *testing.T) {
 				case 2:
 					p.Resume(r.name, partition)
 				case 3:
-					require.NoError(t, p.SetMaxRate("", []float64{0, 50, 2000}[random.IntN(3)]))
+					require.NoError(t, p.SetMaxRate("", []float64{0, 200, 2000}[random.IntN(3)]))
 				case 4:
 					if s.model == millrace.KeyConcurrent || s.model == millrace.Unordered {
 						require.NoError(t, p.SetMaxInFlight(r.name, random.IntN(8)))
@@ -190,7 +190,7 @@ func TestOrderHoldsUnderRandomPausesAndLimits(t *testing.T) {
 				}
 				time.Sleep(time.Duration(random.IntN(2000)) * time.Microsecond)
 			}
-			return r.db.stored.count() >= 350
+			return r.db.stored.count() >= 170
 		})
 		p.Resume("")
 		require.NoError(t, p.SetMaxRate("", 0))

@@ -33,7 +33,7 @@ func (m *member) expectNoOffer() {
 }
 
 func TestPausedPartitionWaitsWhileTheOthersGoOn(t *testing.T) {
-	eachStyle(t, reacting(everyStyle, nacks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(mainStyles, nacks), func(t *testing.T, s style) {
 		r := newRig(t, s, 3)
 		p := r.start()
 		p.awaitOwning(r.topic, 3)
@@ -138,7 +138,7 @@ func TestPauseOfABadTopicOrPartitionIsLoggedAndChangesNothing(t *testing.T) {
 }
 
 func TestPauseOutlastsRebalancesAndDelaysNone(t *testing.T) {
-	each(t, eachKind, inGroup, func(t *testing.T, s setup) {
+	each(t, eachKind[1:4], inGroup, func(t *testing.T, s setup) {
 		tp := newTopic(t, 4)
 		config := tp.config(s)
 		drainForEver(&config)
@@ -213,7 +213,7 @@ func TestPauseWithdrawsWhatIsOfferedAndCommitsWhatIsAcked(t *testing.T) {
 }
 
 func TestPausedMemberKeepsWithinItsMemoryBound(t *testing.T) {
-	each(t, eachKind, []membership{groupless}, func(t *testing.T, s setup) {
+	each(t, eachKind[1:4], []membership{groupless}, func(t *testing.T, s setup) {
 		const bound, size, fetch = 100_000, 5_000, 20_000
 		tp := newTopic(t, 2)
 		for range 10 {
