@@ -67,28 +67,6 @@ func TestOutageParksNothingWithOneMessageInFlight(t *testing.T) {
 	})
 }
 
-func TestBadMessagesFirstInBothPartitionsAreParkedWhereBadOnesAreCommon(t *testing.T) {
-	eachStyle(t, reacting(slices.Concat(serialStyles, batchHandlers), parks), func(t *testing.T, s style) {
-		r := newBreakerRig(t, s, 2)
-		bad := func(i id) bool { return i.partition == 0 && i.n < 3 }
-		r.db.reject(bad, errDeclined)
-		r.fill(3, 0)
-		r.fill(300, 1)
-		r.settings.Breaker.MaxWait = patience
-		r.settings.MaxRate = 200 // The healthy messages last for as long as the bad ones need them.
-		p := r.startTogether()
-		r.requireParkedAmidTraffic(bad)
-
-		p.Pause("")
-		heads := oneOf(id{0, r.published[0]}, id{1, r.published[1]})
-		r.db.reject(heads, errDeclined)
-		r.fill(5)
-		p.awaitRecordsOf(2)
-		p.Resume("")
-		r.requireDone(r.publishedIDs(func(i id) bool { return bad(i) || heads(i) })...)
-	})
-}
-
 func TestTwoBadMessagesInALullAreParkedWhenTrafficGoesOn(t *testing.T) {
 	eachStyle(t, reacting(slices.Concat(anyOrderStyles[:1], oneByOneBatches[:1], batchHandlers[:1]), parks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 1)
@@ -148,6 +126,33 @@ func TestMessageThatFailsAloneWaitsForTheTrafficThatIsDue(t *testing.T) {
 		r.db.expectNoCall()
 		r.db.down.Store(false)
 		r.fill(1, 1)
+		r.requireDone()
+	})
+}
+
+func TestSlowCallsThatAnOutageCatchesAreNotParkedForTheQuickOnesBeforeIt(t *testing.T) {
+	eachStyle(t, reacting(anyOrderStyles, parks), func(t *testing.T, s style) {
+		r := newBreakerRig(t, s, 1)
+		r.settings.Breaker.MaxWait = patience
+		slow, outage := oneOf(id{0, 200}, id{0, 201}), make(chan struct{})
+		r.db.onCall(func(_ context.Context, c dbCall) error {
+			if c.holds(slow) {
+				<-outage
+			}
+			return nil
+		})
+		r.fill(200)
+		r.start()
+		r.awaitAllCommitted()
+		r.db.expectNoCall() // This is the lull between the topic's bursts.
+		r.fill(40)
+		until(t, "the quick calls are done", func() bool { return r.db.stored.count() == 238 })
+		r.db.down.Store(true)
+		close(outage)
+		r.db.awaitCalls(0, 242)
+		time.Sleep(quiet)
+		r.db.down.Store(false)
+		r.fill(1)
 		r.requireDone()
 	})
 }

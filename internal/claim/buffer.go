@@ -45,6 +45,7 @@ type Buffer struct {
 
 	wake        chan struct{} // is signalled when a view should be asked again
 	starved     bool          // says that a view has found no record, so that the next one signals wake
+	lull        time.Duration // is the longest recent time for which the Buffer was empty between records
 	oldestSince time.Duration // is when the position last moved, or a record came to an empty Buffer
 }
 
@@ -150,6 +151,13 @@ func (b *Buffer) MayHoldFrom(offset int64) bool {
 	}
 	// The last offset may be of an open transaction, which does not arrive yet.
 	return in.next < b.limit.bound && (!in.answered || in.next < in.end-1)
+}
+
+// Lull returns the longest recent time for which the Buffer was empty between two records.
+func (b *Buffer) Lull() time.Duration {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.lull
 }
 
 // NoteEnd takes the partition's end from a request other than a fetch, since a full Buffer fetches nothing.

@@ -72,7 +72,11 @@ func (in *Inlet) Put(fetched fetch.Fetched, traced *sarama.ConsumerMessage) {
 		return
 	}
 	if b.window.Len()+b.taken.records == 0 {
-		b.oldestSince = b.config.Now()
+		now := b.config.Now()
+		if b.history.admitted > 0 {
+			b.lull = max(now-b.oldestSince, b.lull-b.lull/4)
+		}
+		b.oldestSince = now
 	}
 	before := intake.backlog.bytes
 	intake.backlog.add(fetched.Runs)

@@ -32,10 +32,18 @@ type gate struct {
 	alarm   *time.Timer
 	alarmAt time.Duration // zero unless the alarm is set
 
-	news      chan struct{} // is closed when a run ends; nil unless someone waits for that
-	unsettled int           // the messages that have left the flow.Gate, and that their batch still counts as in flight
-	lastError error         // of a handler, as far as the dead-letter middleware has told
-	openedAt  time.Duration
+	news        chan struct{} // is closed when a run ends; nil unless someone waits for that
+	unsettled   int           // the messages that have left the flow.Gate, and that their batch still counts as in flight
+	lastFailure failure
+	openedAt    time.Duration
+}
+
+// failure is a failed run, for the log.
+type failure struct {
+	err       error // nil for a plain nack
+	topic     string
+	partition int32
+	offset    int64
 }
 
 func (g *gate) init(config *Config) {
@@ -75,7 +83,7 @@ func (g *gate) unlockQuietly() (log func()) {
 	for c := range g.claims {
 		g.refresh(c, opened || paused && !wasPaused)
 	}
-	cause, openFor := g.lastError, g.now()-g.openedAt
+	last, openFor, pausedFor := g.lastFailure, g.now()-g.openedAt, g.flow.PausedUntil()-g.now()
 	if opened {
 		g.noteOpening()
 	}
@@ -85,13 +93,14 @@ func (g *gate) unlockQuietly() (log func()) {
 		logger := g.config.Logger
 		switch {
 		case opened:
-			logger.Error("The breaker is open; only probes run, and nothing is parked, until one succeeds", cmp.Or(cause, errOutage), nil)
+			logger.Error("The breaker is open; only probes run, and nothing is parked, until one succeeds", cmp.Or(last.err, errOutage),
+				watermill.LogFields{"kafka_topic": last.topic, "kafka_partition": last.partition, "kafka_partition_offset": last.offset})
 		case wasOpen && !open:
 			logger.Info("The breaker is closed; intake ramps up", watermill.LogFields{"open_for": openFor.Round(time.Millisecond)})
 		}
 		switch {
 		case paused && !wasPaused:
-			logger.Info("A handler has paused the subscription", nil)
+			logger.Info("A handler has paused the subscription", watermill.LogFields{"for": pausedFor.Round(time.Millisecond)})
 		case wasPaused && !paused:
 			logger.Info("The handler's pause is over", nil)
 		}
@@ -107,7 +116,7 @@ func storeIfChanged(flag *atomic.Bool, value bool) {
 
 // noteOpening counts an opening of the breaker once for each topic.
 func (g *gate) noteOpening() {
-	g.openedAt, g.lastError = g.now(), nil
+	g.openedAt = g.now()
 	counted := map[string]bool{}
 	for c := range g.claims {
 		if !counted[c.Topic()] {

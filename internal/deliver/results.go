@@ -16,8 +16,7 @@ func (c *Context) Fail(blame flow.Blame, try bool, cause error) (tries int, excu
 		return 0, false
 	}
 	c.releaseAnsweredNeighbours()
-	g.lastError = cause
-	c.fail(blame, try)
+	c.fail(blame, try, cause)
 	if r.history != nil {
 		_, tries = g.flow.Attempts(r.history)
 	}
@@ -38,8 +37,7 @@ func FailCall(items []*Context, blame flow.Blame, cause error) (excused bool) {
 		if r.released || r.failed || r.givenBack {
 			continue
 		}
-		g.lastError = cause
-		c.fail(blame, false)
+		c.fail(blame, false, cause)
 		excused = excused || r.excused
 		if blame == flow.Unknown {
 			blame = flow.SameCall

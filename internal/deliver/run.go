@@ -179,10 +179,9 @@ func (c *Context) release(result Outcome) {
 	case r.failed:
 	case result == Acked:
 		g.flow.Succeed(r.permit, c.Record.Offset)
-		g.lastError = nil
 		c.noteRan()
 	case result == Nacked && !r.givenBack:
-		c.fail(flow.Unknown, false)
+		c.fail(flow.Unknown, false, nil)
 	default:
 		ran = false
 	}
@@ -195,6 +194,9 @@ func (c *Context) release(result Outcome) {
 	}
 	if r.history != nil {
 		r.history.InFlight = false
+		if c.Parked.Load() {
+			g.flow.Parked(r.history)
+		}
 		if result == Acked || c.Parked.Load() {
 			c.Origin.claim.forgetLocked(c.historyKey())
 		}
@@ -202,8 +204,8 @@ func (c *Context) release(result Outcome) {
 	g.tell()
 }
 
-// fail tells the gate that the handler's latest run has failed. The caller holds the gate's mutex.
-func (c *Context) fail(blame flow.Blame, try bool) {
+// fail tells the gate that the handler's latest run has failed. cause is nil if it is not known. The caller holds the gate's mutex.
+func (c *Context) fail(blame flow.Blame, try bool, cause error) {
 	g, r := c.gate(), c.ensureRun()
 	r.failed = true
 	if c.Origin.claim.entrance.left {
@@ -214,6 +216,12 @@ func (c *Context) fail(blame flow.Blame, try bool) {
 	}
 	r.history = c.ensureHistory()
 	r.history.InFlight = true
+	if g.hasBreaker() {
+		g.lastFailure = failure{cause, c.Record.Topic, c.Record.Partition, c.Record.Offset}
+		if cause != nil && (blame == flow.Unknown || blame == flow.Repeated) {
+			r.history.Cause = flow.CauseOf(cause)
+		}
+	}
 	r.excused = g.flow.Fail(r.permit, r.history, blame, try)
 	c.noteRan()
 	g.tell()

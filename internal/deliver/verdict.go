@@ -76,6 +76,7 @@ func (c *Context) outlook() flow.Outlook {
 	g := c.gate()
 	o := flow.Outlook{
 		Running:  -g.unsettled,
+		Lull:     c.Origin.claim.Lull(),
 		Starting: c.Origin.claim.OthersAreStarting(len(g.claims)),
 		Passable: g.config.Flow.MaxInFlight > 0 || c.batch != nil,
 		Beside:   g.config.BatchPerPartition && c.batch.whole,

@@ -28,8 +28,10 @@ type breaker struct {
 	lastGood atomic.Uint64 // the latest run that has succeeded
 
 	// These hold while it is open.
-	wait, nextProbe time.Duration
-	probeFailed     bool
+	wait, nextProbe             time.Duration
+	probeFailed, probeDiffered  bool  // the probe has failed, and with another cause than the outage's
+	cause                       Cause // of the failure that opened it
+	familiarProbes, quickProbes int
 
 	// These describe the last opening, and the last closing.
 	goodAtOpening, runsAtClosing uint64
@@ -37,7 +39,7 @@ type breaker struct {
 	probation                    int // how many more successes show that the outage is over
 
 	failing   map[*History]struct{} // the unfinished messages that have failed
-	provenAt  [3]uint64             // lastGood as it was when each of the last few messages was proven bad, oldest first
+	parked    []parkedBad           // the last few, oldest first
 	doubtFrom uint64                // a success of this run or an earlier one proves no message bad
 }
 
@@ -87,6 +89,12 @@ func (b *breaker) release(p Permit, now func() time.Duration) {
 	b.inFlight--
 	if b.probeFailed {
 		b.probeFailed = false
+		if b.probeDiffered && b.quickProbes < mostQuickProbes { // It may be a bad message, which says nothing of the dependency.
+			b.quickProbes++
+			b.nextProbe = now() + min(b.config.MinWait, longestInterval)
+			return
+		}
+		b.quickProbes = 0
 		b.wait += min(b.wait, b.config.MaxWait-b.wait)
 		b.nextProbe = now() + min(b.wait, longestInterval)
 	}
@@ -142,6 +150,7 @@ func (b *breaker) count(h *History, runs int, now time.Duration) (opened bool) {
 		return false
 	}
 	b.flip()
+	b.cause, b.familiarProbes, b.quickProbes = h.Cause, 0, 0
 	b.goodAtOpening, b.wait = b.lastGood.Load(), b.config.MinWait
 	b.nextProbe = now + min(b.wait, longestInterval)
 	return true

@@ -47,10 +47,11 @@ type Gate struct {
 
 // Partition is a partition's place at a Gate.
 type Partition struct {
-	topic    *scope
-	paused   bool
-	pausedAt time.Duration
-	start    Request // for the partition's next message
+	topic      *scope
+	paused     bool
+	probesNext bool // it goes first in the queue, once
+	pausedAt   time.Duration
+	start      Request // for the partition's next message
 
 	// These describe its last success. A later record that fails just after an outage suggests that the outage is back.
 	goodOffset int64
@@ -134,7 +135,11 @@ func (g *Gate) Ask(r *Request) (Permit, bool) {
 	g.Serve() // Those that wait go first.
 	if !g.allows(r) {
 		r.queued = true
-		g.queue = append(g.queue, r)
+		at := len(g.queue)
+		if r.partition.probesNext {
+			at, r.partition.probesNext = 0, false
+		}
+		g.queue = slices.Insert(g.queue, at, r)
 		return Permit{}, false
 	}
 	permit := g.issue(r)

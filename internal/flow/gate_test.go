@@ -1,6 +1,7 @@
 package flow_test
 
 import (
+	"errors"
 	"flag"
 	"math/rand/v2"
 	"slices"
@@ -114,8 +115,7 @@ func (w *world) failOne(t *rapid.T) {
 
 	if blame == flow.Unknown {
 		verdict := w.gate.Judge(&r.message.history, func() flow.Outlook { return flow.Outlook{Behind: []*flow.Partition{r.partition.Partition}} })
-		_, tries := w.gate.Attempts(&r.message.history)
-		require.Equal(t, w.mayPark(r.message, tries), verdict == flow.Bad, "whether it may be parked; the verdict is %d", verdict)
+		require.Equal(t, w.mayPark(r.message), verdict == flow.Bad, "whether it may be parked; the verdict is %d", verdict)
 	}
 	w.gate.Release(r.permit, false)
 	r.partition.failed = append(r.partition.failed, r.message)
@@ -181,7 +181,7 @@ func (w *world) actions() map[string]func(*rapid.T) {
 func TestGateAgreesWithANaiveModel(t *testing.T) {
 	openings := 0
 	rapid.Check(t, func(t *rapid.T) {
-		w := &world{t: t, naive: naive{now: time.Second, limits: map[string]limits{}, proven: map[*message]bool{}, lastGood: map[*partition]success{}}}
+		w := &world{t: t, naive: naive{now: time.Second, limits: map[string]limits{}, lastGood: map[*partition]success{}}}
 		w.gate = flow.New(flow.Config{Breaker: &breakerConfig, MaxInFlight: maxInFlight, CatchUp: catchUp, Now: func() time.Duration { return w.now }})
 		for _, topic := range []string{"a", "a", "b"} {
 			p := &partition{topic: topic}
@@ -264,4 +264,11 @@ func TestAttemptsThatOpenedTheBreakerAreRefunded(t *testing.T) {
 		spent, tries := g.Attempts(h)
 		require.Equal(t, []int{want, want}, []int{spent, tries})
 	}
+}
+
+func TestErrorsThatDifferOnlyInIdsHaveOneCause(t *testing.T) {
+	cause := func(text string) flow.Cause { return flow.CauseOf(errors.New(text)) }
+	require.Equal(t, cause("order 17 is invalid"), cause("order a9f3-b2 is invalid\nat its line"))
+	require.NotEqual(t, cause("dial 10.0.0.1: refused"), cause("dial 10.0.0.1: timeout"))
+	require.NotZero(t, cause("503"))
 }

@@ -8,27 +8,42 @@ type History struct {
 	InFlight bool
 	// Offset is that of a live record, and zero for a replay.
 	Offset int64
+	// Cause is that of its latest failure. Set it before Fail.
+	Cause Cause
 
 	spent, tries int // its attempts; and those of them that count towards its parking
 
 	// The rest is kept only under a breaker.
-	partition              *Partition
-	since                  time.Duration // when it first failed
-	paused                 time.Duration // for how long it has been paused since
-	firstRun, firstFailure uint64        // the run in which it first failed, and the latest run that had begun by then
-	failedAgain            uint64        // the latest run that had begun when it first failed after the last closing
-	streak                 uint64        // the last streak that has counted it
+	partition *Partition
+	since     time.Duration // when it first failed
+	paused    time.Duration // for how long it has been paused since
+	onset
+	failedAgain uint64 // the latest run that had begun when it first failed after the last closing
+	streak      uint64 // the last streak that has counted it
+
+	firstCause              Cause
+	firstOnset              onset // what onset was, while it fails with another cause
+	otherCause, causeIsBack bool
+	ownFault                bool // it has failed as a probe, and in a way that is its own
 
 	lastFailure uint64 // the latest run that had begun when it last spent an attempt
 	refundable  int    // the attempts that it has spent since a later run succeeded
 	era         uint32 // the breaker's, when it last spent one
 
-	tallied    bool // it is in breaker.provenAt
 	judged     bool
 	judgedAt   time.Duration // when Judge was first asked
 	stepsAside int
 	inLull     bool // when Judge was last asked, it was failing with others of its batch's partition, and no record was waiting
 }
+
+// onset is where a message's failures began.
+type onset struct {
+	firstRun     uint64 // the run that failed
+	firstFailure uint64 // the latest run that had begun by then
+}
+
+// vainStepsAside is how often a message steps aside, with no success to follow, before its retries count again.
+const vainStepsAside = 3
 
 // Blame says what a failure tells of the dependency.
 type Blame int
@@ -89,9 +104,7 @@ func (g *Gate) Fail(p Permit, h *History, blame Blame, try bool) (excused bool) 
 	}
 	h.refundable++
 	h.lastFailure, h.era = g.runs.Load(), b.era
-	if g.IsProbe(p) {
-		b.probeFailed = true
-	}
+	h.ownFault = h.ownFault && g.IsProbe(p)
 	inOutage := b.open || p.run <= b.runsAtClosing
 	if g.blame(p, h, blame, now) {
 		g.recallAll()
@@ -101,6 +114,9 @@ func (g *Gate) Fail(p Permit, h *History, blame Blame, try bool) (excused bool) 
 				g.refund(other)
 			}
 		}
+	}
+	if g.IsProbe(p) {
+		b.judgeProbe(h, g.config.MaxInFlight == 0, try)
 	}
 	if !inOutage || b.overdue(h, now) {
 		return false
@@ -123,8 +139,9 @@ func (g *Gate) blame(p Permit, h *History, blame Blame, now time.Duration) (open
 	first := h.partition == nil
 	if first {
 		h.partition, h.since, h.firstRun, h.firstFailure = p.partition, now, p.run, g.runs.Load()
-		b.failing[h] = struct{}{}
+		h.firstCause, b.failing[h] = h.Cause, struct{}{}
 	}
+	first = b.noteCause(h, g.runs.Load()) || first
 	if p.run <= b.runsAtClosing { // The run is from the outage that has just ended.
 		return false
 	}
@@ -145,7 +162,7 @@ func (g *Gate) blame(p Permit, h *History, blame Blame, now time.Duration) (open
 	}
 	b.streak.allRuns = max(1, b.streak.allRuns+runs)
 	// Bad messages that fail side by side would make a streak with their retries alone.
-	if !first && b.outrun(h) {
+	if !first && b.outrun(h) && (b.proven(h) || h.stepsAside < vainStepsAside) {
 		return false
 	}
 	// In a lull there is no intake to stop, and an open breaker would keep the partition's next healthy record from running.

@@ -20,7 +20,6 @@ type naive struct {
 	open         bool
 	flips        int    // openings and closings
 	streak       []*run // the failures that count, since the last success
-	proven       map[*message]bool
 	lastGood     map[*partition]success
 	probes       []time.Duration // the opening, and the ends of the failed probes
 	acks         int             // since the last closing; -1 once the ramp is over
@@ -197,7 +196,7 @@ func (n *naive) postpone(p *partition, pause time.Duration) {
 func (n *naive) overdue(m *message) bool { return n.now-m.failedAt >= breakerConfig.ParkAfter }
 
 // mayPark is the verdict when nothing else can run, and records wait behind the message.
-func (n *naive) mayPark(m *message, tries int) bool {
+func (n *naive) mayPark(m *message) bool {
 	suspect := func(m *message) bool { return m.first != nil && !m.finished && !n.succeededAfter(m.begun) }
 	if n.overdue(m) || n.open {
 		return n.overdue(m)
@@ -208,8 +207,5 @@ func (n *naive) mayPark(m *message, tries int) bool {
 			suspects[r.message] = true
 		}
 	}
-	if !suspects[m] {
-		n.proven[m] = true
-	}
-	return !suspects[m] || len(suspects) == 1 || len(n.proven) >= 3 && len(suspects)*tries < breakerConfig.Failures
+	return !suspects[m] || len(suspects) == 1
 }

@@ -25,6 +25,8 @@ type Outlook struct {
 	Running int
 	// Behind has the partitions that have records which have not run, or may have.
 	Behind []*Partition
+	// Lull is how long the message's partition has lately had to wait for new records.
+	Lull time.Duration
 	// Starting says that some partition has yet to join, or that some admitted message has yet to reach a handler.
 	Starting bool
 	// Beside says that other partitions can run while the message stays in flight, though Running does not count them.
@@ -51,15 +53,9 @@ func (b *breaker) confirmed(h *History) bool {
 // than proven, since the two may have reached the dependency in the other order, just as it went down.
 func (b *breaker) outrun(h *History) bool { return b.lastGood.Load() > max(h.firstRun, b.doubtFrom) }
 
+// overdue reports whether the message's failures are like any other, whatever the breaker's state.
 func (b *breaker) overdue(h *History, now time.Duration) bool {
-	return h != nil && h.partition != nil && now-h.since-h.paused >= b.config.ParkAfter
-}
-
-// badIsCommon reports whether several messages were proven bad lately. It is then likely that two or three partitions
-// will at some time all have a bad one first. Taking that for an outage would stall them for ParkAfter.
-func (b *breaker) badIsCommon() bool {
-	const lately = 10_000 // runs
-	return b.provenAt[0] > 0 && b.lastGood.Load()-b.provenAt[0] < lately
+	return h != nil && h.partition != nil && (h.ownFault && b.open || now-h.since-h.paused >= b.config.ParkAfter)
 }
 
 // Unproven reports whether the success of another run would help to judge the message.
@@ -80,14 +76,7 @@ func (g *Gate) Judge(h *History, outlook func() Outlook) Verdict {
 		return Bad
 	case b.open:
 		return StepAside
-	case h.partition == nil:
-		return Bad
-	}
-	if b.proven(h) && !h.tallied {
-		h.tallied = true
-		b.provenAt = [...]uint64{b.provenAt[1], b.provenAt[2], b.lastGood.Load()}
-	}
-	if b.confirmed(h) {
+	case h.partition == nil || b.confirmed(h):
 		return Bad
 	}
 	if !h.judged {
@@ -97,6 +86,7 @@ func (g *Gate) Judge(h *History, outlook func() Outlook) Verdict {
 
 	o, s := outlook(), b.suspects()
 	h.inLull = o.Batched && len(o.Behind) == 0 && s.unproven > 1 && len(s.partitions) == 1
+	exhausted := len(o.Behind) == 0 || o.Cramped && h.stepsAside > 0 // No record in hand can give better proof.
 	free := func(p *Partition) bool { return !p.paused && !s.partitions[p] }
 	switch {
 	case patient && o.Running > s.inFlight:
@@ -110,21 +100,19 @@ func (g *Gate) Judge(h *History, outlook func() Outlook) Verdict {
 		return StepAside
 	case b.proven(h):
 		return Bad
-	case b.outrun(h) && (len(o.Behind) == 0 || o.Cramped && h.stepsAside > 0): // No better proof will come.
-		return Bad
-	case s.unproven > 1 && (s.unproven*h.tries >= b.config.Failures || !b.badIsCommon()):
+	case s.unproven > 1 && !b.familiar(h) && (!b.outrun(h) || !exhausted):
 		return Doubt
-	case patient && len(o.Behind) == 0 && g.expectsTraffic(h, now):
+	case patient && len(o.Behind) == 0 && g.expectsTraffic(h, now, o.Lull):
 		return Await
 	}
 	return Bad
 }
 
-// expectsTraffic reports whether another message is likely to come soon, to go by the mean time between runs so far.
-func (g *Gate) expectsTraffic(h *History, now time.Duration) bool {
-	const gaps = 10
+// expectsTraffic reports whether another message is likely to come soon, to go by the mean time between runs so far, and by a recent lull.
+func (g *Gate) expectsTraffic(h *History, now, lull time.Duration) bool {
+	const gaps, lulls = 10, 3
 	good := g.breaker.lastGood.Load()
-	return good > 0 && now-h.since < gaps*((h.since-g.created)/time.Duration(good))
+	return good > 0 && now-h.since < max(gaps*((h.since-g.created)/time.Duration(good)), lulls*lull)
 }
 
 // StepAside notes that the message leaves flight for a verdict, and returns how long it should rest.

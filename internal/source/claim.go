@@ -188,6 +188,9 @@ func (c *Claim) Oldest() (offset int64, age time.Duration) {
 // MayHoldFrom reports whether the partition has records at offset or later, or has yet to show that it has none.
 func (c *Claim) MayHoldFrom(offset int64) bool { return c.buffer.MayHoldFrom(offset) }
 
+// Lull returns how long the partition has lately had to wait for new records.
+func (c *Claim) Lull() time.Duration { return c.buffer.Lull() }
+
 // OthersAreStarting reports whether the subscription has more claims than the number that are being delivered.
 func (c *Claim) OthersAreStarting(delivered int) bool {
 	s := c.topic.source
