@@ -70,7 +70,7 @@ func writeHeading(rows *bytes.Buffer) {
 	for _, kind := range history.Kinds {
 		fmt.Fprintf(rows, "%s\t", kind)
 	}
-	rows.WriteString("repeats: fault\tbatch\tdead letters\tstrict\twait\tverdict\n")
+	rows.WriteString("repeats: fault\tbatch\tdead letters\trefused\tlone\tstrict\twait\tverdict\n")
 }
 
 func writeRow(rows *bytes.Buffer, name string, r check.Report) {
@@ -82,8 +82,8 @@ func writeRow(rows *bytes.Buffer, name string, r check.Report) {
 	if len(r.Violations) > 0 {
 		verdict = "FAILED"
 	}
-	fmt.Fprintf(rows, "%d\t%d\t%d\t%.0f%%\t%v\t%s\n",
-		r.FaultRepeats, r.BatchRepeats, r.Letters, 100*r.Strict, r.LongestWait.Round(100*time.Millisecond), verdict)
+	fmt.Fprintf(rows, "%d\t%d\t%d\t%d\t%d\t%.0f%%\t%v\t%s\n",
+		r.FaultRepeats, r.BatchRepeats, r.Letters, r.Refused, r.LoneParked, 100*r.Strict, r.LongestWait.Round(100*time.Millisecond), verdict)
 }
 
 func writeViolations(details *bytes.Buffer, name string, violations []check.Violation) {

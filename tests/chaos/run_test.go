@@ -1,16 +1,18 @@
 package main
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
 
-func TestTheShortRunHasEveryReadingAndStaticMembersWithAnySeed(t *testing.T) {
+func TestTheShortRunHasEveryReadingStaticMembersAndFlowControlWithAnySeed(t *testing.T) {
 	wanted := map[string]func(workload.Scenario) bool{
 		"one topic":              func(s workload.Scenario) bool { return s.Reading == workload.OneTopic },
 		"a handler per topic":    func(s workload.Scenario) bool { return s.Reading == workload.PerTopic },
@@ -19,6 +21,13 @@ func TestTheShortRunHasEveryReadingAndStaticMembersWithAnySeed(t *testing.T) {
 		"static and eager":       func(s workload.Scenario) bool { return s.Static && !s.Cooperative },
 		"static and cooperative": func(s workload.Scenario) bool { return s.Static && s.Cooperative },
 		"static, with topics":    func(s workload.Scenario) bool { return s.Static && s.Reading != workload.OneTopic },
+		"no flow control":        func(s workload.Scenario) bool { return !s.Flow },
+		"an adaptive limit":      func(s workload.Scenario) bool { return s.Tuned && s.HasMaxInFlight() },
+	}
+	for _, model := range []millrace.ConsumerModel{millrace.Default, millrace.PartitionConcurrent, millrace.Batch, millrace.KeyConcurrent, millrace.Unordered} {
+		for _, bare := range []bool{false, true} {
+			wanted[fmt.Sprintf("flow control under %v, bare: %v", model, bare)] = func(s workload.Scenario) bool { return s.Flow && s.Model == model && s.Bare == bare }
+		}
 	}
 	for seed := range uint64(2) { // only its parity chooses the scenarios
 		waves := options{seed: seed, short: true}.waves()

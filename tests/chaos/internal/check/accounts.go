@@ -34,6 +34,10 @@ func (c *checker) checkCause(m *message, letter *history.Letter, keyFailedBefore
 	case letter.Held && (!c.Scenario.HoldKeys || m.Key == "" || !keyFailedBefore):
 		c.violate(Accounts, "dead letter %s of %v is held behind nothing", letter.Entry, m.Place)
 	case !letter.Held && fate != workload.Curable && fate != workload.Poison:
+		if outage := c.outageBehind(letter); outage != nil {
+			c.checkParking(letter, outage)
+			return
+		}
 		c.violate(Accounts, "dead letter %s is of %v, which does not fail for good", letter.Entry, m.Place)
 	}
 }

@@ -24,6 +24,12 @@ const (
 	Limit    Rule = "limit"
 	Repeat   Rule = "repeat"
 	Accounts Rule = "accounts"
+	Paused   Rule = "pause"
+	Rate     Rule = "rate"
+	InFlight Rule = "in-flight"
+	Parked   Rule = "parked"
+	Probes   Rule = "probes"
+	Resume   Rule = "resume"
 	Stall    Rule = "stall"
 	Exit     Rule = "exit"
 	Vacuous  Rule = "vacuous"
@@ -45,6 +51,9 @@ type Report struct {
 	// The repeats that a hard fault explains, and those behind a nack in their batch.
 	FaultRepeats, BatchRepeats int
 
+	// Refused counts the calls that outages failed, and LoneParked the healthy messages that they parked as they may.
+	Refused, LoneParked int
+
 	// Strict is the share of deliveries whose repeat no hard fault would have explained.
 	Strict float64
 
@@ -61,8 +70,9 @@ type checker struct {
 	messages []*message      // of all logs, each partition's as they were written
 	at       map[identity]*message
 	claims   map[ownedPartition][]*claim            // by their beginnings
-	outages  []history.Fault                        // all but the graceful ones, by Begin
+	upsets   []history.Fault                        // all but the graceful ones, by Begin
 	nacks    map[ownedPartition][]*history.Delivery // the live ones
+	trials   []*trial
 }
 
 // History applies every rule.
@@ -74,6 +84,7 @@ func History(h *history.History) Report {
 	c.indexMessages()
 	c.indexInstances()
 	c.indexClaims()
+	c.indexTrials()
 
 	c.checkLog()
 	c.checkLoss()
@@ -84,6 +95,8 @@ func History(h *history.History) Report {
 	c.checkOverlaps()
 	c.checkRepeats()
 	c.checkAccounts()
+	c.checkTrials()
+	c.checkResumptions()
 	c.checkStalls()
 	c.checkComebacks()
 	c.checkExits()

@@ -13,13 +13,14 @@ import (
 	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
 
+// scenarios leaves out the bare ones: the story has dead letters, and no rule asks whether there is a queue.
 func scenarios() []workload.Scenario {
 	halves := workload.Scenarios(1)
-	return slices.Concat(halves[:]...)
+	return slices.DeleteFunc(slices.Concat(halves[:]...), func(s workload.Scenario) bool { return s.Bare })
 }
 
 // variants removes from a scenario's name what a story of one topic does not depend on.
-var variants = strings.NewReplacer("-per-topic", "", "-list", "", "-pattern", "", "-static", "")
+var variants = strings.NewReplacer("-per-topic", "", "-list", "", "-pattern", "", "-static", "", "-tuned", "", "-plain", "")
 
 // verdict is a change to the good story, and the one rule that it breaks, if any.
 type verdict struct {

@@ -14,17 +14,17 @@ func (c *checker) indexFaults() {
 	for _, f := range c.Faults {
 		c.report.Faults[f.Kind]++
 		if !f.Kind.Graceful() {
-			c.outages = append(c.outages, f)
+			c.upsets = append(c.upsets, f)
 		}
 	}
-	slices.SortFunc(c.outages, byBegin)
+	slices.SortFunc(c.upsets, byBegin)
 }
 
 func byBegin(a, b history.Fault) int { return cmp.Compare(a.Begin, b.Begin) }
 
 // hit reports whether a hard fault was upon the process at some time in the span. A killed node hits every process.
 func (c *checker) hit(p history.Process, from, to history.Time) bool {
-	return slices.ContainsFunc(c.outages, func(f history.Fault) bool {
+	return slices.ContainsFunc(c.upsets, func(f history.Fault) bool {
 		return f.Kind.Hard() && (f.Process == p || f.Kind == history.Broker) && f.Begin <= to && from <= f.End
 	})
 }

@@ -58,7 +58,7 @@ func (c *checker) longestWaitIn(partition int32, published map[workload.ID]publi
 
 // healthyTime is the part of a span in which no fault holds up the group.
 func (c *checker) healthyTime(from, to history.Time) (healthy time.Duration) {
-	for _, f := range c.outages {
+	for _, f := range c.upsets {
 		if f.Begin >= to {
 			break
 		}
@@ -77,7 +77,7 @@ func (c *checker) healthyTime(from, to history.Time) (healthy time.Duration) {
 
 // checkComebacks wants a member that a fault has put out of the group to join it again by itself.
 func (c *checker) checkComebacks() {
-	for _, f := range c.outages {
+	for _, f := range c.upsets {
 		if f.Process == 0 || f.Kind == history.Kill {
 			continue
 		}
@@ -108,8 +108,8 @@ func (c *checker) stopOf(p history.Process) history.Time {
 	if i := slices.IndexFunc(c.Exits, func(e history.Exit) bool { return e.Process == p }); i >= 0 {
 		return cmp.Or(c.Exits[i].Asked, c.Exits[i].At)
 	}
-	if i := slices.IndexFunc(c.outages, func(f history.Fault) bool { return f.Process == p && f.Kind == history.Kill }); i >= 0 {
-		return c.outages[i].Begin
+	if i := slices.IndexFunc(c.upsets, func(f history.Fault) bool { return f.Process == p && f.Kind == history.Kill }); i >= 0 {
+		return c.upsets[i].Begin
 	}
 	return never
 }

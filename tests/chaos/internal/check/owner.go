@@ -55,11 +55,11 @@ func (c *checker) checkOwnerOf(d *history.Delivery, busyUntil history.Time) {
 // thawOf returns the end of a freeze that came between the making of the message and the next owner, or zero.
 // A frozen process makes nothing, so what it made before the thaw it made before the freeze.
 func (c *checker) thawOf(d *history.Delivery, cl *claim) history.Time {
-	i := slices.IndexFunc(c.outages, func(f history.Fault) bool {
+	i := slices.IndexFunc(c.upsets, func(f history.Fault) bool {
 		return f.Kind == history.Freeze && f.Process == d.Process && d.Made <= f.End && f.Begin <= min(d.End, cl.superseded())
 	})
 	if i < 0 {
 		return 0
 	}
-	return c.outages[i].End
+	return c.upsets[i].End
 }

@@ -103,7 +103,7 @@ func (c *checker) storedAt(d *history.Delivery) history.Time {
 	}
 	// What is written while a node is down may be unreadable until that node is out of the in-sync set, or back.
 	resolved := m.letters[i].Resolved
-	for _, f := range c.outages {
+	for _, f := range c.upsets {
 		if f.Kind == history.Broker && f.Begin <= resolved && resolved <= f.End {
 			return f.End
 		}

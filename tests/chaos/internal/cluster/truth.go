@@ -48,13 +48,14 @@ func (c *Cluster) Truth(ctx context.Context, group workload.Group) (truth histor
 	return truth, err
 }
 
-// KeepEvidence sets up the topics that Truth reads: no commit is compacted away, and the queue's
-// state says when it was stored. It fails until the group has committed and parked.
-func (c *Cluster) KeepEvidence(ctx context.Context, group workload.Group) error {
-	return errors.Join(
-		c.configure(ctx, offsetsTopic, "min.compaction.lag.ms", strconv.FormatInt((24*time.Hour).Milliseconds(), 10)),
-		c.configure(ctx, stateOf(group), "message.timestamp.type", "LogAppendTime"),
-	)
+// KeepCommits sees to it that no commit is compacted away before Truth reads it. It fails until a group has committed.
+func (c *Cluster) KeepCommits(ctx context.Context) error {
+	return c.configure(ctx, offsetsTopic, "min.compaction.lag.ms", strconv.FormatInt((24*time.Hour).Milliseconds(), 10))
+}
+
+// TimeResolutions makes the queue's state say when it was stored, for Truth. It fails until the group has parked.
+func (c *Cluster) TimeResolutions(ctx context.Context, group workload.Group) error {
+	return c.configure(ctx, stateOf(group), "message.timestamp.type", "LogAppendTime")
 }
 
 // Records reads the group's topic that has the given index.

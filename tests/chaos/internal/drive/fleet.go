@@ -26,9 +26,10 @@ type fleet struct {
 	events     *history.Writer
 	config     member.Config // of the newest member
 	members    []*process
-	partitions []int32    // how many each topic has
-	fetches    proxy.Gate // of every member
-	freeIDs    []string   // the instance ids of the members that have exited, the latest last
+	partitions []int32           // how many each topic has
+	fetches    proxy.Gate        // of every member
+	freeIDs    []string          // the instance ids of the members that have exited, the latest last
+	imposed    history.Condition // the latest; a member that starts while it lasts gets it too
 }
 
 // fill starts members until there are n. They are killed when ctx ends.
@@ -45,6 +46,9 @@ func (f *fleet) fill(ctx context.Context, n int) error {
 			return err
 		}
 		f.members = append(f.members, p)
+		if history.Now() < f.imposed.Until {
+			p.impose(f.imposed)
+		}
 	}
 	return nil
 }
@@ -70,8 +74,11 @@ func (f *fleet) remove(p *process) {
 // suffer goes through the steps, and replaces the members that they leave missing.
 func (f *fleet) suffer(ctx context.Context, steps []step) error {
 	for _, s := range steps {
-		if err := cluster.Sleep(ctx, s.pause); err != nil {
+		if err := f.approach(ctx, s); err != nil {
 			return err
+		}
+		if s.kind.Flow() {
+			continue
 		}
 		least := leastMembers
 		if f.config.Scenario.Static {
@@ -88,9 +95,11 @@ func (f *fleet) suffer(ctx context.Context, steps []step) error {
 	return nil
 }
 
+func (f *fleet) victimOf(s step) *process { return f.members[s.victim%len(f.members)] }
+
 // inflict returns when the fault is over.
 func (f *fleet) inflict(ctx context.Context, s step) (fault history.Fault, err error) {
-	victim := f.members[s.victim%len(f.members)]
+	victim := f.victimOf(s)
 	if s.linger {
 		victim.linger(history.Now().Add(lingerLead + s.lasts))
 		if err := cluster.Sleep(ctx, lingerLead); err != nil {

@@ -98,6 +98,11 @@ func (p *process) linger(until history.Time) {
 	_ = json.NewEncoder(p.input).Encode(member.Command{LingerUntil: until}) // if the member has gone, its exit says so
 }
 
+// impose puts the member under a condition.
+func (p *process) impose(c history.Condition) {
+	_ = json.NewEncoder(p.input).Encode(member.Command{Impose: &c}) // if the member has gone, its exit says so
+}
+
 // restart has the member stop one handler and start it again, and waits for that.
 func (p *process) restart(restart member.Restart) error {
 	if err := json.NewEncoder(p.input).Encode(member.Command{Restart: &restart}); err != nil {

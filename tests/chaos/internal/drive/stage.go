@@ -34,7 +34,7 @@ type stage struct {
 	random   *rand.Rand
 	fleet    *fleet
 	producer *producer
-	operator *operator
+	operator *operator // nil in a bare scenario
 	closers  []func() error
 }
 
@@ -73,17 +73,19 @@ func (s *stage) open(ctx context.Context, w Wave, scenario workload.Scenario) er
 		return err
 	}
 	s.closers = append(s.closers, publisher.Close)
-	queue, err := dlq.New(dlq.Config{Brokers: brokers, Topic: s.group.Queue(), OverwriteSaramaConfig: config}, s.logger)
-	if err != nil {
-		return err
+	if !scenario.Bare {
+		queue, err := dlq.New(dlq.Config{Brokers: brokers, Topic: s.group.Queue(), OverwriteSaramaConfig: config}, s.logger)
+		if err != nil {
+			return err
+		}
+		s.closers = append(s.closers, queue.Close)
+		s.operator = &operator{queue: queue, events: s.events, scenario: scenario, logger: s.logger}
 	}
-	s.closers = append(s.closers, queue.Close)
 
 	s.producer = &producer{
 		publisher: publisher, events: s.events, scenario: scenario, topics: s.group.Topics,
 		quota: w.Messages, rate: float64(w.Messages) / roundTime.Seconds() / float64(w.Rounds),
 	}
-	s.operator = &operator{queue: queue, events: s.events, scenario: scenario, logger: s.logger}
 	s.fleet = &fleet{
 		cluster: s.cluster, events: s.events, partitions: scenario.FirstPartitions(),
 		config: member.Config{Scenario: scenario, Group: s.group, Dir: dir, Brokers: brokers},
@@ -97,7 +99,9 @@ func (s *stage) work(ctx context.Context, faultsOver <-chan struct{}) error {
 	dismissed := make(chan struct{})
 	go func() {
 		defer close(dismissed)
-		s.operator.run(operating)
+		if s.operator != nil {
+			s.operator.run(operating)
+		}
 	}()
 	err := s.producer.run(ctx, faultsOver)
 	if err == nil {
@@ -119,16 +123,24 @@ func (s *stage) work(ctx context.Context, faultsOver <-chan struct{}) error {
 	return s.events.Add(truth)
 }
 
-// underWay returns nil once every partition has a commit, and a dead letter is written.
+// underWay returns nil once every partition has a commit, and a dead letter is written if there is a queue.
 func (s *stage) underWay(ctx context.Context) error {
 	ends, err := s.cluster.Ends(ctx, s.group)
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(ends, func(end history.End) bool { return end.Committed <= 0 }) || !s.operator.busy.Load() {
-		return errors.New("the members have not begun to commit and to park")
+	if slices.ContainsFunc(ends, func(end history.End) bool { return end.Committed <= 0 }) {
+		return errors.New("the members have not begun to commit")
 	}
-	return s.cluster.KeepEvidence(ctx, s.group)
+	if s.operator != nil {
+		if !s.operator.busy.Load() {
+			return errors.New("the members have not begun to park")
+		}
+		if err := s.cluster.TimeResolutions(ctx, s.group); err != nil {
+			return err
+		}
+	}
+	return s.cluster.KeepCommits(ctx)
 }
 
 // settle waits until all is committed and the queue is empty. If that does not come, the checker says what is left.
@@ -149,6 +161,9 @@ func (s *stage) unfinished(ctx context.Context) error {
 		if max(end.Committed, 0) != end.Offset {
 			return fmt.Errorf("partition %d is committed up to %d of %d", end.Partition, end.Committed, end.Offset)
 		}
+	}
+	if s.operator == nil {
+		return nil
 	}
 	entries, err := s.operator.queue.Preview(ctx, dlq.Query{Limit: 1})
 	if len(entries) > 0 {

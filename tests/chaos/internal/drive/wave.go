@@ -86,25 +86,25 @@ func (w Wave) inflict(ctx context.Context, stages []*stage) error {
 
 // play goes through a phase. If outgrow is set, the members see a changed log only once it is longer than the old one.
 func (w Wave) play(ctx context.Context, p phase, stages []*stage, node int, outgrow bool) error {
-	suffer := func(s *stage) error { return s.fleet.suffer(ctx, p.steps(s.random, len(s.group.Topics))) }
+	suffer := func(s *stage) error { return s.fleet.suffer(ctx, p.steps(s.random, s.fleet.config.Scenario)) }
 	switch p.around {
 	case history.Recreate:
 		return each(stages, func(s *stage) error { return s.recreate(ctx, outgrow, suffer) })
 	case history.Unclean:
 		return w.cutLogs(ctx, stages, node, outgrow, suffer)
 	case history.Broker:
-		return w.outage(ctx, stages, suffer, func() error { return w.Cluster.Crash(ctx, node, nodeDown, nil) })
+		return w.crash(ctx, stages, suffer, func() error { return w.Cluster.Crash(ctx, node, nodeDown, nil) })
 	default:
 		return each(stages, suffer)
 	}
 }
 
-// outage runs crash while each stage suffers, and records a killed node until all is in sync again.
-func (w Wave) outage(ctx context.Context, stages []*stage, suffer func(*stage) error, crash func() error) error {
+// crash runs kill while each stage suffers, and records a killed node until all is in sync again.
+func (w Wave) crash(ctx context.Context, stages []*stage, suffer func(*stage) error, kill func() error) error {
 	suffered := make(chan error, 1)
 	go func() { suffered <- each(stages, suffer) }()
 	fault := history.Fault{Kind: history.Broker, Begin: history.Now()}
-	err := crash()
+	err := kill()
 	if err == nil {
 		err = w.Cluster.AwaitSync(ctx)
 	}

@@ -18,6 +18,10 @@ type History struct {
 	Releases   []Turn     `json:",omitempty"`
 	Restarts   []Restart  `json:",omitempty"`
 
+	// From the members that have flow control.
+	Conditions []Condition `json:",omitempty"`
+	Calls      []Call      `json:",omitempty"`
+
 	// From the driver. TopicIDs are those of the topics as they were first created.
 	TopicIDs  []string    `json:",omitempty"`
 	Instances []Instance  `json:",omitempty"` // in the order of their starts

@@ -13,6 +13,15 @@ const (
 	Handler Kind = "handler" // one handler stops and starts again, while its member runs on
 )
 
+// Faults of flow control. Each puts every member under a [Condition]. They are graceful too.
+const (
+	Outage   Kind = "outage"    // the handlers' dependency is down
+	Pause    Kind = "pause"     // Pause, and then Resume
+	PauseFor Kind = "pause-for" // a handler calls PauseFor
+	Rate     Kind = "rate"      // SetMaxRate, and back
+	InFlight Kind = "in-flight" // SetMaxInFlight, and back
+)
+
 // Hard faults, which can keep a member from committing.
 const (
 	Kill        Kind = "kill"        // SIGKILL
@@ -31,10 +40,18 @@ const (
 )
 
 // Kinds lists them all.
-var Kinds = []Kind{Term, Join, Grow, Handler, Kill, Freeze, Reset, Hole, Coordinator, Blackout, Broker, Unclean, Recreate}
+var Kinds = slices.Concat([]Kind{Term, Join, Grow, Handler}, FlowKinds, []Kind{Kill, Freeze, Reset, Hole, Coordinator, Blackout, Broker, Unclean, Recreate})
 
-// Graceful reports whether the group should work on through the fault.
-func (k Kind) Graceful() bool { return slices.Contains([]Kind{Term, Join, Grow, Handler}, k) }
+// FlowKinds lists the faults of flow control.
+var FlowKinds = []Kind{Outage, Pause, PauseFor, Rate, InFlight}
+
+// Flow reports whether the fault is one of flow control.
+func (k Kind) Flow() bool { return slices.Contains(FlowKinds, k) }
+
+// Graceful reports whether the fault is one that excuses neither a repeat nor a wait.
+func (k Kind) Graceful() bool {
+	return k.Flow() || slices.Contains([]Kind{Term, Join, Grow, Handler}, k)
+}
 
 // Hard reports whether the fault can keep a member from committing.
 func (k Kind) Hard() bool { return !k.Graceful() && k != Unclean && k != Recreate }
@@ -42,6 +59,6 @@ func (k Kind) Hard() bool { return !k.Graceful() && k != Unclean && k != Recreat
 // Fault is something that the driver did. A frozen member is thawed only after End.
 type Fault struct {
 	Kind       Kind
-	Process    Process `json:",omitempty"` // zero for a fault of a topic or of a node
+	Process    Process `json:",omitempty"` // zero for a fault of a topic, of a node or of flow control
 	Begin, End Time
 }

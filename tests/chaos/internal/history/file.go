@@ -98,6 +98,8 @@ func (h *History) add(more *History) {
 	h.Claims = append(h.Claims, more.Claims...)
 	h.Releases = append(h.Releases, more.Releases...)
 	h.Restarts = append(h.Restarts, more.Restarts...)
+	h.Conditions = append(h.Conditions, more.Conditions...)
+	h.Calls = append(h.Calls, more.Calls...)
 	h.TopicIDs = append(h.TopicIDs, more.TopicIDs...)
 	h.Instances = append(h.Instances, more.Instances...)
 	h.Changes = append(h.Changes, more.Changes...)

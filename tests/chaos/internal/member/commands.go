@@ -16,6 +16,9 @@ type Command struct {
 
 	// Restart is answered with a line of output, once the handler runs again.
 	Restart *Restart `json:",omitempty"`
+
+	// Impose puts the member under a condition, from now to its Until.
+	Impose *history.Condition `json:",omitempty"`
 }
 
 // Restart asks a member to stop one handler, and to start it again after a pause.
@@ -26,12 +29,13 @@ type Restart struct {
 
 // commands hands the driver's commands to those who carry them out.
 type commands struct {
-	lingers chan history.Time
-	pauses  []chan time.Duration // by handler
+	lingers    chan history.Time
+	pauses     []chan time.Duration // by handler
+	conditions chan history.Condition
 }
 
 func newCommands(handlers int) commands {
-	c := commands{lingers: make(chan history.Time, 1)}
+	c := commands{lingers: make(chan history.Time, 1), conditions: make(chan history.Condition)}
 	for range handlers {
 		c.pauses = append(c.pauses, make(chan time.Duration, 1)) // the driver asks for one restart at a time
 	}
@@ -47,6 +51,10 @@ func (c commands) read(input io.Reader) {
 		}
 		if restart := command.Restart; restart != nil {
 			c.pauses[restart.Handler] <- restart.Pause
+			continue
+		}
+		if command.Impose != nil {
+			c.conditions <- *command.Impose
 			continue
 		}
 		select {

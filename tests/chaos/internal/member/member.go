@@ -63,11 +63,13 @@ func Run(ctx context.Context, config Config, input io.Reader, output io.Writer) 
 		process:       config.Process, group: config.Group, events: events,
 	}
 
-	queue, err := dlq.New(config.queue(), logger)
-	if err != nil {
-		return err
+	var queue *dlq.Queue
+	if !config.Scenario.Bare {
+		if queue, err = dlq.New(config.queue(), logger); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, queue.Close()) }()
 	}
-	defer func() { err = errors.Join(err, queue.Close()) }()
 	subscriber, err := millrace.NewSubscriber(config.subscriber(queue), logger)
 	if err != nil {
 		return err
@@ -79,7 +81,11 @@ func Run(ctx context.Context, config Config, input io.Reader, output io.Writer) 
 	}
 	keepOpen(router)
 
-	r := &recorder{process: config.Process, group: config.Group, events: events, queue: queue, worker: newWorker(config.Scenario, commands.lingers)}
+	conditions := newConditions(config, subscriber, events)
+	go conditions.follow(commands.conditions)
+
+	worker := newWorker(config.Scenario, commands.lingers, conditions, events)
+	r := &recorder{process: config.Process, group: config.Group, events: events, queue: queue, worker: worker}
 	for i, topics := range subscriptions {
 		name := fmt.Sprint("chaos-", i)
 		h := &handler{router: router, pauses: commands.pauses[i]}
@@ -130,6 +136,7 @@ func (c Config) queue() dlq.Config {
 		Brokers:               c.Brokers,
 		Topic:                 c.Group.Queue(),
 		OverwriteSaramaConfig: c.sarama(),
+		MaxAttempts:           workload.MaxAttempts,
 		RetryInterval:         2 * time.Millisecond,
 		HoldKeys:              c.Scenario.HoldKeys,
 	}
@@ -144,10 +151,20 @@ func (c Config) subscriber(queue *dlq.Queue) millrace.SubscriberConfig {
 		ConsumerModel:         c.Scenario.Model,
 		CooperativeRebalance:  c.Scenario.Cooperative,
 		StartAt:               millrace.StartOldest(),
-		NackResendSleep:       20 * time.Millisecond,
+		NackResendSleep:       workload.NackResendSleep,
 		ReconnectRetrySleep:   200 * time.Millisecond,
 		DrainTimeout:          workload.DrainTimeout,
-		DeadLetters:           queue,
+	}
+	if queue != nil {
+		config.DeadLetters = queue
+	}
+	if c.Scenario.Flow {
+		config.Breaker = &millrace.BreakerConfig{
+			Failures: workload.Failures, MinWait: workload.MinWait, MaxWait: workload.MaxWait, ParkAfter: workload.ParkAfter,
+		}
+	}
+	if c.Scenario.Tuned {
+		config.MaxNackResendSleep, config.AdaptiveInFlight = workload.MaxNackResendSleep, c.Scenario.HasMaxInFlight()
 	}
 	config.OverwriteSaramaConfig.Consumer.Group.InstanceId = c.Instance
 	switch c.Scenario.Model {

@@ -14,22 +14,26 @@ import (
 	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
 
-// recorder runs the worker inside the queue's middleware, and records each
+// recorder runs the worker inside the queue's middleware, if there is a queue, and records each
 // delivery from outside it, where the answer is known but not yet given.
 type recorder struct {
 	process history.Process
 	group   workload.Group
 	events  *history.Writer
-	queue   *dlq.Queue
+	queue   *dlq.Queue // nil in a bare scenario
 	worker  *worker
 }
 
 func (r *recorder) handle(msg *message.Message) error {
 	d := r.begin(msg, history.Now())
 	cancelled := watch(msg.Context())
-	_, err := r.queue.Middleware(func(msg *message.Message) ([]*message.Message, error) {
-		return nil, r.worker.attempt(msg.Context(), &d)
-	})(msg)
+	handle := func(msg *message.Message) ([]*message.Message, error) {
+		return nil, r.worker.call(msg.Context(), &d, history.Now())
+	}
+	if r.queue != nil {
+		handle = r.queue.Middleware(handle)
+	}
+	_, err := handle(msg)
 	if err != nil {
 		d.Outcome = history.Nacked
 	}
@@ -46,13 +50,17 @@ func (r *recorder) handleBatch(ctx context.Context, msgs []*message.Message) err
 		of[msg] = &deliveries[i]
 	}
 	cancelled := watch(ctx)
-	err := r.queue.BatchMiddleware(func(ctx context.Context, part []*message.Message) error {
-		failed := millrace.BatchError{}
+	handle := func(ctx context.Context, part []*message.Message) error {
+		begin, failed := history.Now(), millrace.BatchError{}
 		for i, msg := range part {
-			failed[i] = r.worker.attempt(ctx, of[msg])
+			failed[i] = r.worker.call(ctx, of[msg], begin)
 		}
 		return failed
-	})(ctx, msgs)
+	}
+	if r.queue != nil {
+		handle = r.queue.BatchMiddleware(handle)
+	}
+	err := handle(ctx, msgs)
 
 	nacked, named := errors.AsType[millrace.BatchError](err)
 	for i := range deliveries {
@@ -75,6 +83,10 @@ func (r *recorder) begin(msg *message.Message, now history.Time) history.Deliver
 		log.Fatalf("message %s: %v", msg.UUID, err)
 	}
 	stamper{r.process}.ensure(record)
+	info, _ := millrace.MessageInfoFromCtx(msg.Context())
+	if info.Topic != record.Topic || info.Partition != record.Partition || info.Offset != record.Offset || info.Replay != isReplay(record) {
+		log.Fatalf("message %s is of %s/%d at offset %d, and a replay: %v, but has %+v", msg.UUID, record.Topic, record.Partition, record.Offset, isReplay(record), info)
+	}
 	d := history.Delivery{
 		Place:   history.Place{Partition: workload.Number(topic, record.Partition), Offset: record.Offset},
 		Process: r.process, Begin: now, Outcome: history.Failed,

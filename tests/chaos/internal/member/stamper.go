@@ -11,7 +11,7 @@ import (
 	"github.com/millrace/millrace/tests/chaos/internal/history"
 )
 
-// stamper marks each record, because the API tells neither who parked a message nor whether it is a replay.
+// stamper marks each record, because the API does not tell who parked a message, and its word on a replay is to be checked.
 // An interceptor takes records off the usual way, so it is one only where held records never reach the handler.
 type stamper struct{ process history.Process }
 

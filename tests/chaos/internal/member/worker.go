@@ -3,7 +3,9 @@ package member
 import (
 	"context"
 	"errors"
+	"log"
 	"sync"
+	"time"
 
 	"github.com/millrace/millrace/dlq"
 	"github.com/millrace/millrace/tests/chaos/internal/cluster"
@@ -11,24 +13,59 @@ import (
 	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
 
-// worker is the application: it answers each message as its fate says, and heeds its context.
+// errDown is not marked as transient: it is for the breaker to see that it is no reason to park.
+var errDown = errors.New("the dependency is down")
+
+// worker is the application: it answers each message as its fate and the conditions say, and heeds its context.
 type worker struct {
-	scenario workload.Scenario
-	lingers  <-chan history.Time
+	scenario   workload.Scenario
+	lingers    <-chan history.Time
+	conditions *conditions
+	events     *history.Writer
 
 	mu   sync.Mutex
 	seen map[workload.ID]int // only those whose fate depends on it
 }
 
-func newWorker(scenario workload.Scenario, lingers <-chan history.Time) *worker {
-	return &worker{scenario: scenario, lingers: lingers, seen: map[workload.ID]int{}}
+func newWorker(scenario workload.Scenario, lingers <-chan history.Time, conditions *conditions, events *history.Writer) *worker {
+	return &worker{scenario: scenario, lingers: lingers, conditions: conditions, events: events, seen: map[workload.ID]int{}}
 }
 
-// attempt runs the message once. It marks d as Done if that succeeds.
+// call runs the message once, in a call of the handler that began at the given time. It marks d as Done if that succeeds.
+func (w *worker) call(ctx context.Context, d *history.Delivery, begin history.Time) error {
+	err := w.attempt(ctx, d)
+	if err == nil {
+		d.Outcome = history.Done
+	}
+	if w.scenario.Flow {
+		call := history.Call{
+			Place: d.Place, ID: d.ID, Process: d.Process, Begin: begin, End: history.Now(),
+			Refused: errors.Is(err, errDown), Cancelled: ctx.Err() != nil,
+		}
+		if err := w.events.Add(history.History{Calls: []history.Call{call}}); err != nil {
+			log.Fatalf("cannot record a call: %v", err)
+		}
+	}
+	return err
+}
+
 func (w *worker) attempt(ctx context.Context, d *history.Delivery) error {
 	if err := w.work(ctx, d.ID); err != nil {
 		return err // not Transient: it is for the middleware to see that this is no reason to park
 	}
+	// The fate's failures are used up first, so that they never add to those of a condition.
+	own := w.fail(d)
+	if w.conditions.holds(history.Outage) {
+		return errDown
+	}
+	if w.conditions.throttle(ctx, d) {
+		return errors.New("retry later")
+	}
+	return own
+}
+
+// fail returns the error that the message's fate has for this run, if any.
+func (w *worker) fail(d *history.Delivery) error {
 	switch fate := w.scenario.Fate(d.ID); {
 	case fate == workload.Nacks && w.count(d.ID) <= 2:
 		return dlq.Transient(errors.New("busy"))
@@ -39,13 +76,15 @@ func (w *worker) attempt(ctx context.Context, d *history.Delivery) error {
 	case fate == workload.Poison:
 		return dlq.Permanent(errors.New("poison"))
 	}
-	d.Outcome = history.Done
 	return nil
 }
 
 // work takes the message's time. It fails only if ctx ends.
 func (w *worker) work(ctx context.Context, id workload.ID) error {
 	takes := w.scenario.Work(id)
+	if w.conditions.holds(history.InFlight) {
+		takes += 5 * time.Millisecond // so that calls would pile up without the limit
+	}
 	select {
 	case until := <-w.lingers:
 		takes = until.Sub(history.Now())

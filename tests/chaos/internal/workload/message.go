@@ -29,7 +29,7 @@ const (
 	Fine Fate = iota
 	// Nacks returns a transient error the first two times that a process sees it.
 	Nacks
-	// Flaky fails the first time that a process sees it, so the middleware's retry succeeds.
+	// Flaky fails the first time that a process sees it, so the middleware's retry or the redelivery succeeds.
 	Flaky
 	// Curable fails until it is replayed.
 	Curable
@@ -37,13 +37,14 @@ const (
 	Poison
 )
 
-// Fate is the same in every process.
+// Fate is the same in every process. Nothing fails for good in a bare scenario, which could not park it.
 func (s Scenario) Fate(id ID) Fate {
 	switch n := mix(s.Seed, uint64(id)) % 2000; {
 	case n < 10:
 		return Nacks
 	case n < 20:
 		return Flaky
+	case s.Bare:
 	case n < 23:
 		return Curable
 	case n < 24:

@@ -16,12 +16,27 @@ const (
 	DrainTimeout     = 4 * time.Second
 	CommitInterval   = 400 * time.Millisecond
 	MetadataRefresh  = 2 * time.Second
+	NackResendSleep  = 20 * time.Millisecond
 
 	// Width is MaxInFlight and MaxBatchSize, for the models that have them.
 	Width = 32
 )
 
-// Scenario is one consumer group, with topics and a dead-letter queue of its own.
+// The settings of flow control, in the scenarios that have it.
+const (
+	// MaxAttempts and Failures are such that an outage may park one message, and only one that fails alone.
+	MaxAttempts = 3
+	Failures    = MaxAttempts + 1
+
+	MinWait = 100 * time.Millisecond
+	MaxWait = time.Second
+	// ParkAfter is longer than any outage, and shorter than a stall.
+	ParkAfter = 6 * time.Second
+
+	MaxNackResendSleep = 200 * time.Millisecond
+)
+
+// Scenario is one consumer group, with topics of its own, and a dead-letter queue unless it is bare.
 type Scenario struct {
 	Name         string
 	Model        millrace.ConsumerModel
@@ -29,39 +44,79 @@ type Scenario struct {
 	HoldKeys     bool
 	Reading      Reading
 	Static       bool // each member has an InstanceId, which its replacement takes over
+	Bare         bool // there is no queue and no middleware, so each failure is a nack
+	Flow         bool // the members have a Breaker, and suffer the faults of flow control
+	Tuned        bool // they also have MaxNackResendSleep, and AdaptiveInFlight where the model has it
 	Cooperative  bool
 	Seed         uint64
+}
+
+// HasMaxInFlight reports whether the model takes MaxInFlight.
+func (s Scenario) HasMaxInFlight() bool {
+	return s.Model == millrace.KeyConcurrent || s.Model == millrace.Unordered
+}
+
+// protocol is a way to rebalance, as a scenario's name gives it.
+type protocol string
+
+const (
+	eager       protocol = "eager"
+	cooperative protocol = "cooperative"
+)
+
+// setup is run under both protocols.
+type setup struct {
+	Scenario
+	plain protocol // under this one, if any, it sets nothing of flow control
+}
+
+// The two setups of a model that are plain under one protocol fall into different halves.
+// So each half has every model under flow control, with the middleware and without.
+var setups = []setup{
+	{Scenario{Name: "default", Model: millrace.Default, Reading: List}, ""},
+	{Scenario{Name: "partition", Model: millrace.PartitionConcurrent, Reading: PerTopic, Static: true}, eager},
+	{Scenario{Name: "batch", Model: millrace.Batch, Static: true}, cooperative},
+	{Scenario{Name: "batch-handler", Model: millrace.Batch, BatchHandler: true, Reading: Pattern}, cooperative},
+	{Scenario{Name: "key", Model: millrace.KeyConcurrent, Reading: PerTopic}, eager},
+	{Scenario{Name: "unordered", Model: millrace.Unordered}, ""},
+	{Scenario{Name: "partition-held", Model: millrace.PartitionConcurrent, HoldKeys: true}, eager},
+	{Scenario{Name: "key-held", Model: millrace.KeyConcurrent, HoldKeys: true, Reading: List, Static: true, Tuned: true}, eager},
+
+	{Scenario{Name: "default-bare", Model: millrace.Default, Bare: true, Tuned: true}, ""},
+	{Scenario{Name: "partition-bare", Model: millrace.PartitionConcurrent, Bare: true, Reading: List}, ""},
+	{Scenario{Name: "batch-bare", Model: millrace.Batch, Bare: true, Reading: List, Tuned: true}, ""},
+	{Scenario{Name: "batch-handler-bare", Model: millrace.Batch, BatchHandler: true, Bare: true}, ""},
+	{Scenario{Name: "key-bare", Model: millrace.KeyConcurrent, Bare: true, Reading: List}, ""},
+	{Scenario{Name: "unordered-bare", Model: millrace.Unordered, Bare: true, Tuned: true}, ""},
 }
 
 // Scenarios returns every setup twice, in two halves. Each half has every
 // setup, some eager and some cooperative; the seed decides which.
 func Scenarios(seed uint64) [2][]Scenario {
-	setups := []Scenario{
-		{Name: "default", Model: millrace.Default, Reading: List},
-		{Name: "partition", Model: millrace.PartitionConcurrent, Reading: PerTopic, Static: true},
-		{Name: "batch", Model: millrace.Batch, Static: true},
-		{Name: "batch-handler", Model: millrace.Batch, BatchHandler: true, Reading: Pattern},
-		{Name: "key", Model: millrace.KeyConcurrent, Reading: PerTopic},
-		{Name: "unordered", Model: millrace.Unordered},
-		{Name: "partition-held", Model: millrace.PartitionConcurrent, HoldKeys: true},
-		{Name: "key-held", Model: millrace.KeyConcurrent, HoldKeys: true, Reading: List, Static: true},
-	}
 	var halves [2][]Scenario
-	for i, eager := range setups {
-		if eager.Reading != OneTopic {
-			eager.Name += "-" + string(eager.Reading)
-		}
-		if eager.Static {
-			eager.Name += "-static"
-		}
-		cooperative := eager
-		eager.Name, eager.Seed = eager.Name+"-eager", mix(seed, uint64(2*i))
-		cooperative.Name, cooperative.Seed = cooperative.Name+"-cooperative", mix(seed, uint64(2*i+1))
-		cooperative.Cooperative = true
-
+	for i, s := range setups {
 		half := (seed + uint64(i)) % 2
-		halves[half] = append(halves[half], eager)
-		halves[1-half] = append(halves[1-half], cooperative)
+		halves[half] = append(halves[half], s.under(eager, mix(seed, uint64(2*i))))
+		halves[1-half] = append(halves[1-half], s.under(cooperative, mix(seed, uint64(2*i+1))))
 	}
 	return halves
+}
+
+func (s setup) under(p protocol, seed uint64) Scenario {
+	s.Seed, s.Cooperative, s.Flow = seed, p == cooperative, p != s.plain
+	s.Tuned = s.Tuned && s.Flow
+	if s.Reading != OneTopic {
+		s.Name += "-" + string(s.Reading)
+	}
+	if s.Static {
+		s.Name += "-static"
+	}
+	if s.Tuned {
+		s.Name += "-tuned"
+	}
+	if !s.Flow {
+		s.Name += "-plain"
+	}
+	s.Name += "-" + string(p)
+	return s.Scenario
 }

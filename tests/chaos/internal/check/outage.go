@@ -1,0 +1,111 @@
+package check
+
+import (
+	"slices"
+	"time"
+
+	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/tests/chaos/internal/history"
+	"github.com/millrace/millrace/tests/chaos/internal/workload"
+)
+
+func (t *trial) refused() []*history.Call {
+	return slices.DeleteFunc(slices.Clone(t.calls), func(call *history.Call) bool { return !call.Refused })
+}
+
+// checkProbes bounds the calls that an outage fails. A call of a batch handler counts once.
+func (c *checker) checkProbes(t *trial) {
+	refused := t.refused()
+	if len(refused) == 0 {
+		return
+	}
+	// One message alone does not open the breaker.
+	alone, lasted := len(refused), t.Until.Sub(refused[0].Begin)
+	if i := slices.IndexFunc(refused, func(call *history.Call) bool { return call.ID != refused[0].ID }); i >= 0 {
+		alone, lasted = i, refused[i].End.Sub(refused[0].Begin)
+	}
+	width := c.width(t)
+	if c.Scenario.BatchHandler {
+		refused, width = slices.CompactFunc(refused, func(a, b *history.Call) bool { return a.Begin == b.Begin }), 1
+	}
+	c.report.Refused += len(refused)
+
+	// A success from just before the outage may be answered after the first failures, and begin the count again.
+	opening := 2 * (workload.Failures + width)
+	if allowed := min(alone, loneRetries(lasted)) + opening + probes(t.Until.Sub(t.Since)); len(refused) > allowed {
+		c.violate(Probes, "%v failed %d calls of handler %d, where %d may be made", t, len(refused), t.handler, allowed)
+	}
+}
+
+// probes is how many an open breaker makes in that time.
+func probes(span time.Duration) (n int) {
+	for wait := workload.MinWait; wait <= span; wait = min(2*wait, workload.MaxWait) {
+		n, span = n+1, span-wait
+	}
+	return n
+}
+
+// loneRetries is how often one message may fail in that time. It rests for a sixteenth of the time that it has been failing.
+func loneRetries(span time.Duration) int {
+	const leastSleep = workload.NackResendSleep * 4 / 5 // with the most jitter
+	n := workload.Failures
+	for spent := time.Duration(0); spent < span; spent += min(max(leastSleep, spent/16), workload.MaxWait) {
+		n++
+	}
+	return n
+}
+
+// outageBehind returns the outage that failed the last call before a parking, or nil.
+func (c *checker) outageBehind(letter *history.Letter) *trial {
+	var last *history.Call
+	for i := range c.Calls {
+		call := &c.Calls[i]
+		if call.ID == letter.Of.ID && call.Process == letter.Stamp.Process && call.End <= letter.Parked && (last == nil || call.End > last.End) {
+			last = call
+		}
+	}
+	i := slices.IndexFunc(c.trials, func(t *trial) bool { return t.Kind == history.Outage && slices.Contains(t.calls, last) })
+	if i < 0 || !last.Refused {
+		return nil
+	}
+	return c.trials[i]
+}
+
+// checkParking is for a healthy message that an outage has parked. That is admitted only where Millrace could not tell
+// the outage from a bad message: the message was the first to fail, spent all its attempts, and nothing else could run.
+func (c *checker) checkParking(letter *history.Letter, outage *trial) {
+	refused := outage.refused()
+	own := slices.DeleteFunc(slices.Clone(refused), func(call *history.Call) bool { return call.ID != letter.Of.ID || call.End > letter.Parked })
+	first, last := own[0], own[len(own)-1]
+	other := slices.IndexFunc(refused, func(call *history.Call) bool {
+		// The messages of a batch handler's failed call are not yet known to fail by themselves.
+		return call.ID != letter.Of.ID && call.End < last.Begin && (!c.Scenario.BatchHandler || call.Begin != first.Begin)
+	})
+	switch {
+	case other >= 0:
+		c.violate(Parked, "%v parked %v at %v, though %s had failed too", outage, letter.Of.Place, letter.Parked, describeCall(refused[other]))
+	case len(own) < workload.MaxAttempts:
+		c.violate(Parked, "%v parked %v at %v, after %d attempts", outage, letter.Of.Place, letter.Parked, len(own))
+	case letter.Parked.Sub(first.Begin) < workload.MaxWait && !c.blockedAll(first, letter.Parked):
+		c.violate(Parked, "%v parked %v at %v, without waiting for another message to run", outage, letter.Of.Place, letter.Parked)
+	default:
+		c.report.LoneParked++
+	}
+}
+
+// blockedAll reports whether the call's message kept all others of its subscription from running at some time up to the
+// given one: its model runs a partition in order, and the subscription had no other partition throughout.
+func (c *checker) blockedAll(call *history.Call, until history.Time) bool {
+	if c.Scenario.HasMaxInFlight() || c.Scenario.Model == millrace.Batch && !c.Scenario.BatchHandler {
+		return false
+	}
+	for owned := range c.claims {
+		if owned.process != call.Process || owned.partition == call.Partition || c.handlerOf(owned.partition) != c.handlerOf(call.Partition) {
+			continue
+		}
+		if cl := c.claimAt(owned, call.Begin); cl != nil && cl.released > until {
+			return false
+		}
+	}
+	return true
+}

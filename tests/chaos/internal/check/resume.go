@@ -1,0 +1,76 @@
+package check
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/millrace/millrace/tests/chaos/internal/history"
+	"github.com/millrace/millrace/tests/chaos/internal/workload"
+)
+
+const (
+	// longestResume allows for the breaker's longest wait and its ramp, and for a backlog's slow and failing messages.
+	longestResume = workload.MaxWait + 3*time.Second
+	// resumeCount is how much of a partition's backlog must be worked off by then. It is more than probes could do.
+	resumeCount = 50
+)
+
+// checkResumptions wants a member to work off what has waited for a condition to end, in each partition that it keeps.
+func (c *checker) checkResumptions() {
+	published := c.publications()
+	for _, condition := range c.Conditions {
+		for _, end := range c.Ends {
+			cl := c.claimAt(ownedPartition{condition.Process, end.Partition}, condition.Until)
+			if cl == nil || !condition.Scope.Covers(end.Partition) {
+				continue
+			}
+			cleared, limit := c.backlogCleared(end.Partition, condition.Until, published)
+			cleared = min(cleared, cl.released, cl.followed, c.stopOf(cl.process), c.upsetFrom(condition))
+			if wait := c.freeTime(cl.process, condition.Until, cleared); wait > limit {
+				c.violate(Resume, "partition %d was still behind at %v, %v after %v", end.Partition, cleared, wait.Round(time.Millisecond), condition)
+			}
+		}
+	}
+}
+
+// backlogCleared returns when the first records that were waiting at the given time were settled, and how long that may take.
+func (c *checker) backlogCleared(partition int32, at history.Time, published map[workload.ID]publication) (cleared history.Time, limit time.Duration) {
+	count, limit := 0, longestResume
+	for _, m := range c.messages {
+		if m.Partition != partition || m.gone || m.settled <= at {
+			continue
+		}
+		if p := published[m.ID]; !p.confirmed || p.returned > at {
+			continue
+		}
+		if c.Scenario.Fate(m.ID) == workload.Curable { // at the head of every partition, such messages keep the breaker open
+			limit = longestResume + workload.ParkAfter
+		}
+		if cleared, count = max(cleared, m.settled), count+1; count == resumeCount {
+			break
+		}
+	}
+	return cleared, limit
+}
+
+// upsetFrom returns the beginning of the first fault that may keep the condition's member from its records, or never.
+// From then on only the rule Stall applies. A request may hang for NetTimeout after a fault.
+func (c *checker) upsetFrom(condition history.Condition) history.Time {
+	for _, f := range c.upsets {
+		if (f.Process == 0 || f.Process == condition.Process) && f.End.Add(workload.NetTimeout) >= condition.Until {
+			return f.Begin
+		}
+	}
+	return never
+}
+
+// freeTime is the part of a span in which the process is under no condition.
+func (c *checker) freeTime(p history.Process, from, to history.Time) (free time.Duration) {
+	for _, condition := range slices.SortedFunc(slices.Values(c.Conditions), func(a, b history.Condition) int { return cmp.Compare(a.Since, b.Since) }) {
+		if condition.Process == p && condition.Since < to {
+			free, from = free+max(condition.Since.Sub(from), 0), max(from, condition.Until)
+		}
+	}
+	return free + max(to.Sub(from), 0)
+}
