@@ -79,6 +79,9 @@ func (o options) waves() (waves []drive.Wave) {
 	case o.short:
 		all = halves[0]
 	}
+	if !slices.ContainsFunc(wave.Kinds, func(kind history.Kind) bool { return !kind.Flow() }) {
+		all = slices.DeleteFunc(all, func(s workload.Scenario) bool { return !s.Flow }) // nothing would happen to them
+	}
 	for wave.Scenarios = range slices.Chunk(all, len(halves[0])) {
 		waves = append(waves, wave)
 	}

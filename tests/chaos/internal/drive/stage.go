@@ -123,8 +123,8 @@ func (s *stage) work(ctx context.Context, faultsOver <-chan struct{}) error {
 	return s.events.Add(truth)
 }
 
-// underWay returns nil once every partition has a commit, and a dead letter is written if there is a queue.
-func (s *stage) underWay(ctx context.Context) error {
+// committing returns nil once every partition has a commit.
+func (s *stage) committing(ctx context.Context) error {
 	ends, err := s.cluster.Ends(ctx, s.group)
 	if err != nil {
 		return err
@@ -132,6 +132,11 @@ func (s *stage) underWay(ctx context.Context) error {
 	if slices.ContainsFunc(ends, func(end history.End) bool { return end.Committed <= 0 }) {
 		return errors.New("the members have not begun to commit")
 	}
+	return nil
+}
+
+// keepEvidence sets up the topics that the truth is read from. If there is a queue, it fails until a dead letter is written.
+func (s *stage) keepEvidence(ctx context.Context) error {
 	if s.operator != nil {
 		if !s.operator.busy.Load() {
 			return errors.New("the members have not begun to park")

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -14,6 +15,9 @@ import (
 	"github.com/millrace/millrace/tests/chaos/internal/history"
 	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
+
+// startedTogether is how many scenarios start at once.
+const startedTogether = 4
 
 // Wave is scenarios that run side by side on one cluster.
 type Wave struct {
@@ -43,10 +47,13 @@ func (w Wave) Run(ctx context.Context) (err error) {
 
 	group, ctx := errgroup.WithContext(ctx)
 	faultsOver := make(chan struct{})
-	for _, s := range stages {
+	work := func(s *stage) {
 		group.Go(func() error { return s.named(s.work(ctx, faultsOver)) })
 	}
 	group.Go(func() error {
+		if err := warmUp(ctx, stages, work); err != nil {
+			return err
+		}
 		if err := w.inflict(ctx, stages); err != nil {
 			return err
 		}
@@ -57,18 +64,25 @@ func (w Wave) Run(ctx context.Context) (err error) {
 	return group.Wait()
 }
 
+// warmUp starts the stages a few at a time, and waits until all are under way. A new cluster is slow enough to pass for a fault.
+func warmUp(ctx context.Context, stages []*stage, work func(*stage)) error {
+	for few := range slices.Chunk(stages, startedTogether) {
+		if err := each(few, func(s *stage) error {
+			work(s)
+			if err := s.fleet.fill(ctx, leastMembers); err != nil {
+				return err
+			}
+			return cluster.Retry(ctx, func() error { return s.committing(ctx) })
+		}); err != nil {
+			return err
+		}
+	}
+	return each(stages, func(s *stage) error {
+		return cluster.Retry(ctx, func() error { return s.keepEvidence(ctx) })
+	})
+}
+
 func (w Wave) inflict(ctx context.Context, stages []*stage) error {
-	for _, s := range stages {
-		if err := s.fleet.fill(ctx, leastMembers); err != nil {
-			return s.named(err)
-		}
-	}
-	// A new cluster is slow enough to pass for a fault.
-	for _, s := range stages {
-		if err := cluster.Retry(ctx, func() error { return s.underWay(ctx) }); err != nil {
-			return s.named(err)
-		}
-	}
 	node := int(w.Seed % cluster.Nodes)
 	for i := range w.Rounds {
 		for _, p := range phases(w.Kinds) {
