@@ -125,6 +125,7 @@ func (c *checker) indexDeliveries() {
 		switch {
 		case d.Outcome == history.Nacked:
 			c.nacks[owned], lastNack[owned] = append(c.nacks[owned], d), d
+		case d.Outcome == history.GivenBack:
 		case d.Outcome == history.Failed:
 			m.acked = min(m.acked, d.End)
 		case !void:

@@ -84,10 +84,12 @@ type LogChange struct {
 type Outcome string
 
 // The outcomes. Failed is an ack from the middleware: the message is parked, or its replay's failure noted.
+// GivenBack is the middleware's error for a message that flow control holds back.
 const (
-	Done   Outcome = "done"
-	Failed Outcome = "failed"
-	Nacked Outcome = "nacked"
+	Done      Outcome = "done"
+	Failed    Outcome = "failed"
+	Nacked    Outcome = "nacked"
+	GivenBack Outcome = "given back"
 )
 
 // Delivery is one message's way through the middleware and the handler, with any retries. It is

@@ -35,7 +35,7 @@ func (r *recorder) handle(msg *message.Message) error {
 	}
 	_, err := handle(msg)
 	if err != nil {
-		d.Outcome = history.Nacked
+		d.Outcome = outcomeOf(msg.Context(), err)
 	}
 	r.end([]history.Delivery{d}, cancelled())
 	return err
@@ -64,12 +64,24 @@ func (r *recorder) handleBatch(ctx context.Context, msgs []*message.Message) err
 
 	nacked, named := errors.AsType[millrace.BatchError](err)
 	for i := range deliveries {
-		if nacked[i] != nil || err != nil && !named {
-			deliveries[i].Outcome = history.Nacked
+		failure := err
+		if named {
+			failure = nacked[i]
+		}
+		if failure != nil {
+			deliveries[i].Outcome = outcomeOf(ctx, failure)
 		}
 	}
 	r.end(deliveries, cancelled())
 	return err
+}
+
+// outcomeOf tells a nack from a message that is given back, whose error is a cancellation though its context goes on.
+func outcomeOf(ctx context.Context, failure error) history.Outcome {
+	if errors.Is(failure, context.Canceled) && ctx.Err() == nil {
+		return history.GivenBack
+	}
+	return history.Nacked
 }
 
 // begin ends the process over a message that it cannot record, which the checker then reports.
