@@ -188,3 +188,24 @@ func TestAFaultOfFlowControlExcusesNoStallAndNoRepeat(t *testing.T) {
 		})
 	}
 }
+
+func TestAMessageThatIsGivenBackExcusesRepeatsOnlyIfItsClaimEnds(t *testing.T) {
+	const head = last - 1
+	// givenBack has the last record acked behind one that is given back. The given process then runs both.
+	givenBack := func(p history.Process) func(*story) {
+		return func(s *story) {
+			s.first(head).Outcome = history.GivenBack
+			s.move(last, turn(head))
+			if p != 1 {
+				s.handOver()
+			}
+			s.deliver(p, head, after, history.Done)
+			s.deliver(p, last, after+100, history.Done)
+		}
+	}
+	judge(t, []verdict{
+		{"within the claim", "batch batch-handler", givenBack(1), check.Repeat, "within one claim"},
+		{"in the next claim", "batch batch-handler", givenBack(2), "", ""},
+		{"under another model", "unordered", givenBack(2), check.Repeat, "no hard fault"},
+	})
+}

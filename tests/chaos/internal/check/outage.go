@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/tests/chaos/internal/history"
 	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
@@ -81,31 +80,39 @@ func (c *checker) checkParking(letter *history.Letter, outage *trial) {
 		// The messages of a batch handler's failed call are not yet known to fail by themselves.
 		return call.ID != letter.Of.ID && call.End < last.Begin && (!c.Scenario.BatchHandler || call.Begin != first.Begin)
 	})
-	switch {
+	switch waiting := c.couldHaveRun(first, letter.Parked); {
 	case other >= 0:
 		c.violate(Parked, "%v parked %v at %v, though %s had failed too", outage, letter.Of.Place, letter.Parked, describeCall(refused[other]))
 	case len(own) < workload.MaxAttempts:
 		c.violate(Parked, "%v parked %v at %v, after %d attempts", outage, letter.Of.Place, letter.Parked, len(own))
-	case letter.Parked.Sub(first.Begin) < workload.MaxWait && !c.blockedAll(first, letter.Parked):
-		c.violate(Parked, "%v parked %v at %v, without waiting for another message to run", outage, letter.Of.Place, letter.Parked)
+	case letter.Parked.Sub(first.Begin) < workload.MaxWait && waiting != nil:
+		c.violate(Parked, "%v parked %v at %v, without waiting for %v to run", outage, letter.Of.Place, letter.Parked, waiting.Place)
 	default:
 		c.report.LoneParked++
 	}
 }
 
-// blockedAll reports whether the call's message kept all others of its subscription from running at some time up to the
-// given one: its model runs a partition in order, and the subscription had no other partition throughout.
-func (c *checker) blockedAll(call *history.Call, until history.Time) bool {
-	if c.Scenario.HasMaxInFlight() || c.Scenario.Model == millrace.Batch && !c.Scenario.BatchHandler {
-		return false
+// couldHaveRun returns a record that the call's subscription could have run before the given time, or nil. Such a record had
+// been waiting for MaxWait in a partition that the member kept, was not paused, and did not have to wait for the call's own.
+func (c *checker) couldHaveRun(call *history.Call, until history.Time) *message {
+	failing, published := c.at[identity{call.Place, call.ID}], c.publications()
+	if failing == nil || c.upsetFrom(call.Process, call.Begin) <= until {
+		return nil
 	}
-	for owned := range c.claims {
-		if owned.process != call.Process || owned.partition == call.Partition || c.handlerOf(owned.partition) != c.handlerOf(call.Partition) {
+	for _, m := range c.messages {
+		if m.settled <= until || m.gone || c.handlerOf(m.Partition) != c.handlerOf(call.Partition) || c.laneOf(m) == c.laneOf(failing) {
 			continue
 		}
-		if cl := c.claimAt(owned, call.Begin); cl != nil && cl.released > until {
-			return false
+		p, cl := published[m.ID], c.claimAt(ownedPartition{call.Process, m.Partition}, call.Begin)
+		if !p.confirmed || p.returned.Add(workload.MaxWait) > call.Begin || cl == nil || cl.released <= until.Add(takeHold) {
+			continue
+		}
+		if !slices.ContainsFunc(c.Conditions, func(pause history.Condition) bool {
+			return pause.Kind == history.Pause && pause.Process == call.Process && pause.Scope.Covers(m.Partition) &&
+				pause.Since <= until.Add(takeHold) && call.Begin <= pause.Until.Add(takeHold)
+		}) {
+			return m
 		}
 	}
-	return true
+	return nil
 }

@@ -54,16 +54,22 @@ func TestAnOutageParksOnlyAMessageThatFailsAlone(t *testing.T) {
 		}
 	}
 	only := func(*story) {}
-	secondPartition := func(s *story) {
-		s.Generations[0].Members[1] = []int32{0, 1}
-		s.Claims = append(s.Claims, history.Turn{Process: 1, Partition: 1, At: ms(0)})
+	// waiting has the next record, of the given key, published before the outage, and run after it.
+	waiting := func(key string, published int64, more func(*story)) func(*story) {
+		return func(s *story) {
+			s.Records[healthy+1].Key, s.Publishes[healthy+1].Returned = key, ms(begin-published)
+			more(s)
+		}
 	}
-	const serial, noWait = "default partition batch-handler", "without waiting"
+	const wide, noWait = "batch key unordered", "without waiting for 0/21"
 	judge(t, []verdict{
-		{"it blocks the only partition", serial, parked(3, 100, only), "", ""},
-		{"another partition could have run", serial, parked(3, 100, secondPartition), check.Parked, noWait},
-		{"another key could have run", "batch key unordered", parked(3, 100, only), check.Parked, noWait},
-		{"no other message came", "", parked(3, 1100, secondPartition), "", ""},
+		{"nothing else is there", "", parked(3, 100, only), "", ""},
+		{"it blocks its partition", "default partition batch-handler", parked(3, 100, waiting("b", 1000, only)), "", ""},
+		{"it blocks its key", "key", parked(3, 100, waiting("a", 1000, only)), "", ""},
+		{"another could have run", wide, parked(3, 100, waiting("b", 1000, only)), check.Parked, noWait},
+		{"another was only just published", wide, parked(3, 100, waiting("b", 900, only)), "", ""},
+		{"another was paused", wide, parked(3, 100, waiting("b", 1000, func(s *story) { s.impose(history.Pause, begin+105, begin+200) })), "", ""},
+		{"it has waited for the other", wide, parked(3, 1100, waiting("b", 1000, only)), "", ""},
 		{"too few attempts", "", parked(2, 1100, only), check.Parked, "after 2 attempts"},
 		{"another message had failed", "", parked(3, 1100, func(s *story) { s.call(healthy+1, begin+500).Refused = true }), check.Parked, "0/21"},
 		{"the outage did not fail its last call", "", parked(3, 1100, func(s *story) { s.Calls[2].Refused = false }), check.Accounts, "does not fail for good"},

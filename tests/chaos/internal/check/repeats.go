@@ -7,6 +7,7 @@ import (
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/tests/chaos/internal/history"
+	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
 
 // act is a process taking up a record, or a dead letter.
@@ -80,7 +81,7 @@ func (c *checker) explainRepeat(first, again act) {
 	case was == nil || is == nil: // the rule Owner reports that
 	case stored <= is.began:
 		c.violate(Repeat, "%v repeated %v, which was stored as finished at %v, before its claim began", again, first, stored)
-	case c.behindNack(first, again):
+	case c.behindNack(first, again), was != is && c.behindGivenBack(first, was):
 		c.report.BatchRepeats++
 	case was != is && was.struck, c.unconfirmed(first, again):
 		c.report.FaultRepeats++
@@ -140,4 +141,27 @@ func (c *checker) behindNack(first, again act) bool {
 			return d.Process == nack.Process && nack.Begin < d.Begin && d.Begin < first.Begin
 		})
 	})
+}
+
+// behindGivenBack reports whether an earlier record of the batch of first was given back, and was still unfinished when the claim
+// ended. That is a nack at the drain, as it would be for a retry in place. Within the claim, such a record excuses nothing.
+func (c *checker) behindGivenBack(first act, cl *claim) bool {
+	if c.Scenario.Model != millrace.Batch || isReplay(first.Delivery) {
+		return false
+	}
+	m := c.messageOf(first.Delivery)
+	batch := 0
+	for _, earlier := range slices.Backward(m.log.messages[:m.Offset]) {
+		givenBack := func(d *history.Delivery) bool { return d.Outcome == history.GivenBack && c.claimOf(d) == cl }
+		if earlier.settled > cl.released && slices.ContainsFunc(earlier.live, givenBack) {
+			return true
+		}
+		if len(earlier.letters) == 0 { // a batch that comes again leaves out what is parked
+			batch++
+		}
+		if batch == workload.Width-1 {
+			break
+		}
+	}
+	return false
 }

@@ -26,7 +26,7 @@ func (c *checker) checkResumptions() {
 				continue
 			}
 			cleared, limit := c.backlogCleared(end.Partition, condition.Until, published)
-			cleared = min(cleared, cl.released, cl.followed, c.stopOf(cl.process), c.upsetFrom(condition))
+			cleared = min(cleared, cl.released, cl.followed, c.stopOf(cl.process), c.upsetFrom(cl.process, condition.Until))
 			if wait := c.freeTime(cl.process, condition.Until, cleared); wait > limit {
 				c.violate(Resume, "partition %d was still behind at %v, %v after %v", end.Partition, cleared, wait.Round(time.Millisecond), condition)
 			}
@@ -54,11 +54,11 @@ func (c *checker) backlogCleared(partition int32, at history.Time, published map
 	return cleared, limit
 }
 
-// upsetFrom returns the beginning of the first fault that may keep the condition's member from its records, or never.
-// From then on only the rule Stall applies. A request may hang for NetTimeout after a fault.
-func (c *checker) upsetFrom(condition history.Condition) history.Time {
+// upsetFrom returns the beginning of the first fault that may keep the process from its records at the given time or later, or never.
+// A request may hang for NetTimeout after a fault.
+func (c *checker) upsetFrom(p history.Process, at history.Time) history.Time {
 	for _, f := range c.upsets {
-		if (f.Process == 0 || f.Process == condition.Process) && f.End.Add(workload.NetTimeout) >= condition.Until {
+		if (f.Process == 0 || f.Process == p) && f.End.Add(workload.NetTimeout) >= at {
 			return f.Begin
 		}
 	}
