@@ -93,14 +93,18 @@ func (c *checker) checkParking(letter *history.Letter, outage *trial) {
 }
 
 // couldHaveRun returns a record that the call's subscription could have run before the given time, or nil. Such a record had
-// been waiting for MaxWait in a partition that the member kept, was not paused, and did not have to wait for the call's own.
+// been waiting for MaxWait in a partition that the member kept, was next in its lane, had not been tried, and was not paused.
 func (c *checker) couldHaveRun(call *history.Call, until history.Time) *message {
-	failing, published := c.at[identity{call.Place, call.ID}], c.publications()
-	if failing == nil || c.upsetFrom(call.Process, call.Begin) <= until {
+	if c.upsetFrom(call.Process, call.Begin) <= until {
 		return nil
 	}
+	published, blocked := c.publications(), map[lane]bool{}
 	for _, m := range c.messages {
-		if m.settled <= until || m.gone || c.handlerOf(m.Partition) != c.handlerOf(call.Partition) || c.laneOf(m) == c.laneOf(failing) {
+		if m.settled < until || m.gone || c.handlerOf(m.Partition) != c.handlerOf(call.Partition) || blocked[c.laneOf(m)] {
+			continue
+		}
+		blocked[c.laneOf(m)] = true
+		if m.ID == call.ID || len(m.live) > 0 && m.live[0].Begin <= until {
 			continue
 		}
 		p, cl := published[m.ID], c.claimAt(ownedPartition{call.Process, m.Partition}, call.Begin)

@@ -25,33 +25,31 @@ func (c *checker) checkResumptions() {
 			if cl == nil || !condition.Scope.Covers(end.Partition) {
 				continue
 			}
-			cleared, limit := c.backlogCleared(end.Partition, condition.Until, published)
+			cleared := c.backlogCleared(end.Partition, condition.Until, published)
 			cleared = min(cleared, cl.released, cl.followed, c.stopOf(cl.process), c.upsetFrom(cl.process, condition.Until))
-			if wait := c.freeTime(cl.process, condition.Until, cleared); wait > limit {
+			if wait := c.freeTime(cl.process, condition.Until, cleared); wait > longestResume {
 				c.violate(Resume, "partition %d was still behind at %v, %v after %v", end.Partition, cleared, wait.Round(time.Millisecond), condition)
 			}
 		}
 	}
 }
 
-// backlogCleared returns when the first records that were waiting at the given time were settled, and how long that may take.
-func (c *checker) backlogCleared(partition int32, at history.Time, published map[workload.ID]publication) (cleared history.Time, limit time.Duration) {
-	count, limit := 0, longestResume
+// backlogCleared returns when the first records that were waiting at the given time were settled.
+// It stops short of one that is parked, whose write takes the broker's time.
+func (c *checker) backlogCleared(partition int32, at history.Time, published map[workload.ID]publication) (cleared history.Time) {
+	count := 0
 	for _, m := range c.messages {
 		if m.Partition != partition || m.gone || m.settled <= at {
 			continue
 		}
-		if p := published[m.ID]; !p.confirmed || p.returned > at {
-			continue
-		}
-		if c.Scenario.Fate(m.ID) == workload.Curable { // at the head of every partition, such messages keep the breaker open
-			limit = longestResume + workload.ParkAfter
-		}
-		if cleared, count = max(cleared, m.settled), count+1; count == resumeCount {
+		if len(m.letters) > 0 || count == resumeCount {
 			break
 		}
+		if p := published[m.ID]; p.confirmed && p.returned <= at {
+			cleared, count = max(cleared, m.settled), count+1
+		}
 	}
-	return cleared, limit
+	return cleared
 }
 
 // upsetFrom returns the beginning of the first fault that may keep the process from its records at the given time or later, or never.
