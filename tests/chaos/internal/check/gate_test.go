@@ -189,7 +189,7 @@ func TestAFaultOfFlowControlExcusesNoStallAndNoRepeat(t *testing.T) {
 	}
 }
 
-func TestAMessageThatIsGivenBackExcusesRepeatsOnlyIfItsClaimEnds(t *testing.T) {
+func TestAMessageThatIsGivenBackExcusesRepeatsOnlyIfItIsNackedOrLeft(t *testing.T) {
 	const head = last - 1
 	// givenBack has the last record acked behind one that is given back. The given process then runs both.
 	givenBack := func(p history.Process) func(*story) {
@@ -205,6 +205,10 @@ func TestAMessageThatIsGivenBackExcusesRepeatsOnlyIfItsClaimEnds(t *testing.T) {
 	}
 	judge(t, []verdict{
 		{"within the claim", "batch batch-handler", givenBack(1), check.Repeat, "within one claim"},
+		{"nacked when it comes again", "batch batch-handler", func(s *story) {
+			givenBack(1)(s)
+			s.deliver(1, head, turn(head)+100, history.Nacked)
+		}, "", ""},
 		{"in the next claim", "batch batch-handler", givenBack(2), "", ""},
 		{"under another model", "unordered", givenBack(2), check.Repeat, "no hard fault"},
 	})

@@ -81,7 +81,7 @@ func (c *checker) explainRepeat(first, again act) {
 	case was == nil || is == nil: // the rule Owner reports that
 	case stored <= is.began:
 		c.violate(Repeat, "%v repeated %v, which was stored as finished at %v, before its claim began", again, first, stored)
-	case c.behindNack(first, again), was != is && c.behindGivenBack(first, was):
+	case c.behindNack(first, again), c.behindGivenBack(first, again):
 		c.report.BatchRepeats++
 	case was != is && was.struck, c.unconfirmed(first, again):
 		c.report.FaultRepeats++
@@ -143,17 +143,21 @@ func (c *checker) behindNack(first, again act) bool {
 	})
 }
 
-// behindGivenBack reports whether an earlier record of the batch of first was given back, and was still unfinished when the claim
-// ended. That is a nack at the drain, as it would be for a retry in place. Within the claim, such a record excuses nothing.
-func (c *checker) behindGivenBack(first act, cl *claim) bool {
+// behindGivenBack reports whether an earlier record of the batch of first was given back, and was then nacked or left
+// unfinished by its claim. A retry in place would have ended in a nack too. Being given back excuses nothing by itself.
+func (c *checker) behindGivenBack(first, again act) bool {
 	if c.Scenario.Model != millrace.Batch || isReplay(first.Delivery) {
 		return false
 	}
-	m := c.messageOf(first.Delivery)
+	m, cl := c.messageOf(first.Delivery), c.claimOf(first.Delivery)
 	batch := 0
 	for _, earlier := range slices.Backward(m.log.messages[:m.Offset]) {
 		givenBack := func(d *history.Delivery) bool { return d.Outcome == history.GivenBack && c.claimOf(d) == cl }
-		if earlier.settled > cl.released && slices.ContainsFunc(earlier.live, givenBack) {
+		nacked := func(d *history.Delivery) bool {
+			return d.Outcome == history.Nacked && c.claimOf(d) == cl && first.End <= d.Begin && d.End <= again.Begin
+		}
+		left := c.claimOf(again.Delivery) != cl && earlier.settled > cl.released
+		if slices.ContainsFunc(earlier.live, givenBack) && (left || slices.ContainsFunc(earlier.live, nacked)) {
 			return true
 		}
 		if len(earlier.letters) == 0 { // a batch that comes again leaves out what is parked
