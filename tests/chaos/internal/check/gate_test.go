@@ -159,6 +159,9 @@ func TestWorkResumesAfterACondition(t *testing.T) {
 			{"late beside another condition", "", late(6200, func(s *story) {
 				s.impose(history.Pause, turn(last)+3000, turn(last)+5100)
 			}), check.Resume, "still behind"},
+			{"behind its key's release", "partition-held key-held", late(4100, func(s *story) {
+				s.hold(last-1, turn(last-1), turn(last)+6000)
+			}), "", ""},
 			{"cut off meanwhile", "", late(6000, func(s *story) { s.fault(history.Reset, 1, turn(last)+3000, turn(last)+3100) }), "", ""},
 			{"another member is cut off", "", late(6000, func(s *story) {
 				s.fault(history.Reset, 2, turn(last)+3000, turn(last)+3100)

@@ -35,14 +35,17 @@ func (c *checker) checkResumptions() {
 }
 
 // backlogCleared returns when the first records that were waiting at the given time were settled.
-// It stops short of one that is parked, whose write takes the broker's time.
+// It stops short of one that is parked, or waits for its key's release, since those writes take the broker's time.
 func (c *checker) backlogCleared(partition int32, at history.Time, published map[workload.ID]publication) (cleared history.Time) {
-	count := 0
+	count, held := 0, map[string]bool{}
 	for _, m := range c.messages {
+		if m.Partition == partition && c.Scenario.HoldKeys && m.Key != "" && len(m.letters) > 0 && min(m.succeeded, m.ignored) > at {
+			held[m.Key] = true
+		}
 		if m.Partition != partition || m.gone || m.settled <= at {
 			continue
 		}
-		if len(m.letters) > 0 || count == resumeCount {
+		if len(m.letters) > 0 || held[m.Key] || count == resumeCount {
 			break
 		}
 		if p := published[m.ID]; p.confirmed && p.returned <= at {
