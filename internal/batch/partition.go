@@ -116,7 +116,7 @@ func (p *partition) settle(it *Item, result deliver.Outcome) {
 		p.claim.NoteRepeat(it.Attempt)
 	case result == deliver.Acked:
 		p.skipped[it.record] = passed
-	case result == deliver.Withheld && it.Context.Passable.Load():
+	case result == deliver.Withheld && it.Context.Passable():
 	case !p.repeats:
 		p.repeats = true
 		if it.sent {

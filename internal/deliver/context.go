@@ -27,22 +27,19 @@ type Context struct {
 	Span  trace.Span // nil if the delivery has no span
 	batch *batchLink // nil unless the model is Batch
 
+	number uint64              // of the run, for the breaker, if it has needed no permit
+	run    atomic.Pointer[run] // nil while the gate has no need to know the delivery; rare facts go there, to keep this small
+
 	logVersion claim.LogVersion // of the log that a live Record was read from
 
-	number uint64              // of the run, for the breaker, if it has needed no permit
-	run    atomic.Pointer[run] // nil while the gate has no need to know the delivery
-	spent  atomic.Int32        // the attempts that the message has spent in this claim
+	Parked  atomic.Bool // the broker has confirmed the record's dead letter
+	Aside   atomic.Bool // the message is unfinished, and left out of the batch handler's present call
+	counted atomic.Bool // a checkpoint has counted the message as acked
 
-	Parked atomic.Bool // the broker has confirmed the record's dead letter
-	Aside  atomic.Bool // the message is unfinished, and left out of the batch handler's present call
-	// Passable says that the message was given back, and that the later ones of its batch need not come again with it.
-	Passable  atomic.Bool
+	mu        sync.Mutex  // orders Cancel against countAsAcked and the making of inner
 	concluded atomic.Bool // End has begun; only in a batch under a breaker
-	counted   atomic.Bool // a checkpoint has counted the message as acked
-
-	mu    sync.Mutex // orders Cancel against countAsAcked and the making of inner
-	ended atomic.Bool
-	inner atomic.Pointer[cancellable] // nil until Done is called
+	ended     atomic.Bool
+	inner     atomic.Pointer[cancellable] // nil until Done is called
 }
 
 type cancellable struct {

@@ -40,7 +40,7 @@ func (c *Context) giveBack(rest time.Duration) bool {
 	}
 	r.givenBack, r.rest = true, rest
 	// Where the later messages have not waited for this one, a retry in place would not have repeated them either.
-	c.Passable.Store(c.batch != nil && (c.batch.whole || onRouter(c.Message)))
+	r.passable.Store(c.batch != nil && (c.batch.whole || onRouter(c.Message)))
 	return true
 }
 
@@ -94,7 +94,7 @@ func Rerun(ctx context.Context, items ...*Context) bool {
 		r.throttled, r.failed, r.excused = false, false, false
 		if r.history != nil {
 			spent, _ := g.flow.Attempts(r.history)
-			c.spent.Store(int32(spent))
+			r.spent.Store(int32(spent))
 		}
 	}
 	return true

@@ -3,6 +3,7 @@ package deliver
 import (
 	"math"
 	"math/rand/v2"
+	"sync/atomic"
 	"time"
 
 	"github.com/millrace/millrace/internal/claim"
@@ -23,6 +24,10 @@ type run struct {
 	rest      time.Duration // how long the message then rests
 	released  bool          // the gate has its permit back
 	unsettled bool          // it is counted in gate.unsettled
+
+	// These are also read without the mutex.
+	spent    atomic.Int32 // the attempts that the message had spent in this claim before its latest run
+	passable atomic.Bool
 }
 
 // historyKey names a message through all its deliveries by one claim.
@@ -47,11 +52,20 @@ func (c *Context) gate() *gate { return &c.Origin.subscription.gate }
 
 // Attempt returns the number of the message's present attempt, from 1.
 func (c *Context) Attempt() int {
-	attempt := 1 + int(c.spent.Load())
+	attempt := 1
+	if r := c.run.Load(); r != nil {
+		attempt += int(r.spent.Load())
+	}
 	if c.Replay != nil {
 		attempt += c.Replay.Attempts
 	}
 	return attempt
+}
+
+// Passable reports whether the message was given back, and the later ones of its batch need not come again with it.
+func (c *Context) Passable() bool {
+	r := c.run.Load()
+	return r != nil && r.passable.Load()
 }
 
 // ensureRun returns the run of a Gated delivery. The caller holds the gate's mutex.
@@ -98,7 +112,7 @@ func (c *Claim) attach(a *Attempt, pass Pass) {
 		h.InFlight = true
 		ctx.ensureRun().history = h
 		spent, _ := g.flow.Attempts(h)
-		ctx.spent.Store(int32(spent))
+		ctx.ensureRun().spent.Store(int32(spent))
 	}
 }
 
