@@ -281,18 +281,18 @@ func (c *SubscriberConfig) decoderConfig() deliver.DecoderConfig {
 // to Subscribe as the topic, and whole says that a batch handler gets the batches.
 func (c *SubscriberConfig) deliverConfig(name string, whole bool) deliver.Config {
 	config := deliver.Config{
-		DecoderConfig:     c.decoderConfig(),
-		Name:              name,
-		Group:             c.ConsumerGroup,
-		NackRest:          c.NackResendSleep,
-		MaxNackRest:       c.MaxNackResendSleep,
-		Flow:              c.flowConfig(whole),
-		MaxRate:           finiteRate(c.MaxRate),
-		BatchPerPartition: c.ConsumerModel == Batch && c.BatchConsumerConfig.PerPartition,
-		StuckAfter:        c.StuckAfter,
-		Logger:            watermill.NopLogger{},
-		HoldEnd:           c.StopAtEnd && c.servesReplays(),
-		ManualCheckpoint:  c.ManualCheckpoint,
+		DecoderConfig:    c.decoderConfig(),
+		Name:             name,
+		Group:            c.ConsumerGroup,
+		NackRest:         c.NackResendSleep,
+		MaxNackRest:      c.MaxNackResendSleep,
+		Flow:             c.flowConfig(whole),
+		MaxRate:          finiteRate(c.MaxRate),
+		SideBySide:       c.ConsumerModel == PartitionConcurrent || c.ConsumerModel == Batch && c.BatchConsumerConfig.PerPartition,
+		StuckAfter:       c.StuckAfter,
+		Logger:           watermill.NopLogger{},
+		HoldEnd:          c.StopAtEnd && c.servesReplays(),
+		ManualCheckpoint: c.ManualCheckpoint,
 	}
 	if !whole { // a batch handler has one span per batch, and an empty batch as its idle call
 		config.MessageSpans = c.OTELEnabled

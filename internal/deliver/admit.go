@@ -50,7 +50,7 @@ type Pass struct {
 func (c *Claim) Admit() (Pass, bool) {
 	e, g := &c.entrance, &c.subscription.gate
 	stop := e.stop.Load()
-	if !e.asking && e.unlimited.Load() && g.calm.Load() {
+	if !e.asking && e.unlimited.Load() && g.fullSpeed.Load() {
 		c.countPass(1)
 		return Pass{stop: stop.done}, true
 	}

@@ -20,8 +20,8 @@ type gate struct {
 	now    func() time.Duration
 
 	// These mirror the flow.Gate, for those who do not take the lock.
-	calm, open, ramping atomic.Bool
-	slots               atomic.Int64
+	fullSpeed, calm, open, ramping atomic.Bool
+	slots                          atomic.Int64
 
 	mu       sync.Mutex // also guards every entrance, run and flow.History of the subscription
 	flow     *flow.Gate
@@ -65,7 +65,8 @@ func (g *gate) unlock() { g.unlockQuietly()() }
 // unlockQuietly is unlock, but leaves the logging to its caller.
 func (g *gate) unlockQuietly() (log func()) {
 	g.setAlarm(g.flow.Serve())
-	storeIfChanged(&g.calm, g.flow.Calm())
+	storeIfChanged(&g.fullSpeed, g.flow.AtFullSpeed())
+	storeIfChanged(&g.calm, g.flow.Calm() && g.news == nil)
 	storeIfChanged(&g.ramping, g.flow.IsRamping())
 	if slots := int64(g.flow.Slots()); slots != g.slots.Load() {
 		g.slots.Store(slots)
@@ -225,7 +226,7 @@ func (c *Context) PauseFor(d time.Duration) {
 	defer g.unlock()
 	g.flow.PauseFor(d)
 	throttled := []*Context{c}
-	if c.batch != nil && c.batch.whole {
+	if c.inWholeBatch() {
 		throttled = c.batch.items
 	}
 	for _, item := range throttled {

@@ -62,6 +62,9 @@ func LinkBatch(items []*Context, whole bool) {
 	}
 }
 
+// inWholeBatch reports whether a batch handler gets the delivery.
+func (c *Context) inWholeBatch() bool { return c.batch != nil && c.batch.whole }
+
 // StandFor makes c, the context of a batch handler's call, stand for the linked items in a PauseFor.
 func (c *Context) StandFor(items []*Context) {
 	if len(items) > 0 {

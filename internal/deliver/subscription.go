@@ -47,8 +47,8 @@ type Config struct {
 
 	// Flow describes the gate. Its clock is not used.
 	Flow flow.Config
-	// BatchPerPartition says that each partition has batches of its own.
-	BatchPerPartition bool
+	// SideBySide says that each partition has a message or a batch of its own in flight, whatever the others do.
+	SideBySide bool
 	// MaxRate is the rate for as long as flow.Settings give no other. Topics is the subscription's name in those.
 	MaxRate float64
 	Topics  string

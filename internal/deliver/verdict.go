@@ -2,6 +2,7 @@ package deliver
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/millrace/millrace/internal/flow"
@@ -79,13 +80,13 @@ func (c *Context) outlook() flow.Outlook {
 		Lull:     c.Origin.claim.Lull(),
 		Starting: c.Origin.claim.OthersAreStarting(len(g.claims)),
 		Passable: g.config.Flow.MaxInFlight > 0 || c.batch != nil,
-		Beside:   g.config.BatchPerPartition && c.batch.whole,
+		Beside:   g.config.SideBySide && (c.inWholeBatch() || c.batch == nil && onRouter(c.Message)),
 	}
 	for other := range g.claims {
 		o.Running += other.InFlight()
 		e := &other.entrance
 		o.Starting = o.Starting || e.passes.Load() > int64(other.InFlight())
-		bisects := o.Beside && other != c.Origin.claim && other.InFlight() > 0 // Its records have run, but only together.
+		bisects := o.Beside && c.inWholeBatch() && other != c.Origin.claim && other.InFlight() > 0 // Its records have run, but only together.
 		if !other.IsDraining() && (bisects || e.partition.Waits() || other.MayHoldFrom(e.ranBelow.Load())) {
 			o.Behind = append(o.Behind, e.partition)
 		}
@@ -106,13 +107,27 @@ func (c *Context) outlook() flow.Outlook {
 	return o
 }
 
+// lastNeighbourAcked returns the channel for the ack of the last other message of the batch that has none yet, or nil.
+func (c *Context) lastNeighbourAcked() <-chan struct{} {
+	if c.batch == nil || c.batch.whole {
+		return nil
+	}
+	for _, item := range slices.Backward(c.batch.items) {
+		if item != c && item.Gated() && !IsAcked(item.Message) && !IsNacked(item.Message) {
+			return item.Message.Acked()
+		}
+	}
+	return nil
+}
+
 // AwaitVerdict is Verdict, but waits while other runs are under way that will tell. It
 // returns flow.Await only if stop is closed or ctx ends first.
 func (c *Context) AwaitVerdict(ctx context.Context, stop <-chan struct{}) flow.Verdict {
-	// Not all news is told: the answers in a batch are not, nor the end of the breaker's patience.
+	// Not all news is told: not every answer in a batch is, nor the end of the breaker's patience.
 	polls := retry.NewPauses(time.Millisecond, 50*time.Millisecond)
 	g := c.gate()
 	for {
+		acked := c.lastNeighbourAcked() // This comes before the verdict, so that no ack falls between.
 		g.mu.Lock()
 		verdict := c.verdict()
 		if verdict == flow.Await && g.news == nil {
@@ -125,6 +140,7 @@ func (c *Context) AwaitVerdict(ctx context.Context, stop <-chan struct{}) flow.V
 		}
 		select {
 		case <-news:
+		case <-acked:
 		case <-time.After(polls.Next()):
 		case <-stop:
 			return flow.Await

@@ -1,6 +1,6 @@
 package flow
 
-// While a Gate is Calm and a partition is Unlimited, the Gate would allow the partition whatever a model
+// While a Gate is AtFullSpeed and a partition is Unlimited, the Gate would allow the partition whatever a model
 // that keeps to Slots can ask for. The partition may then leave out Ask, and its caller the lock around the Gate.
 
 // Unlimited reports whether no pause, rate or limit other than Slots holds for the partition.
@@ -8,10 +8,13 @@ func (g *Gate) Unlimited(p *Partition) bool {
 	return g.adaptive == nil && g.pausedUntil == 0 && !p.paused && g.whole.limits.Rate == 0 && p.topic.limits == Limits{}
 }
 
+// AtFullSpeed reports whether the breaker limits nothing.
+func (g *Gate) AtFullSpeed() bool { return !g.IsOpen() && !g.IsRamping() }
+
 // Calm reports whether a success would change nothing in the breaker that SucceedCalmly does not.
 func (g *Gate) Calm() bool {
 	b := g.breaker
-	return b == nil || !b.open && b.ramp == 0 && b.probation == 0 && b.streak.allRuns == 0 && len(b.failing) == 0
+	return b == nil || g.AtFullSpeed() && b.probation == 0 && b.streak.allRuns == 0
 }
 
 // NextRun returns the number of a run that begins now. Only a breaker needs one.
