@@ -101,7 +101,7 @@ func (c *SubscriberConfig) flowConfig(whole bool) flow.Config {
 	// A rate makes up for a late timer, and under Batch for the time in which the last batch ran.
 	const catchUp, batchCatchUp = 50 * time.Millisecond, time.Second
 	// A batch that goes out message by message is sent before any of it can fail. So the first batches are small.
-	const firstBatch = 16
+	const firstBatch = 64
 
 	config := flow.Config{Adaptive: c.AdaptiveInFlight, MaxInFlight: c.MaxInFlight, CatchUp: catchUp}
 	switch {

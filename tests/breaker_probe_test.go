@@ -93,15 +93,15 @@ func TestLimitDoublesEachRoundTripAfterAProbeSucceeds(t *testing.T) {
 	})
 }
 
-func TestBatchWithABreakerAndNoBatchHandlerBeginsWithSixteen(t *testing.T) {
+func TestBatchWithABreakerAndNoBatchHandlerBeginsWithSmallBatches(t *testing.T) {
 	t.Parallel()
 	tp := newTopic(t, 1)
-	tp.publishTogether(200, strconv.Itoa)
+	tp.publishTogether(300, strconv.Itoa)
 	config := tp.config(inBatches)
 	config.Breaker = quickBreaker()
 	m := tp.subscribe(config)
-	ackAll(m.takeExactly(16)...)
-	ackAll(m.takeExactly(32)...)
+	ackAll(m.takeExactly(64)...)
+	ackAll(m.takeExactly(128)...)
 }
 
 func TestBreakerOpensAtItsFailuresInARowAndWithdrawsWhatIsOffered(t *testing.T) {

@@ -95,7 +95,7 @@ func (b *Batch) settleAllAcked() bool {
 			p.claim.AddInFlight(-p.taken)
 		}
 	}
-	for i := range b.Items {
+	for i := len(b.Items) - 1; i >= 0; i-- { // A breaker keeps the latest success, so in this order it has to note only one.
 		b.Items[i].Claim().End(b.Items[i].Attempt, deliver.Acked)
 	}
 	return true

@@ -101,13 +101,14 @@ func (c *Claim) BeginRun(a Attempt) {
 	if !g.hasBreaker() {
 		return
 	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if r := a.Context.run.Load(); r != nil {
-		g.flow.Begin(&r.permit)
+	r := a.Context.run.Load()
+	if r == nil {
+		a.Context.number = g.flow.NextRun()
 		return
 	}
-	a.Context.number = g.flow.NextRun()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.flow.Begin(&r.permit)
 }
 
 // Interrupted is closed at the next pause or opening of the breaker that concerns the claim, or when the claim drains.
