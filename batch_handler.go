@@ -18,10 +18,11 @@ import (
 
 // BatchHandlerFunc handles a batch, in which each partition's messages are in order.
 // Nil acks them all; a BatchError nacks those that have an error in it; any other error, or a
-// panic, nacks all. After a nack, the messages behind it in its partition come again too.
+// panic, nacks all. After a nack, the messages behind it come again too: under Batch those
+// of its partition, under KeyConcurrent those of its key, and under Unordered none.
 //
 // msgs is empty only with IdleInterval. ctx lives as a message's context does;
-// with PerPartition, MessagePartitionFromCtx works on it.
+// with PerPartition, KeyConcurrent or Unordered, MessagePartitionFromCtx works on it.
 type BatchHandlerFunc func(ctx context.Context, msgs []*message.Message) error
 
 // BatchError says that only some messages of a batch failed, by their index. It may be
@@ -52,8 +53,10 @@ func (e BatchError) failed() []int {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(e)), func(i int) bool { return e[i] == nil })
 }
 
-// ConsumeBatches runs h on the topic's batches, one at a time or, with PerPartition, one
-// per partition. It needs the Batch model. h's errors are logged, and its messages come again.
+// ConsumeBatches runs h on the topic's batches. h's errors are logged, and its messages come again.
+//
+// Under the Batch model one call runs at a time or, with PerPartition, one per partition. Under KeyConcurrent and Unordered
+// up to MaxInFlight calls run side by side, and under KeyConcurrent no key is in two of them. Other models form no batches.
 //
 // It returns nil once the subscription has ended as Subscribe's does (ctx has ended, the
 // Subscriber is closed, or StopAtEnd is met) and h has returned. It fails only as Subscribe does.
@@ -75,8 +78,8 @@ func (s *Subscriber) ConsumeBatches(ctx context.Context, topic string, h BatchHa
 	return nil
 }
 
-// AddBatchHandler adds a handler that gets whole batches from s, which needs the Batch
-// model; otherwise the Router fails to run. Middleware sees a batch as one envelope
+// AddBatchHandler adds a handler that gets whole batches from s, which needs a model
+// that ConsumeBatches takes; otherwise the Router fails to run. Middleware sees a batch as one envelope
 // message, and cannot commit any of the batch: what h has not finished comes again. If
 // middleware retries the envelope, h gets only the messages that have not succeeded.
 func AddBatchHandler(r *message.Router, name, topic string, s *Subscriber, h BatchHandlerFunc) *message.Handler {
@@ -100,10 +103,10 @@ type batchSubscriber struct {
 
 func (s batchSubscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
 	switch {
-	case s.config.ConsumerModel != Batch:
-		return nil, fmt.Errorf("invalid ConsumerModel: a batch handler needs Batch, not %s", s.config.ConsumerModel)
+	case !s.config.ConsumerModel.formsBatches():
+		return nil, fmt.Errorf("invalid ConsumerModel: a batch handler needs Batch, KeyConcurrent or Unordered, not %s", s.config.ConsumerModel)
 	case s.handler == nil:
 		return nil, errors.New("the batch handler is nil")
 	}
-	return s.subscribe(ctx, topic, true)
+	return channelOf(s.subscribe(ctx, topic, receiver{whole: true}))
 }

@@ -96,23 +96,24 @@ func finiteRate(perSecond float64) float64 {
 	return perSecond
 }
 
-// flowConfig returns the settings for one subscription's gate. whole says that a batch handler gets the batches.
-func (c *SubscriberConfig) flowConfig(whole bool) flow.Config {
-	// A rate makes up for a late timer, and under Batch for the time in which the last batch ran.
+// flowConfig returns the settings for one subscription's gate.
+func (c *SubscriberConfig) flowConfig(to receiver) flow.Config {
+	// A rate makes up for a late timer, and with batches for the time in which the last batch ran.
 	const catchUp, batchCatchUp = 50 * time.Millisecond, time.Second
 	// A batch that goes out message by message is sent before any of it can fail. So the first batches are small.
 	const firstBatch = 64
 
 	config := flow.Config{Adaptive: c.AdaptiveInFlight, MaxInFlight: c.MaxInFlight, CatchUp: catchUp}
+	model := c.modelFor(to)
 	switch {
-	case c.ConsumerModel == Batch:
-		config.PartitionWidth, config.CatchUp = c.BatchConsumerConfig.MaxBatchSize, batchCatchUp
-	case !c.ConsumerModel.finishesUnordered():
+	case model == Batch || to.whole:
+		config.PartitionWidth, config.CatchUp = c.batchShape().MaxBatchSize, batchCatchUp
+	case !model.finishesUnordered():
 		config.PartitionWidth = 1
 	}
 	if b := c.Breaker; b != nil {
 		config.Breaker = &flow.BreakerConfig{Failures: b.Failures, MinWait: b.MinWait, MaxWait: b.MaxWait, ParkAfter: b.ParkAfter}
-		if c.ConsumerModel == Batch && !whole {
+		if model == Batch && !to.whole {
 			config.Breaker.FirstRamp = firstBatch
 		}
 	}

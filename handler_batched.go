@@ -23,17 +23,16 @@ type batchedHandler struct {
 }
 
 func newBatchedHandler(config SubscriberConfig, output *deliver.Output, whole bool) *batchedHandler {
-	shape := config.BatchConsumerConfig
+	shape := config.batchShape()
 	h := &batchedHandler{
 		output:       output,
-		limits:       batch.Limits{MaxSize: shape.MaxBatchSize, MaxBytes: shape.MaxBatchBytes, MaxWait: shape.MaxWaitTime},
+		limits:       config.batchLimits(whole),
 		perPartition: shape.PerPartition,
 		breaker:      config.Breaker != nil,
 	}
 	h.deliver = h.deliverEach
 	if whole {
 		h.deliver = batch.NewWholeSender(output, shape.PerPartition).Deliver
-		h.limits.IdleInterval = config.IdleInterval
 	}
 	return h
 }

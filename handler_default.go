@@ -19,11 +19,16 @@ type defaultHandler struct {
 	noteSerial func() // logs, once, that the partitions take turns
 }
 
-func newDefaultHandler(logger watermill.LoggerAdapter) *defaultHandler {
+// newDefaultHandler returns a defaultHandler that stands in for the configured model, or is it.
+func newDefaultHandler(configured ConsumerModel, logger watermill.LoggerAdapter) *defaultHandler {
 	return &defaultHandler{
 		turn: make(chan struct{}, 1),
 		noteSerial: sync.OnceFunc(func() {
-			logger.Info("The Default model handles one message at a time across all partitions; "+
+			subject := "The Default model"
+			if configured == Batch {
+				subject = "Under the Batch model, Consume"
+			}
+			logger.Info(subject+" handles one message at a time across all partitions; "+
 				"set ConsumerModel to PartitionConcurrent for one per partition, as watermill-kafka does", nil)
 		}),
 	}

@@ -51,7 +51,7 @@ func MessageInfoFromCtx(ctx context.Context) (MessageInfo, bool) {
 }
 
 // MessagePartitionFromCtx returns the partition of a consumed message, of an
-// idle call, or of a batch with PerPartition.
+// idle call, or of a batch that is formed per partition or by key.
 func MessagePartitionFromCtx(ctx context.Context) (int32, bool) {
 	return kafka.MessagePartitionFromCtx(ctx)
 }

@@ -27,9 +27,12 @@ const (
 	// KeyConcurrent has up to MaxInFlight messages in flight, but never two of one
 	// key in a partition, and keeps each key's order. Records with a nil or empty
 	// key count as one key. A nacked message holds up only its key, and no slot.
+	//
+	// A batch handler gets up to MaxInFlight calls at once instead. A call may
+	// hold many messages of a key, in order, and no key is in two calls.
 	KeyConcurrent
 
-	// Unordered has up to MaxInFlight messages in flight, in any order.
+	// Unordered has up to MaxInFlight messages in flight, in any order; or that many calls of a batch handler.
 	Unordered
 )
 
@@ -43,6 +46,9 @@ var modelNames = [...]string{
 
 // finishesUnordered reports whether the model finishes a partition's records in any order.
 func (m ConsumerModel) finishesUnordered() bool { return m == KeyConcurrent || m == Unordered }
+
+// formsBatches reports whether the model can serve a batch handler.
+func (m ConsumerModel) formsBatches() bool { return m == Batch || m.finishesUnordered() }
 
 func (m ConsumerModel) validate() error {
 	if m < 0 || int(m) >= len(modelNames) {

@@ -67,11 +67,18 @@ func NewSubscriber(config SubscriberConfig, logger watermill.LoggerAdapter) (*Su
 // Subscribe fails if no broker answers within a minute, or sarama's Metadata.Timeout. After that,
 // faults are logged and retried, a missing topic among them. With StopAtEnd the topic must exist.
 func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
-	return s.subscribe(ctx, topic, false)
+	return channelOf(s.subscribe(ctx, topic, receiver{}))
 }
 
-// subscribe opens a source for the topic, and runs it until the subscription stops. If whole is set, each batch is delivered as one message.
-func (s *Subscriber) subscribe(ctx context.Context, topic string, whole bool) (<-chan *message.Message, error) {
+func channelOf(sub *subscription, err error) (<-chan *message.Message, error) {
+	if err != nil {
+		return nil, err
+	}
+	return sub.output.Messages(), nil
+}
+
+// subscribe opens a source for the topic, and runs it until the subscription stops. It then closes the subscription's channel.
+func (s *Subscriber) subscribe(ctx context.Context, topic string, to receiver) (*subscription, error) {
 	topics, err := group.ParseSelection(topic)
 	if err != nil {
 		return nil, fmt.Errorf("cannot subscribe to topic %q: %w", topic, err)
@@ -97,11 +104,12 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string, whole bool) (<
 		return nil, fmt.Errorf("cannot subscribe to topic %q: %w", topic, err)
 	}
 
-	deliverConfig := s.config.deliverConfig(topic, whole)
+	deliverConfig := s.config.deliverConfig(topic, to)
 	deliverConfig.Topics, deliverConfig.Logger = flowTopics(topics).Name, logger
 	sub.deliveries = deliver.NewSubscription(ctx, deliverConfig, sub.output)
 	s.steering.add(sub.deliveries)
-	consumer := s.newConsumer(sub.deliveries, whole, logger)
+	consumer := s.newConsumer(sub.deliveries, to, logger)
+	sub.callers = consumer.callers
 	sub.source.Store(src)
 	go func() {
 		defer s.running.Done()
@@ -113,7 +121,7 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string, whole bool) (<
 		s.closeTogether(sub)
 		sub.output.Close()
 	}()
-	return sub.output.Messages(), nil
+	return sub, nil
 }
 
 // sourceConfig returns the settings for reading. bounded says that the reading stops at the present end.

@@ -64,12 +64,12 @@ type SubscriberConfig struct {
 	// value is serial; PartitionConcurrent is the equal of watermill-kafka.
 	ConsumerModel ConsumerModel
 
-	// BatchConsumerConfig shapes the batches of the Batch model, and is an error
-	// with any other. Nil means its defaults.
+	// BatchConsumerConfig shapes the batches of the Batch model, and those of a batch handler under
+	// KeyConcurrent and Unordered. It is an error with any other model. Nil means its defaults.
 	BatchConsumerConfig *BatchConsumerConfig
 
 	// MaxInFlight is the most messages in flight per subscription under KeyConcurrent
-	// and Unordered, and is an error with any other model. Zero means 64.
+	// and Unordered, or the most calls of a batch handler. It is an error with any other model. Zero means 64.
 	MaxInFlight int
 
 	// AdaptiveInFlight lets the limit on messages in flight follow the handler's latency and
@@ -145,23 +145,6 @@ type DeadLetters interface {
 	SubscriberLink() replay.Link
 }
 
-// BatchConsumerConfig says when a batch is complete: at the first limit it reaches.
-type BatchConsumerConfig struct {
-	// MaxBatchSize is the most messages in a batch. Zero means 300.
-	MaxBatchSize int
-
-	// MaxBatchBytes is the most bytes of keys, values and headers in a batch. A
-	// larger record travels alone. Zero means that only MaxBufferedBytes limits it.
-	MaxBatchBytes int
-
-	// MaxWaitTime is how long a batch waits for more, from its first record.
-	// Zero hands over what has arrived at once, or within 20 ms if the broker is known to hold more.
-	MaxWaitTime time.Duration
-
-	// PerPartition runs one batch per partition, side by side, instead of one across them.
-	PerPartition bool
-}
-
 // setDefaults fills in the fields that are not set, and replaces with copies what the caller could still change.
 func (c *SubscriberConfig) setDefaults() {
 	c.Brokers = check.CleanBrokers(c.Brokers)
@@ -190,11 +173,8 @@ func (c *SubscriberConfig) setDefaults() {
 	if c.ConsumerModel.finishesUnordered() {
 		c.MaxInFlight = cmp.Or(c.MaxInFlight, 64)
 	}
-	if c.ConsumerModel == Batch {
-		batch := *cmp.Or(c.BatchConsumerConfig, &BatchConsumerConfig{})
-		batch.MaxBatchSize = cmp.Or(batch.MaxBatchSize, 300)
-		batch.MaxBatchBytes = cmp.Or(batch.MaxBatchBytes, c.MaxBufferedBytes)
-		c.BatchConsumerConfig = &batch
+	if c.BatchConsumerConfig != nil {
+		c.BatchConsumerConfig = new(*c.BatchConsumerConfig)
 	}
 }
 
@@ -229,25 +209,13 @@ func (c SubscriberConfig) Validate() error {
 	if c.OnIdle != nil && c.IdleInterval == 0 {
 		return errors.New("invalid OnIdle: it would never be called; set IdleInterval, or remove it")
 	}
-	if c.OnIdle == nil && c.IdleInterval > 0 && c.ConsumerModel != Batch {
-		return fmt.Errorf("invalid IdleInterval: the %s model would ignore it; set OnIdle, or remove it", c.ConsumerModel)
+	if c.OnIdle == nil && c.IdleInterval > 0 && c.ConsumerModel != Batch && c.BatchConsumerConfig == nil {
+		return fmt.Errorf("invalid IdleInterval: the %s model would ignore it; set OnIdle, or for a batch handler BatchConsumerConfig, or remove it", c.ConsumerModel)
 	}
 	if c.MaxInFlight != 0 && !c.ConsumerModel.finishesUnordered() {
 		return fmt.Errorf("invalid MaxInFlight: the %s model would ignore it; set ConsumerModel to KeyConcurrent or Unordered, or remove it", c.ConsumerModel)
 	}
-
-	batch := c.BatchConsumerConfig
-	if batch == nil {
-		return nil
-	}
-	if c.ConsumerModel != Batch {
-		return fmt.Errorf("invalid BatchConsumerConfig: the %s model would ignore it; set ConsumerModel to Batch, or remove it", c.ConsumerModel)
-	}
-	return cmp.Or(
-		check.NotNegative("BatchConsumerConfig.MaxBatchSize", batch.MaxBatchSize),
-		check.NotNegative("BatchConsumerConfig.MaxBatchBytes", batch.MaxBatchBytes),
-		check.NotNegative("BatchConsumerConfig.MaxWaitTime", batch.MaxWaitTime),
-	)
+	return c.validateBatches()
 }
 
 func (c SubscriberConfig) validateDeadLetters() error {
@@ -278,23 +246,25 @@ func (c *SubscriberConfig) decoderConfig() deliver.DecoderConfig {
 }
 
 // deliverConfig returns the settings for one subscription's deliveries. name is what was given
-// to Subscribe as the topic, and whole says that a batch handler gets the batches.
-func (c *SubscriberConfig) deliverConfig(name string, whole bool) deliver.Config {
+// to Subscribe as the topic.
+func (c *SubscriberConfig) deliverConfig(name string, to receiver) deliver.Config {
+	model := c.modelFor(to)
 	config := deliver.Config{
 		DecoderConfig:    c.decoderConfig(),
 		Name:             name,
 		Group:            c.ConsumerGroup,
+		Handler:          to.handler,
 		NackRest:         c.NackResendSleep,
 		MaxNackRest:      c.MaxNackResendSleep,
-		Flow:             c.flowConfig(whole),
+		Flow:             c.flowConfig(to),
 		MaxRate:          finiteRate(c.MaxRate),
-		SideBySide:       c.ConsumerModel == PartitionConcurrent || c.ConsumerModel == Batch && c.BatchConsumerConfig.PerPartition,
+		SideBySide:       model == PartitionConcurrent || model == Batch && c.batchShape().PerPartition,
 		StuckAfter:       c.StuckAfter,
 		Logger:           watermill.NopLogger{},
 		HoldEnd:          c.StopAtEnd && c.servesReplays(),
 		ManualCheckpoint: c.ManualCheckpoint,
 	}
-	if !whole { // a batch handler has one span per batch, and an empty batch as its idle call
+	if !to.whole { // a batch handler has one span per batch, and an empty batch as its idle call
 		config.MessageSpans = c.OTELEnabled
 		config.OnIdle, config.IdleInterval = c.OnIdle, c.IdleInterval
 	}

@@ -13,18 +13,19 @@ import (
 // jobPoll is how often a job that has ended looks at the other jobs.
 const jobPoll = 50 * time.Millisecond
 
-// subscription is a Subscribe call, a Snapshot or another call that waits for a broker, as its Subscriber sees it.
+// subscription is a Subscribe or Consume call, a Snapshot or another call that waits for a broker, as its Subscriber sees it.
 type subscription struct {
 	ctx     context.Context // ends when the subscription is to stop
 	cancel  context.CancelCauseFunc
 	stopped chan struct{} // closed when it has stopped
 
-	// Only a Subscribe call has these.
+	// Only a Subscribe or Consume call has these.
 	topic      string
 	job        bool // it has StopAtEnd, and so ends by itself
 	output     *deliver.Output
 	source     atomic.Pointer[source.Source] // nil until the source is open
 	deliveries *deliver.Subscription         // may be read once source is set
+	callers    *deliver.Callers              // nil unless the call is Consume
 }
 
 // register adds a subscription. unregister and running.Done must follow.

@@ -64,9 +64,9 @@ func (c timing) run(t *testing.T) {
 	}
 	c.config.setDefaults()
 	ctx, stop := context.WithCancel(t.Context())
-	output, whole := deliver.NewOutput(), !c.single
+	output, to := deliver.NewOutput(), receiver{whole: !c.single}
 	subscriber := &Subscriber{config: c.config}
-	consumer := subscriber.newConsumer(deliver.NewSubscription(ctx, c.config.deliverConfig("", whole), output), whole, watermill.NopLogger{})
+	consumer := subscriber.newConsumer(deliver.NewSubscription(ctx, c.config.deliverConfig("", to), output), to, watermill.NopLogger{})
 
 	var claims, handlers sync.WaitGroup
 	for partition := range tl.push {

@@ -17,6 +17,9 @@ import (
 // error. After any other error it retries the whole batch, and then halves it
 // until the culprits stand alone; so h must store nothing of a call that fails that
 // way. A Transient error ends the search, and what is unfinished is nacked.
+//
+// Under KeyConcurrent, the messages behind a failed one of their key spend no attempt. They come again
+// in a later call once that one has succeeded or is parked, or are held with HoldKeys.
 func (q *Queue) BatchMiddleware(h millrace.BatchHandlerFunc) millrace.BatchHandlerFunc {
 	return func(ctx context.Context, msgs []*message.Message) error {
 		if len(msgs) == 0 {

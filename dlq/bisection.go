@@ -54,6 +54,8 @@ type bisection struct {
 	members []*member // the whole batch
 	// searching says that a failure has counted. A handler's pause is then sat out, since a batch that is given back is searched from the start.
 	searching bool
+	// cut has, for each key of a batch by key, the index of the member behind which no more of that key may run in this batch.
+	cut map[deliver.Line]int
 }
 
 // settle takes the result of a first call on members, and goes on until each has succeeded, is parked or is nacked.
@@ -105,6 +107,10 @@ func (b *bisection) failed(members []*member, results batch.Results, err error, 
 	singly := results.All == nil
 	for i, m := range members {
 		m.cause = results.Of(i)
+		if m.cause == batch.ErrBehind { //nolint:errorlint // it is this very value
+			b.passOver(m)
+			continue
+		}
 		if m.cause == nil && m.own.Gated() {
 			m.own.Succeed()
 		}
@@ -151,7 +157,7 @@ func (m *member) count(attempts int) (excused bool) {
 func (b *bisection) judge(members []*member, excused, whole bool) []*member {
 	// With a deadline that has passed, a half fails whatever it holds.
 	overdue, lone := b.ctx.Err() != nil, len(members) == 1
-	leaving := map[*deliver.Origin]bool{} // the partitions that have had a member given back
+	leaving := map[deliver.Line]bool{} // the lines that have had a member given back
 	return slices.DeleteFunc(members, func(m *member) bool {
 		failure := m.cause
 		isReplay := m.own != nil && m.own.Replay != nil
@@ -166,7 +172,7 @@ func (b *bisection) judge(members []*member, excused, whole bool) []*member {
 			failure = b.queue.failReplay(m.delivery, m.cause)
 		case verdict != permanent && m.attempts < b.queue.config.MaxAttempts && !overdue:
 			// A retry would overtake an earlier member that is given back.
-			if !m.own.Gated() || !leaving[m.own.Origin] || !m.giveBack(0) {
+			if !m.own.Gated() || !leaving[m.own.Line()] || !m.giveBack(0) {
 				return false
 			}
 			failure = deliver.ErrGivenBack
@@ -178,8 +184,8 @@ func (b *bisection) judge(members []*member, excused, whole bool) []*member {
 			failure = b.park(m)
 		}
 		m.settled = true
-		if m.own != nil && errors.Is(failure, deliver.ErrGivenBack) {
-			leaving[m.own.Origin] = true
+		if m.own.Gated() && errors.Is(failure, deliver.ErrGivenBack) {
+			leaving[m.own.Line()] = true
 		}
 		if failure != nil {
 			// The messages behind a nacked one will come again, so they are not run now.
@@ -192,6 +198,9 @@ func (b *bisection) judge(members []*member, excused, whole bool) []*member {
 func (b *bisection) park(m *member) error {
 	failure := b.queue.park(m.delivery, m.cause, max(1, m.attempts))
 	m.setAside(failure != nil)
+	if b.queue.config.HoldKeys { // Only the subscriber can hold the key's later messages.
+		b.cutBehind(m)
+	}
 	return failure
 }
 
@@ -202,7 +211,7 @@ func (b *bisection) halve(members []*member) {
 
 // try runs a part of the batch, and settles it.
 func (b *bisection) try(part []*member) {
-	part = unsettled(part)
+	part = b.unsettled(part)
 	switch {
 	case len(part) == 0:
 	case b.halt != nil:
@@ -213,9 +222,14 @@ func (b *bisection) try(part []*member) {
 	}
 }
 
-// unsettled leaves out the members that have run out of turn, for seekProof.
-func unsettled(members []*member) []*member {
-	return slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return m.settled })
+// unsettled leaves out the members that have run out of turn, for seekProof. It passes over those that are behind a cut.
+func (b *bisection) unsettled(members []*member) []*member {
+	return slices.DeleteFunc(slices.Clone(members), func(m *member) bool {
+		if !m.settled && b.isBehindCut(m) {
+			b.passOver(m)
+		}
+		return m.settled
+	})
 }
 
 func (b *bisection) call(members []*member) (batch.Results, error) {

@@ -54,7 +54,7 @@ func (b *bisection) goOnUnless(held bool, members []*member, rest time.Duration)
 // scout runs the leading members alone until one succeeds, and returns the rest. That tells a breaker
 // within a few calls whether the dependency is down, where halving would take a dozen for each batch.
 func (b *bisection) scout(members []*member) []*member {
-	for up := false; !up && len(members) > 1 && b.halt == nil; members = unsettled(members) {
+	for up := false; !up && len(members) > 1 && b.halt == nil; members = b.unsettled(members) {
 		b.try(members[:1])
 		up = members[0].cause == nil
 	}
@@ -71,8 +71,8 @@ func (b *bisection) needsProof(members []*member) bool {
 	return len(members) == 1 && m.attempts+1 >= b.queue.config.MaxAttempts && m.hasBreaker() && m.own.Unproven()
 }
 
-// seekProof looks for a success before a member's last attempt: in the batch's other partitions, and then
-// beyond the batch. A later record of the member's own partition would overtake it, and so is not tried.
+// seekProof looks for a success before a member's last attempt: in the batch's other lines, and then
+// beyond the batch. A later record of the member's own line, which is its partition or its key, would overtake it, and so is not tried.
 func (b *bisection) seekProof(m *member) bool {
 	m.sought = true
 	for witness := b.witness(); witness != nil && b.halt == nil && m.own.Unproven(); witness = b.witness() {
@@ -91,14 +91,14 @@ func (b *bisection) seekProof(m *member) bool {
 	return true
 }
 
-// witness returns a member that is the first unsettled one of its partition, and is not itself seeking proof; or nil.
+// witness returns a member that is the first unsettled one of its line, and is not itself seeking proof; or nil.
 func (b *bisection) witness() *member {
-	blocked := map[*deliver.Origin]bool{}
+	blocked := map[deliver.Line]bool{}
 	for _, m := range b.members {
 		switch {
-		case m.settled || !m.own.Gated() || blocked[m.own.Origin]:
+		case m.settled || !m.own.Gated() || blocked[m.own.Line()]:
 		case m.sought:
-			blocked[m.own.Origin] = true
+			blocked[m.own.Line()] = true
 		default:
 			return m
 		}

@@ -79,7 +79,7 @@ func (b *Batch) Link(whole bool) []*deliver.Context {
 			contexts[i] = item.Claim().NewSkippedContext(item.record, item.version, item.replay)
 		}
 	}
-	deliver.LinkBatch(contexts, whole)
+	deliver.LinkBatch(contexts, whole, deliver.PartitionOrder)
 	return contexts
 }
 

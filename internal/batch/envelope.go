@@ -105,8 +105,13 @@ func (e *Envelope) begin() (indexes []int, msgs []*message.Message, err error) {
 		close(e.started)
 	}
 	indexes, msgs = make([]int, 0, len(e.msgs)), make([]*message.Message, 0, len(e.msgs))
+	var overtaking map[int]bool
+	if e.ran { // The subscriber must first have the earlier message again, or learn that its key is held.
+		keyed := inKeyOrder(e.msgs)
+		overtaking = keyed.behind(func(i int) bool { return deliver.IsNacked(e.msgs[i]) || keyed[i].Parked.Load() })
+	}
 	for i, result := range e.results {
-		if result != nil && !deliver.IsNacked(e.msgs[i]) { // a nack cannot be taken back
+		if result != nil && !deliver.IsNacked(e.msgs[i]) && !overtaking[i] { // a nack cannot be taken back
 			indexes, msgs = append(indexes, i), append(msgs, e.msgs[i])
 		}
 	}

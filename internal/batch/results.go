@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"runtime/debug"
 	"slices"
 
@@ -34,8 +35,9 @@ func (r Results) Of(i int) error {
 }
 
 // Call runs a batch handler on a copy of msgs. The error is the handler's, or nil if nothing failed.
+// In a batch by key, the messages behind a failed one of their key get ErrBehind, whatever the handler has said of them.
 func Call[E IndexedError](ctx context.Context, msgs []*message.Message, handle func(context.Context, []*message.Message) error) (Results, error) {
-	lent := slices.Clone(msgs)
+	lent, keyed := slices.Clone(msgs), inKeyOrder(msgs)
 	err := func() (err error) {
 		defer Recover(&err)
 		return handle(ctx, lent)
@@ -67,9 +69,14 @@ func Call[E IndexedError](ctx context.Context, msgs []*message.Message, handle f
 	for i, msg := range msgs {
 		if each[i] == nil && deliver.IsNacked(msg) {
 			each[i] = errNacked
-			if err == nil {
-				err = each
-			}
+		}
+	}
+	if err == nil && len(each) > 0 {
+		err = maps.Clone(each)
+	}
+	if len(each) > 0 {
+		for i := range keyed.behind(func(i int) bool { return each[i] != nil }) {
+			each[i] = ErrBehind
 		}
 	}
 	return Results{each: each}, err

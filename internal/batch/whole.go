@@ -2,7 +2,6 @@ package batch
 
 import (
 	"cmp"
-	"sync"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
@@ -14,21 +13,12 @@ import (
 type WholeSender struct {
 	output       *deliver.Output
 	perPartition bool
-
-	mu sync.Mutex
-	// overdue has the envelopes whose handlers have outlasted their claims. The partition's next batch waits
-	// for the handler. Batches across partitions all use the zero key.
-	overdue map[topicPartition]*Envelope
-}
-
-type topicPartition struct {
-	topic     string
-	partition int32
+	overdue      overdue // Batches across partitions all use the zero key.
 }
 
 // NewWholeSender returns a WholeSender. perPartition promises that each batch is of one claim.
 func NewWholeSender(output *deliver.Output, perPartition bool) *WholeSender {
-	return &WholeSender{output: output, perPartition: perPartition, overdue: map[topicPartition]*Envelope{}}
+	return &WholeSender{output: output, perPartition: perPartition}
 }
 
 // Deliver sends the batch in an Envelope, and settles the items by the batch handler's results.
@@ -44,7 +34,7 @@ func (s *WholeSender) Deliver(b *Batch) {
 	if len(msgs) > 0 || b.idle {
 		ctx, key := s.contextFor(b)
 		defer ctx.Cancel()
-		if s.awaitOverdue(key, b) && !b.IsHalted() && !b.anyDraining() && !b.anyWithdrawn() {
+		if s.overdue.await(b.halted, key) && !b.IsHalted() && !b.anyDraining() && !b.anyWithdrawn() {
 			ctx.StartBatchSpan(contexts)
 			ctx.StandFor(contexts)
 			results = s.send(ctx, key, b, msgs, contexts)
@@ -65,29 +55,10 @@ func (s *WholeSender) contextFor(b *Batch) (*deliver.Context, topicPartition) {
 	return c.NewSharedContext(b.Halted()), topicPartition{}
 }
 
-// awaitOverdue waits until the handler of the batch before b has returned. It returns false if b is halted first.
-func (s *WholeSender) awaitOverdue(key topicPartition, b *Batch) bool {
-	s.mu.Lock()
-	last := s.overdue[key]
-	s.mu.Unlock()
-	return last == nil || last.awaitReturn(b.halted)
-}
-
-// noteOverdue keeps a closed envelope if its handler is still running.
-func (s *WholeSender) noteOverdue(key topicPartition, b *Batch, e *Envelope) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.overdue, key)
-	if e.handlerRuns() {
-		s.overdue[key] = e
-		b.partitions[0].claim.Logger().Info("A batch handler goes on though its context is cancelled; the next batch waits for it", nil)
-	}
-}
-
 // send returns each message's result, or nil if the batch is halted before a receiver takes it.
 func (s *WholeSender) send(ctx *deliver.Context, key topicPartition, b *Batch, msgs []*message.Message, contexts []*deliver.Context) []error {
 	e, carrier := NewEnvelope(ctx, msgs)
-	defer s.noteOverdue(key, b, e)
+	defer s.overdue.note(key, e, b.partitions[0].claim)
 	if !s.output.Send(carrier, b.Halted()) {
 		ctx.EndSpan(deliver.Abandoned)
 		return nil
@@ -96,15 +67,20 @@ func (s *WholeSender) send(ctx *deliver.Context, key topicPartition, b *Batch, m
 		b.Items[i].NoteSent()
 	}
 	results := e.await(b.expired, carrier)
-	if len(msgs) > 0 && e.failedAsOne() && !b.anyDraining() {
-		deliver.FailCall(contexts, flow.Unknown, results[0])
+	e.report(ctx, contexts, b.anyDraining)
+	return results
+}
+
+// report tells the gate and the span of ctx how a closed Envelope has fared. A failure during a drain does not count for the gate.
+func (e *Envelope) report(ctx *deliver.Context, contexts []*deliver.Context, draining func() bool) {
+	if len(e.msgs) > 0 && e.failedAsOne() && !draining() {
+		deliver.FailCall(contexts, flow.Unknown, e.results[0])
 	}
-	if ctx.Span != nil && cmp.Or(results...) != nil {
+	if ctx.Span != nil && cmp.Or(e.results...) != nil {
 		ctx.EndSpan(deliver.Nacked)
 	} else {
 		ctx.EndSpan(deliver.Acked)
 	}
-	return results
 }
 
 // settleEach settles the items one by one. results has an element for each item that is not

@@ -100,6 +100,14 @@ func (v Unordered) Done(t Taken) {
 	b.signalIfFinished()
 }
 
+// Exhausted reports, after Take has failed, whether no more records can arrive: until some are done, or at all.
+func (v Unordered) Exhausted() bool {
+	b := v.b
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.taken.full != "" || b.window.Len() == 0 && b.window.Next() >= b.limit.bound
+}
+
 // Overdrawn reports, once, that the share has shrunk below the taken records. The Buffer wakes its reader when that happens.
 func (v Unordered) Overdrawn() bool {
 	b := v.b

@@ -66,7 +66,7 @@ func (a *activity) acked() (places []claim.Place) {
 	defer a.mu.Unlock()
 	for delivery := range a.deliveries {
 		// IsAcked comes before ackCounts, which reads a field that may be written until the message is sent.
-		if delivery.Replay == nil && IsAcked(delivery.Message) && delivery.ackCounts() {
+		if delivery.Replay == nil && IsAcked(delivery.Message) && delivery.ackCounts() && !delivery.over() {
 			places = append(places, delivery.place())
 		}
 	}

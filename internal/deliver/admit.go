@@ -39,7 +39,7 @@ func (e *entrance) renewStop(draining context.Context) {
 	}
 }
 
-// Pass lets a model start one message. It must go to Prepare, PrepareReplay, RunReplay or Refund.
+// Pass lets a model start one message. It must go to Prepare, PrepareBehind, PrepareReplay, RunReplay or Refund.
 type Pass struct {
 	stop <-chan struct{}
 	run  *run // nil unless the gate has given a permit
@@ -65,6 +65,27 @@ func (c *Claim) Admit() (Pass, bool) {
 	c.countPass(1)
 	return Pass{stop: e.stop.Load().done, run: &run{permit: permit}}, true
 }
+
+// AdmitMore asks whether one more message may go in the call that first has begun. The message takes no place under
+// MaxInFlight, and may use the rate up to ahead early. A refusal wakes nothing.
+func (c *Claim) AdmitMore(first Pass, ahead time.Duration) (Pass, bool) {
+	pass := Pass{stop: first.stop}
+	if first.run != nil {
+		g := &c.subscription.gate
+		g.mu.Lock()
+		permit, ok := g.flow.Extend(c.entrance.partition, ahead)
+		g.unlock()
+		if !ok {
+			return Pass{}, false
+		}
+		pass.run = &run{permit: permit}
+	}
+	c.countPass(1)
+	return pass, true
+}
+
+// Stop is closed once a message that has this pass may no longer be sent.
+func (p Pass) Stop() <-chan struct{} { return p.stop }
 
 // countPass lets the breaker see the messages that have a slot and have yet to reach a handler.
 func (c *Claim) countPass(n int64) {

@@ -87,7 +87,7 @@ func (p plan) addMessage(msg *message.Message) error {
 	return nil
 }
 
-// onRouter reports whether a Router runs the message. A handler's name would not tell, since it may be empty.
+// onRouter reports whether a Router runs the message, or Consume does. A handler's name would not tell, since it may be empty.
 func onRouter(msg *message.Message) bool { return message.SubscribeTopicFromCtx(msg.Context()) != "" }
 
 // add lets the checkpoint reach as far as a delivery's record. The record itself is

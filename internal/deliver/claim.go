@@ -1,6 +1,7 @@
 package deliver
 
 import (
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -18,6 +19,7 @@ type Claim struct {
 	activity     *activity // nil without OnIdle and ManualCheckpoint
 	entrance     entrance
 	stuck        stuckWatch
+	rejecting    sync.RWMutex // is held for reading while a record that cannot be unmarshalled is dealt with
 
 	// These count deliveries, also of replays.
 	inFlight      atomic.Int64
@@ -36,6 +38,9 @@ func (s *Subscription) Open(owned *source.Claim) *Claim {
 	config := &s.config
 	c := &Claim{Claim: owned, subscription: s, holdsEnd: config.HoldEnd}
 	c.origin = Origin{Group: config.Group, Draining: owned.Draining(), lapsed: owned.Lapsed, claim: c, subscription: s}
+	if config.Handler != nil {
+		c.origin.expired = owned.Expired()
+	}
 	if config.DeadLetters != nil && config.Group != "" {
 		c.replays = config.DeadLetters.Open(replay.Claim{
 			Source: replay.Source{Group: config.Group, Topic: owned.Topic(), Partition: owned.Partition()},

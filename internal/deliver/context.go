@@ -25,7 +25,7 @@ type Context struct {
 	Message *message.Message // nil if there is no record, or it is not unmarshalled
 
 	Span  trace.Span // nil if the delivery has no span
-	batch *batchLink // nil unless the model is Batch
+	batch *batchLink // nil unless the message is in a batch
 
 	number uint64              // of the run, for the breaker, if it has needed no permit
 	run    atomic.Pointer[run] // nil while the gate has no need to know the delivery; rare facts go there, to keep this small
@@ -47,6 +47,29 @@ type cancellable struct {
 	cancel context.CancelFunc
 }
 
+// over reports whether the context has ended, or is about to since its claim has expired.
+func (c *Context) over() bool {
+	return c.ended.Load() || c.followsClaim() && isClosed(c.Origin.expired)
+}
+
+func (c *Context) followsClaim() bool { return c.Origin != nil && c.Origin.expired != nil }
+
+// newInner returns the real context. The caller holds the mutex.
+func (c *Context) newInner() *cancellable {
+	ctx, cancel := context.WithCancel(c.values)
+	switch {
+	case c.over():
+		cancel()
+	case c.followsClaim():
+		stop := context.AfterFunc(c.Origin.claim.Lifetime(), cancel)
+		return &cancellable{ctx, func() {
+			stop()
+			cancel()
+		}}
+	}
+	return &cancellable{ctx, cancel}
+}
+
 type contextKey struct{}
 
 // ContextOf returns the Context that ctx derives from, or nil.
@@ -66,18 +89,14 @@ func (c *Context) Done() <-chan struct{} {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.inner.Load() == nil {
-		ctx, cancel := context.WithCancel(c.values)
-		if c.ended.Load() {
-			cancel()
-		}
-		c.inner.Store(&cancellable{ctx, cancel})
+		c.inner.Store(c.newInner())
 	}
 	return c.inner.Load().Done()
 }
 
 // Err implements context.Context.
 func (c *Context) Err() error {
-	ended := c.ended.Load() // read before inner: if it is set, any later inner is made cancelled
+	ended := c.over() // read before inner: if it is set, any later inner is made cancelled
 	if inner := c.inner.Load(); inner != nil {
 		return inner.Err()
 	}
@@ -125,7 +144,7 @@ func (c *Context) Within(lifetime context.Context) (end func()) {
 func (c *Context) FailReplay(err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.ended.Load() {
+	if !c.over() {
 		c.Replay.Fail(err)
 	}
 }
@@ -138,7 +157,7 @@ func (c *Context) Counted() bool { return c.counted.Load() }
 func (c *Context) countAsAcked() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.ended.Load() && c.Message != nil && !IsNacked(c.Message) {
+	if !c.over() && c.Message != nil && !IsNacked(c.Message) {
 		c.counted.Store(true)
 	}
 	return c.counted.Load()

@@ -39,6 +39,10 @@ func (d *Decoder) Decode(lifetime context.Context, origin *Origin, record *saram
 	ctx, err := Unmarshal(d.valuesOf(record, r), d.config.Unmarshaler, record)
 	ctx.Origin, ctx.Replay = origin, r
 	if err != nil {
+		if origin.claim != nil {
+			origin.claim.rejecting.RLock()
+			defer origin.claim.rejecting.RUnlock()
+		}
 		end := ctx.Within(lifetime)
 		defer end()
 		return Attempt{}, d.reject(ctx, err)

@@ -69,6 +69,22 @@ func (c *Claim) Prepare(record *sarama.ConsumerMessage, version claim.LogVersion
 	return a, nextRest(&rests.fault, 100*time.Millisecond, 5*time.Second)
 }
 
+// PrepareBehind is Prepare for a record that follows an unfinished one of its key in the same batch. It returns false, and refunds
+// the pass, unless the record just becomes a message: to be skipped or parked, the record must wait until it is its key's oldest.
+func (c *Claim) PrepareBehind(record *sarama.ConsumerMessage, version claim.LogVersion, pass Pass) (Attempt, bool) {
+	if c.replays == nil || c.replays.Admit(record) == replay.Run {
+		d := &c.subscription.decoder
+		ctx, err := Unmarshal(d.valuesOf(record, nil), d.config.Unmarshaler, record)
+		ctx.Origin, ctx.logVersion = &c.origin, version
+		a := Attempt{Message: ctx.Message, Context: ctx}
+		if err == nil && c.begin(&a, pass) {
+			return a, true
+		}
+	}
+	c.Refund(pass)
+	return Attempt{}, false
+}
+
 // noteSkipped drops what is known of a live record that needs no message.
 func (c *Claim) noteSkipped(place claim.Place) {
 	c.entrance.noteRan(place.Offset)
@@ -91,9 +107,13 @@ func (c *Claim) begin(a *Attempt, pass Pass) bool {
 
 // Deliver sends an attempt's message, and waits for the answer until the claim expires.
 // It sends nothing if the claim is draining, the attempt is withdrawn, or it is of a replay that was called off.
+// With a Config.Handler, Deliver calls that instead, and returns when it does.
 func (c *Claim) Deliver(a Attempt) Outcome {
+	if c.callsDirectly() {
+		return c.call(a)
+	}
 	if !c.maySend(a) || !c.send(a.Message, a.stop) {
-		return c.unsent(a)
+		return c.Unsent(a)
 	}
 	return c.await(a)
 }
@@ -103,8 +123,8 @@ func (c *Claim) maySend(a Attempt) bool {
 	return !c.CalledOff(a.Context.Replay) && !a.Withdrawn() && c.Live()
 }
 
-// unsent returns the outcome of an attempt whose message was not sent.
-func (c *Claim) unsent(a Attempt) Outcome {
+// Unsent returns the outcome of an attempt whose message was not sent.
+func (c *Claim) Unsent(a Attempt) Outcome {
 	if a.Withdrawn() && c.Live() {
 		return Withheld
 	}

@@ -14,14 +14,17 @@ func (c *Claim) RunInOrder(send func(Attempt) Outcome) {
 	var (
 		rests    Rests
 		restOver <-chan time.Time // nil unless the oldest record rests
-		due      *replay.Replay   // taken, and not yet admitted
+		due      *replay.Replay   // taken, and not yet settled
+		dueFate  = Abandoned      // is its outcome if this goroutine ends first, which a handler can make it do
 	)
+	defer func() {
+		if due != nil {
+			c.SettleReplay(due, dueFate)
+		}
+	}()
 	for {
 		start, r := c.Next(due == nil)
 		if start == StartNothing {
-			if due != nil {
-				c.SettleReplay(due, Abandoned)
-			}
 			return
 		}
 		if start == StartReplay {
@@ -47,8 +50,9 @@ func (c *Claim) RunInOrder(send func(Attempt) Outcome) {
 				restOver = nil
 			}
 		case record == nil:
+			dueFate = Nacked
 			c.SettleReplay(due, c.RunReplay(due, pass, send))
-			due = nil
+			due, dueFate = nil, Abandoned
 		default:
 			result, rest := c.runOldest(record, pass, &rests, send)
 			if result == Abandoned {

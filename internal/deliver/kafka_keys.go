@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
+	"github.com/ThreeDotsLabs/watermill/message"
 )
 
 // A Context answers to watermill-kafka's context keys, so that handlers may keep that library's
@@ -14,6 +15,9 @@ var (
 	timestampKey = keyOf(kafka.MessageTimestampFromCtx)
 	recordKey    = keyOf(kafka.MessageKeyFromCtx)
 )
+
+// subscribeTopicKey lets middleware that is called directly learn its topic as it does on a Router.
+var subscribeTopicKey = keyOf(func(ctx context.Context) (string, bool) { return message.SubscribeTopicFromCtx(ctx), true })
 
 // keyOf returns the context key that an accessor asks for.
 func keyOf[T any](accessor func(context.Context) (T, bool)) any {

@@ -19,6 +19,10 @@ type Origin struct {
 	subscription *Subscription // nil unless the delivery is a subscription's
 	claim        *Claim        // nil unless the delivery is of just one claim
 	lapsed       func() bool   // reports whether the partitions may be another member's by now; nil if they cannot be
+
+	// expired is the claim's Expired if the handler is called directly, and otherwise nil. No goroutine
+	// waits for such a handler's answer, so its context must follow the claim by itself.
+	expired <-chan struct{}
 }
 
 // Stopping reports whether nothing new is delivered. Unlike Draining, it is up to date in a process that was frozen.
@@ -51,12 +55,47 @@ func (c *Claim) NewSkippedContext(record *sarama.ConsumerMessage, version claim.
 type batchLink struct {
 	items []*Context // in the order of their sending
 	whole bool       // a batch handler gets them in one call
+	order Order
 }
+
+// Order says which messages of a batch keep their order.
+type Order int
+
+// The orders.
+const (
+	PartitionOrder Order = iota
+	KeyOrder
+	NoOrder
+)
+
+// Line names the messages of a batch that keep their order among each other. It is comparable.
+type Line struct {
+	origin *Origin
+	key    string
+	alone  *Context
+}
+
+// Line returns the line of a delivery that has a record.
+func (c *Context) Line() Line {
+	switch {
+	case c.InKeyOrder():
+		return Line{origin: c.Origin, key: string(c.Record.Key)}
+	case c.inBatchByKey():
+		return Line{alone: c}
+	}
+	return Line{origin: c.Origin}
+}
+
+// InKeyOrder reports whether the delivery is in a batch where a failure takes the later messages of its key with it. c may be nil.
+func (c *Context) InKeyOrder() bool { return c != nil && c.batch != nil && c.batch.order == KeyOrder }
+
+// inBatchByKey reports whether the delivery is in a batch that runs beside others of its partition.
+func (c *Context) inBatchByKey() bool { return c.batch != nil && c.batch.order != PartitionOrder }
 
 // LinkBatch tells the contexts of a batch of each other, so that a checkpoint of one message can cover those
 // before it. whole says that a batch handler gets the batch. Call LinkBatch before any of the messages is sent.
-func LinkBatch(items []*Context, whole bool) {
-	link := &batchLink{items: items, whole: whole}
+func LinkBatch(items []*Context, whole bool, order Order) {
+	link := &batchLink{items: items, whole: whole, order: order}
 	for _, item := range items {
 		item.batch = link
 	}

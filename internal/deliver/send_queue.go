@@ -27,8 +27,11 @@ type queuedSend struct {
 
 // Deliver sends an attempt's message and waits for the answer, with the same contract as Claim.Deliver.
 func (q *SendQueue) Deliver(c *Claim, a Attempt) Outcome {
+	if c.callsDirectly() {
+		return c.call(a)
+	}
 	if !c.maySend(a) || !q.send(c, a.Message, a.stop) {
-		return c.unsent(a)
+		return c.Unsent(a)
 	}
 	return c.await(a)
 }

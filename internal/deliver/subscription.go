@@ -6,7 +6,7 @@
 //  1. [Claim.Next] says what may start: nothing, a replay or a live record.
 //  2. [Claim.Admit] asks the subscription's gate whether it may start now.
 //  3. [Claim.Prepare] makes a message of the record.
-//  4. [Claim.Deliver] sends the message through the [Output], and waits for its ack or nack.
+//  4. [Claim.Deliver] sends the message through the [Output] and waits for its ack or nack, or else calls the handler.
 //  5. The model finishes an acked record in its claim, so that the commit may pass it.
 //  6. [Claim.End] tells the gate of the answer, and cancels the message's [Context].
 //
@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
+	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millrace/millrace/internal/flow"
 )
@@ -30,6 +31,8 @@ type Config struct {
 	Name string
 	// Group is the consumer group. Without one there are no replays and no checkpoints.
 	Group string
+	// Handler, unless it is nil, is called with each message, and the Output stays unused. The model must then run through Callers.
+	Handler func(*message.Message) error
 	// NackRest is how long a nacked record rests before it is delivered again.
 	NackRest time.Duration
 	// MaxNackRest makes that rest double with each attempt, up to this. Zero keeps it fixed.
@@ -69,6 +72,9 @@ type Subscription struct {
 
 // NewSubscription returns a Subscription whose messages have the values of ctx, but not its cancellation.
 func NewSubscription(ctx context.Context, config Config, output *Output) *Subscription {
+	if config.Handler != nil {
+		ctx = context.WithValue(ctx, subscribeTopicKey, config.Name) //nolint:staticcheck // the key is Watermill's
+	}
 	s := &Subscription{config: config, decoder: NewDecoder(ctx, config.DecoderConfig), output: output}
 	s.gate.init(&s.config)
 	return s

@@ -87,6 +87,9 @@ func (c *Context) outlook() flow.Outlook {
 		e := &other.entrance
 		o.Starting = o.Starting || e.passes.Load() > int64(other.InFlight())
 		bisects := o.Beside && c.inWholeBatch() && other != c.Origin.claim && other.InFlight() > 0 // Its records have run, but only together.
+		if c.inBatchByKey() {                                                                      // Its other calls will tell.
+			bisects = other.InFlight() > 0 && (other != c.Origin.claim || other.InFlight() > len(c.batch.items))
+		}
 		if !other.IsDraining() && (bisects || e.partition.Waits() || other.MayHoldFrom(e.ranBelow.Load())) {
 			o.Behind = append(o.Behind, e.partition)
 		}
@@ -96,6 +99,9 @@ func (c *Context) outlook() flow.Outlook {
 	}
 	if c.batch.whole {
 		o.Running = 0
+	}
+	if c.inBatchByKey() {
+		return o
 	}
 	own := 0
 	for _, item := range c.batch.items {

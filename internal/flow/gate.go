@@ -20,7 +20,7 @@ type Config struct {
 	Adaptive bool
 	// MaxInFlight is the limit while Limits.InFlight is zero. Zero means that the model needs none.
 	MaxInFlight int
-	// PartitionWidth is the most that one partition has in flight, if there is no MaxInFlight.
+	// PartitionWidth is the most that one partition has in flight, if there is no MaxInFlight; or else the most in one call.
 	PartitionWidth int
 	// CatchUp is for how much lateness a rate makes up.
 	CatchUp time.Duration
@@ -75,7 +75,8 @@ type Permit struct {
 	began     time.Duration // when that began; only with Config.Adaptive
 	era       uint32        // the breaker's, when the permit was given
 	probe     bool
-	counted   bool // it is from Ask, and so counts against the limits
+	counted   bool // it is from Ask or Extend, and so counts against the limits
+	rides     bool // it is from Extend: its call has a place in flight through another permit
 }
 
 // New returns a Gate that has no pause and no rate.
@@ -144,6 +145,28 @@ func (g *Gate) Ask(r *Request) (Permit, bool) {
 	}
 	permit := g.issue(r)
 	g.Begin(&permit)
+	return permit, true
+}
+
+// Extend returns a permit for one more message in a call whose first message has one from Ask. The rates and the breaker count
+// messages, and the limits on what is in flight count the call once. The message may use a rate up to ahead early. Extend never queues.
+func (g *Gate) Extend(p *Partition, ahead time.Duration) (Permit, bool) {
+	g.Serve() // Those that wait go first.
+	if p.paused || g.pausedUntil != 0 || g.IsOpen() || g.breaker != nil && !g.breaker.hasRoom() {
+		return Permit{}, false
+	}
+	if due := g.due(&p.start); due != 0 && due > g.config.Now()+ahead {
+		return Permit{}, false
+	}
+	permit := Permit{partition: p, counted: true, rides: true, run: g.NextRun()}
+	for _, s := range g.scopes(p) {
+		if s.limits.Rate > 0 {
+			s.charge(1, g.config.Now()-g.config.CatchUp)
+		}
+	}
+	if g.breaker != nil {
+		g.breaker.admit(&permit)
+	}
 	return permit, true
 }
 
@@ -288,6 +311,9 @@ func (g *Gate) Release(p Permit, acked bool) {
 		return
 	}
 	for _, s := range g.scopes(p.partition) {
+		if p.rides {
+			break
+		}
 		s.inFlight--
 		if s.inFlight == 0 && s.limits.Rate > 0 {
 			s.idleSince = g.config.Now()

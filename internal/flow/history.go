@@ -84,7 +84,7 @@ func (g *Gate) Succeed(p Permit, offset int64) {
 // counts towards the message's parking. Fail reports whether the failure is excused: it then spends no attempt.
 func (g *Gate) Fail(p Permit, h *History, blame Blame, try bool) (excused bool) {
 	g.refund(h)
-	if blame == Throttled || blame == Unknown {
+	if blame == Throttled || blame == Unknown || blame == SameCall {
 		g.observe(p, true)
 	}
 	if blame == Throttled {
@@ -172,9 +172,9 @@ func (g *Gate) blame(p Permit, h *History, blame Blame, now time.Duration) (open
 	return b.count(h, runs, now)
 }
 
-// observe passes a finished run to the adaptive limit.
+// observe passes a finished run to the adaptive limit. A call's first message stands for the call.
 func (g *Gate) observe(p Permit, failed bool) {
-	if g.adaptive != nil && !g.IsOpen() {
+	if g.adaptive != nil && !p.rides && !g.IsOpen() {
 		now := g.config.Now()
 		g.adaptive.observe(now, now-p.began, g.whole.inFlight, failed)
 	}

@@ -10,18 +10,19 @@ import (
 	"github.com/millrace/millrace/internal/heap"
 )
 
-// Scheduler holds one partition's items in lanes. A lane runs one item at a time, in
-// order. Each key has a lane of its own, so no key waits for another.
+// Scheduler holds one partition's items in lanes. A lane runs its items in order: one at a time, or
+// several in one call. Each key has a lane of its own, so no key waits for another.
 type Scheduler[T any] struct {
 	byKey     map[string]*Lane[T] // the lanes that have items; nil if each item has a lane of its own
 	ready     queue[*Lane[T]]     // the lanes that can start an item, in the order in which they could
 	resting   heap.Of[*Lane[T]]   // the lanes whose oldest item waits for a retry
 	retryTurn bool                // a lane whose rest is over goes before the ready ones next time
 	spare     []*Lane[T]          // empty lanes, to be used again
+	load      int                 // how many items the ready lanes have
 }
 
 // mostSpare is how many empty lanes are kept.
-const mostSpare = 64
+const mostSpare = 512
 
 // Lane is the queue of one key's items.
 type Lane[T any] struct {
@@ -29,9 +30,11 @@ type Lane[T any] struct {
 	items, urgent queue[T]
 	one           [1]T // the memory of items while it has just one, which saves an allocation
 
-	running, runsUrgent bool // its oldest item, or its oldest urgent one, is in flight
-	ready               bool // it is in Scheduler.ready
-	restUntil           time.Time
+	running    int  // how many of its oldest items, or of its oldest urgent ones, are in flight
+	runsUrgent bool // says which of the two
+	ready      bool // it is in Scheduler.ready
+	load       int  // its part of Scheduler.load
+	restUntil  time.Time
 }
 
 // Before reports whether the lane's rest ends before the other's.
@@ -63,8 +66,9 @@ func (s *Scheduler[T]) lane(key []byte) *Lane[T] {
 	return l
 }
 
-// Add puts an item last in its key's lane. If it must wait there, Add returns its place, which is valid until the next call.
-func (s *Scheduler[T]) Add(key []byte, item T) (waiting *T) {
+// Add puts an item last in its key's lane. If it is behind another there, Add returns its place, which is valid until the next call.
+// blocked says that the lane is running or resting, so that the item cannot start together with those before it.
+func (s *Scheduler[T]) Add(key []byte, item T) (waiting *T, blocked bool) {
 	l := s.lane(key)
 	l.items = append(l.items, item)
 	if len(l.items) == 2 {
@@ -72,9 +76,9 @@ func (s *Scheduler[T]) Add(key []byte, item T) (waiting *T) {
 	}
 	s.offer(l)
 	if len(l.items) == 1 && len(l.urgent) == 0 {
-		return nil
+		return nil, false
 	}
-	return &l.items[len(l.items)-1]
+	return &l.items[len(l.items)-1], !l.ready || len(l.urgent) > 0
 }
 
 // AddUrgent puts an item ahead of those that wait in its key's lane, also of an item that rests.
@@ -86,9 +90,44 @@ func (s *Scheduler[T]) AddUrgent(key []byte, item T) {
 
 // offer puts the lane among the ready ones, if it can start an item.
 func (s *Scheduler[T]) offer(l *Lane[T]) {
-	if !l.ready && !l.running && (len(l.urgent) > 0 || len(l.items) > 0 && l.restUntil.IsZero()) {
+	if !l.ready && l.running == 0 && (len(l.urgent) > 0 || len(l.items) > 0 && l.restUntil.IsZero()) {
 		l.ready = true
 		s.ready = append(s.ready, l)
+	}
+	s.recount(l)
+}
+
+// recount must follow each change to a lane that is or was ready.
+func (s *Scheduler[T]) recount(l *Lane[T]) {
+	s.load -= l.load
+	l.load = 0
+	if l.ready {
+		l.load = len(l.front())
+	}
+	s.load += l.load
+}
+
+// front returns the items that the lane starts next.
+func (l *Lane[T]) front() []T {
+	if len(l.urgent) > 0 {
+		return l.urgent
+	}
+	return l.items
+}
+
+// Load returns how many items could start now, if each ready lane started several. It leaves out the lanes that have rested.
+func (s *Scheduler[T]) Load() int { return s.load }
+
+// Ready yields the items that Load counts.
+func (s *Scheduler[T]) Ready() iter.Seq[T] {
+	return func(yield func(T) bool) {
+		for _, l := range s.ready {
+			for _, item := range l.front() {
+				if !yield(item) {
+					return
+				}
+			}
+		}
 	}
 }
 
@@ -112,7 +151,7 @@ func (s *Scheduler[T]) Next(now time.Time, more func() bool) (l *Lane[T], item T
 			return nil, item
 		}
 	}
-	return l.start()
+	return s.start(l)
 }
 
 // Probe is Next for an item that is to show whether anything can succeed. It takes the lane that became ready
@@ -123,7 +162,7 @@ func (s *Scheduler[T]) Probe(now time.Time, more func() bool, most int) (l *Lane
 	}
 	s.retryTurn = l == nil
 	if l != nil {
-		return l.start()
+		return s.start(l)
 	}
 	for added := true; added; {
 		added = len(s.ready) < most && more()
@@ -133,23 +172,46 @@ func (s *Scheduler[T]) Probe(now time.Time, more func() bool, most int) (l *Lane
 		return s.Next(now, more)
 	}
 	l, s.ready[last], s.ready = s.ready[last], nil, s.ready[:last]
-	return l.start()
+	return s.start(l)
 }
 
-func (l *Lane[T]) start() (*Lane[T], T) {
-	l.ready, l.running, l.runsUrgent = false, true, len(l.urgent) > 0
-	if l.runsUrgent {
-		return l, l.urgent[0]
-	}
-	return l, l.items[0]
+func (s *Scheduler[T]) start(l *Lane[T]) (*Lane[T], T) {
+	l.ready, l.running, l.runsUrgent = false, 1, len(l.urgent) > 0
+	s.recount(l)
+	return l, l.front()[0]
 }
+
+// Following returns the items that could join those that a lane has just started. The slice is valid until the Scheduler changes.
+func (l *Lane[T]) Following() []T {
+	if l.runsUrgent {
+		return l.urgent[l.running:]
+	}
+	return l.items[l.running:]
+}
+
+// Extend starts the first of Following, in the same call as the lane's running items.
+func (l *Lane[T]) Extend() { l.running++ }
+
+// Advance ends the oldest of a lane's several running items. Done, Retry and PutBack
+// act on the oldest that is left, and the running items behind that one wait again.
+func (l *Lane[T]) Advance() {
+	l.running--
+	if l.runsUrgent {
+		l.urgent.pop()
+	} else {
+		l.items.pop()
+	}
+}
+
+// Items returns the lane's items, urgent ones aside. The slice is valid until the Scheduler changes.
+func (l *Lane[T]) Items() []T { return l.items }
 
 // rested returns a lane whose rest is over, and which is neither running nor ready.
 func (s *Scheduler[T]) rested(now time.Time) *Lane[T] {
 	for len(s.resting) > 0 && !s.resting[0].restUntil.After(now) {
 		l := s.resting.Pop()
 		l.restUntil = time.Time{}
-		if !l.running && !l.ready {
+		if l.running == 0 && !l.ready {
 			return l
 		}
 	}
@@ -158,12 +220,8 @@ func (s *Scheduler[T]) rested(now time.Time) *Lane[T] {
 
 // Done ends the lane's running item. The lane may then become another key's.
 func (s *Scheduler[T]) Done(l *Lane[T]) {
-	l.running = false
-	if l.runsUrgent {
-		l.urgent.pop()
-	} else {
-		l.items.pop()
-	}
+	l.Advance()
+	l.running = 0
 	if len(l.items)+len(l.urgent) > 0 {
 		s.offer(l)
 		return
@@ -177,7 +235,7 @@ func (s *Scheduler[T]) Done(l *Lane[T]) {
 
 // Retry replaces the lane's running item, which must not be urgent, and lets it rest until a time that is not zero.
 func (s *Scheduler[T]) Retry(l *Lane[T], item T, at time.Time) {
-	l.running, l.items[0], l.restUntil = false, item, at
+	l.running, l.items[0], l.restUntil = 0, item, at
 	s.resting.Push(l)
 	s.offer(l)
 }
@@ -192,8 +250,9 @@ func (s *Scheduler[T]) PutBack(l *Lane[T], item T) {
 	} else {
 		l.items[0] = item
 	}
-	l.running, l.ready = false, true
+	l.running, l.ready = 0, true
 	s.ready = slices.Insert(s.ready, 0, l)
+	s.recount(l)
 }
 
 // NextRetry returns when the first rest ends, or zero.
@@ -204,11 +263,15 @@ func (s *Scheduler[T]) NextRetry() (at time.Time) {
 	return at
 }
 
-// Waiting yields the items that are behind another of their key, urgent ones aside.
+// Waiting yields the items that are behind another of their key and not running, urgent ones aside.
 func (s *Scheduler[T]) Waiting() iter.Seq[T] {
 	return func(yield func(T) bool) {
 		for _, l := range s.byKey {
-			for _, item := range l.items[min(1, len(l.items)):] {
+			head := 1
+			if !l.runsUrgent {
+				head = max(1, l.running)
+			}
+			for _, item := range l.items[min(head, len(l.items)):] {
 				if !yield(item) {
 					return
 				}
@@ -223,6 +286,7 @@ func (s *Scheduler[T]) DropLast(key []byte) {
 	last := len(l.items) - 1
 	clear(l.items[last:])
 	l.items = l.items[:last]
+	s.recount(l)
 }
 
 // queue is first in, first out.

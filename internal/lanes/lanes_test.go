@@ -72,7 +72,8 @@ func TestSchedulerRunsJustWhatANaiveOneMay(t *testing.T) {
 			lane, it := choose(n.now, func() bool {
 				if arrived--; arrived >= 0 {
 					it := newItem(t, false)
-					require.Equal(t, n.mayRun(it), s.Add([]byte(it.key), it) == nil)
+					waiting, _ := s.Add([]byte(it.key), it)
+					require.Equal(t, n.mayRun(it), waiting == nil)
 				}
 				return arrived >= 0
 			})
@@ -131,7 +132,10 @@ func TestRetriesAndNewItemsTakeTurns(t *testing.T) {
 	s, now := lanes.NewScheduler[bool](false), time.Unix(1, 0)
 	retries := 0
 	for range 100 {
-		lane, retried := s.Next(now, func() bool { return s.Add(nil, false) == nil })
+		lane, retried := s.Next(now, func() bool {
+			waiting, _ := s.Add(nil, false)
+			return waiting == nil
+		})
 		if s.Retry(lane, true, now); retried {
 			retries++
 		}

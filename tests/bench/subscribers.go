@@ -86,10 +86,23 @@ func fromChannel(open newSubscriber) func(context.Context, *pass) error {
 	}
 }
 
-// batchHandler takes up to 500 messages a call through a Router, and sleeps once a call.
-func batchHandler(perPartition bool) func(context.Context, *pass) error {
+// consuming has the handler called directly.
+func consuming(m millrace.ConsumerModel, inFlight int) func(context.Context, *pass) error {
 	return func(ctx context.Context, p *pass) error {
-		config := p.config(millrace.Batch)
+		config := p.config(m)
+		config.MaxInFlight = inFlight
+		sub, err := millrace.NewSubscriber(config, nil)
+		if err != nil {
+			return err
+		}
+		return sub.Consume(ctx, p.order.Topic, func(msg *message.Message) error { return p.handle(msg.Payload) })
+	}
+}
+
+// batchHandler takes up to 500 messages a call through a Router, and sleeps once a call.
+func batchHandler(m millrace.ConsumerModel, perPartition bool) func(context.Context, *pass) error {
+	return func(ctx context.Context, p *pass) error {
+		config := p.config(m)
 		config.BatchConsumerConfig = &millrace.BatchConsumerConfig{MaxBatchSize: 500, PerPartition: perPartition}
 		sub, err := millrace.NewSubscriber(config, nil)
 		if err != nil {

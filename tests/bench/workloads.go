@@ -35,7 +35,9 @@ func workloads() []workload {
 		serial    = contender{"Default", throughRouter(model(millrace.Default, 0))}
 		partition = contender{"PartitionConcurrent", throughRouter(model(millrace.PartitionConcurrent, 0))}
 		batched   = contender{"Batch", throughRouter(model(millrace.Batch, 0))}
-		batches   = contender{"batch handler", batchHandler(false)}
+		batches   = contender{"batch handler", batchHandler(millrace.Batch, false)}
+		byKey     = contender{"batches by key", batchHandler(millrace.KeyConcurrent, false)}
+		direct    = contender{"Consume, PartitionConcurrent", consuming(millrace.PartitionConcurrent, 0)}
 		snapshot  = contender{"Snapshot", readSnapshot}
 		raw       = []contender{{rawSaramaName, rawSarama}, {"raw franz-go", rawFranz}}
 		channels  = []contender{
@@ -53,14 +55,17 @@ func workloads() []workload {
 	unordered := func(inFlight int) contender {
 		return contender{"Unordered " + grouped(float64(inFlight)), throughRouter(model(millrace.Unordered, inFlight))}
 	}
+	keyedDirect := func(inFlight int) contender {
+		return contender{"Consume, KeyConcurrent " + grouped(float64(inFlight)), consuming(millrace.KeyConcurrent, inFlight)}
+	}
 	with := func(first ...contender) []contender { return slices.Concat([]contender{peer}, first, raw) }
 	const second, ms = time.Second, time.Millisecond
 
 	return []workload{{
 		name: "empty", title: "an empty handler, 8 partitions",
 		partitions: 8, records: 1_600_000, size: 100, keys: 100_000, limit: 2 * second,
-		contenders: slices.Concat(with(serial, partition, batched, keyed(64), keyed(1000), unordered(64),
-			batches, contender{"batch handler, PerPartition", batchHandler(true)}, snapshot), channels),
+		contenders: slices.Concat(with(serial, partition, batched, keyed(64), keyed(1000), unordered(64), direct, keyedDirect(64),
+			batches, contender{"batch handler, PerPartition", batchHandler(millrace.Batch, true)}, byKey, snapshot), channels),
 	}, {
 		name: "empty-1", title: "an empty handler, 1 partition",
 		partitions: 1, records: 800_000, size: 100, keys: 100_000, limit: second,
@@ -72,11 +77,12 @@ func workloads() []workload {
 	}, {
 		name: "large", title: "an empty handler, records of 100 kB",
 		partitions: 8, records: 6000, size: 100_000, keys: 100_000, limit: second,
-		contenders: with(partition, keyed(64), batches, snapshot),
+		contenders: with(serial, partition, batched, keyed(64), unordered(64), direct, batches, snapshot),
 	}, {
 		name: "10ms", title: "a handler of 10 ms, 8 partitions",
 		partitions: 8, records: 400_000, size: 100, keys: 100_000, limit: 2 * second, handler: handler{sleep: 10 * ms},
-		contenders: with(serial, partition, batched, keyed(256), keyed(1000), keyed(2000), keyed(10_000), unordered(1000), batches),
+		contenders: with(serial, partition, batched, keyed(256), keyed(1000), keyed(2000), keyed(10_000), unordered(1000),
+			keyedDirect(1000), keyedDirect(10_000), batches, byKey),
 	}, {
 		name: "10ms-1", title: "a handler of 10 ms, 1 partition",
 		partitions: 1, records: 400_000, size: 100, keys: 100_000, limit: 2 * second, handler: handler{sleep: 10 * ms},
@@ -84,11 +90,11 @@ func workloads() []workload {
 	}, {
 		name: "skewed", title: "a handler of 10 ms, skewed keys",
 		partitions: 8, records: 10_000, size: 100, keys: 100_000, skewed: true, limit: 3 * second, handler: handler{sleep: 10 * ms},
-		contenders: []contender{peer, keyed(1000), unordered(1000)},
+		contenders: []contender{peer, keyed(1000), unordered(1000), byKey},
 	}, {
 		name: "failing", title: "an empty handler that fails once for 1% of the messages",
 		partitions: 8, records: 400_000, size: 100, keys: 100_000, limit: 2 * second, handler: handler{failOneIn: 100},
-		contenders: []contender{peer, serial, partition, batched, keyed(64), unordered(64), batches},
+		contenders: []contender{peer, serial, partition, batched, keyed(64), unordered(64), batches, byKey},
 	}, {
 		name: "parallel-consumer", title: "Parallel Consumer's workload",
 		partitions: 1, records: 10_000, size: 100, keys: 1000, limit: 4 * second, handler: handler{sleep: 5 * ms, uniform: true},
@@ -96,7 +102,7 @@ func workloads() []workload {
 	}, {
 		name: "quiet", title: "latency at 200 messages a second",
 		partitions: 8, records: 400, size: 100, keys: 100_000, pace: 200, limit: 10 * second,
-		contenders: with(partition, keyed(64), batches),
+		contenders: with(partition, keyed(64), direct, batches),
 	}, {
 		name: "busy", title: "latency at 20,000 messages a second",
 		partitions: 8, records: 30_000, size: 100, keys: 100_000, pace: 20_000, limit: 10 * second,

@@ -1,0 +1,97 @@
+package deliver
+
+import (
+	"sync"
+	"time"
+
+	"github.com/millrace/millrace/internal/offsets"
+	"github.com/millrace/millrace/internal/retry"
+)
+
+const (
+	// returnGrace is how long an expired claim waits for handlers that heed their contexts.
+	returnGrace = 100 * time.Millisecond
+	// exitRest is the pause after a handler has ended the goroutine that ran its model.
+	exitRest = 100 * time.Millisecond
+)
+
+// Callers runs the model of a subscription that has a Config.Handler. The model's goroutines are then in the handler, which
+// may ignore its context. Callers lets such a claim end all the same. The zero value is ready for use.
+type Callers struct {
+	// AnyOrder lets a partition's new claim begin while handlers of the last one still run. Otherwise it waits for them.
+	AnyOrder bool
+
+	running sync.WaitGroup
+	mu      sync.Mutex
+	latest  map[offsets.TopicPartition]chan struct{} // holds what is closed when the handlers of a partition's latest claim have returned
+}
+
+// Run passes the claim to the model's handle. It returns when that has returned, or soon after the claim has expired.
+func (s *Callers) Run(c *Claim, handle func(*Claim)) {
+	partition := offsets.TopicPartition{Topic: c.Topic(), Partition: c.Partition()}
+	if !s.AnyOrder && !s.awaitEarlier(partition, c) {
+		return
+	}
+	done := make(chan struct{})
+	s.mu.Lock()
+	if s.latest == nil {
+		s.latest = map[offsets.TopicPartition]chan struct{}{}
+	}
+	s.latest[partition] = done
+	s.mu.Unlock()
+
+	s.running.Add(1)
+	go s.keepRunning(c, handle, func() {
+		defer s.running.Done()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.latest[partition] == done {
+			delete(s.latest, partition)
+		}
+		close(done)
+	})
+
+	select {
+	case <-done:
+		return
+	case <-c.Expired():
+	}
+	if retry.Sleep(returnGrace, done) {
+		c.Logger().Info("A handler goes on though its context is cancelled; it keeps its place in flight until it returns", nil)
+		c.AwaitCallbacks()
+	}
+}
+
+// awaitEarlier waits for the handlers of the partition's last claim. It returns false if c drains first.
+func (s *Callers) awaitEarlier(partition offsets.TopicPartition, c *Claim) bool {
+	s.mu.Lock()
+	earlier := s.latest[partition]
+	s.mu.Unlock()
+	if earlier == nil {
+		return true
+	}
+	select {
+	case <-earlier:
+		return true
+	case <-c.Draining():
+		return false
+	}
+}
+
+// keepRunning calls handle, and then finish. If a handler ends the goroutine, as t.FailNow does, handle begins again in another.
+func (s *Callers) keepRunning(c *Claim, handle func(*Claim), finish func()) {
+	returned := false
+	defer func() {
+		if returned {
+			finish()
+			return
+		}
+		retry.Sleep(exitRest, c.Draining())
+		go s.keepRunning(c, handle, finish)
+	}()
+	handle(c)
+	returned = true
+}
+
+// Wait returns when no handler runs. Every Run must have returned.
+func (s *Callers) Wait() { s.running.Wait() }

@@ -1,0 +1,91 @@
+package keyed
+
+import (
+	"time"
+
+	"github.com/millrace/millrace/internal/deliver"
+	"github.com/millrace/millrace/internal/lanes"
+)
+
+// exitRest is how long a message rests whose handler has ended its goroutine.
+const exitRest = 100 * time.Millisecond
+
+// Run is what one slot does: it delivers a single message, or one call of a batch handler.
+type Run struct {
+	partition *Partition
+	call      *call // nil for a single message, which has the other fields
+
+	lane *lanes.Lane[task]
+	task task
+	pass deliver.Pass
+	end  end
+}
+
+// Start makes r the partition's next Run. Do and Finish must follow. It returns
+// false if nothing can start until the claim is woken, or one of the partition's Runs is finished.
+func (p *Partition) Start(r *Run) bool {
+	start := p.takeReplays()
+	if start == deliver.StartNothing {
+		return false
+	}
+	if p.config.Batches != nil {
+		*r = Run{partition: p, call: p.startCall(start)}
+		return r.call != nil
+	}
+	pass, admitted := p.claim.Admit()
+	if !admitted {
+		return false
+	}
+	// The end is that of a Do which does not return.
+	r.partition, r.pass, r.end = p, pass, end{result: deliver.Nacked, rest: exitRest}
+	r.lane, r.task = p.pick(start)
+	if r.lane == nil {
+		p.claim.Refund(pass)
+		p.wakeAt(time.Time{})
+		return false
+	}
+	if r.task.replay != nil {
+		p.replays--
+	}
+	return true
+}
+
+// Do delivers the Run, and waits for the answer. It needs no lock. A handler that is called directly may end the goroutine.
+func (r *Run) Do() {
+	if r.call != nil {
+		r.call.do(r.partition)
+		return
+	}
+	r.end = r.attempt()
+}
+
+func (r *Run) attempt() end {
+	c, t := r.partition.claim, &r.task
+	send := func(a deliver.Attempt) deliver.Outcome { return r.partition.config.sendQueue.Deliver(c, a) }
+	if t.replay != nil {
+		return end{result: c.RunReplay(t.replay, r.pass, send)}
+	}
+	a, rest := c.Prepare(t.Record, t.Version, r.pass, &t.rests)
+	if rest > 0 {
+		return end{result: deliver.Nacked, rest: rest}
+	}
+	if !a.Skipped() {
+		if answer := send(a); answer != deliver.Acked {
+			result, rest := c.End(a, answer)
+			return end{result: result, rest: rest, ran: answer == deliver.Nacked}
+		}
+	}
+	c.Unordered().Done(t.Taken)
+	c.End(a, deliver.Acked)
+	c.Sync()
+	return end{result: deliver.Acked}
+}
+
+// Finish frees the Run's keys. What was not acked waits to come again.
+func (r *Run) Finish() {
+	if r.call != nil {
+		r.call.finish(r.partition)
+		return
+	}
+	r.partition.release(r.lane, &r.task, r.end)
+}
