@@ -147,7 +147,8 @@ func TestProbeTakesTheNewestItemWithinItsReach(t *testing.T) {
 	s, last := lanes.NewScheduler[int](false), 0
 	_, item := s.Probe(time.Unix(1, 0), func() bool {
 		last++
-		return s.Add(nil, last) == nil
+		waiting, _ := s.Add(nil, last)
+		return waiting == nil
 	}, 100)
 	require.Equal(t, 100, item)
 }
