@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -43,6 +44,23 @@ func TestRunRewritesItsTablesAndDrawsTheChart(t *testing.T) {
 	}
 	require.NoError(t, xml.Unmarshal(svg, &drawn))
 	require.Len(t, drawn.Bars, 1+5+1+3, "the background, and each contender")
+}
+
+func TestRelayIsComparedAtDefaultAndAtEqualSettings(t *testing.T) {
+	var out bytes.Buffer
+	require.NoError(t, run(t.Context(), []string{"-brokers=", "-rounds=1", "-shrink=1000", "-only", "^relay/(watermill|Partition)"}, &out))
+	require.Contains(t, out.String(), "| To watermill-kafka | At equal settings |")
+	require.Regexp(t, `\| watermill-kafka, acks=all \| [1-9][^|]* \| [^|]*\) \| 1 \|`, out.String())
+
+	r := results{workload: relayWorkload(), samples: [][]sample{{{Rate: 10}}, {{Rate: 20}}, {{Rate: 90}}, {{Rate: 5}}, {{Rate: 30}}, {{Rate: 80}}}}
+	require.Contains(t, r.table(), "| PartitionConcurrent | 20 | 2.00 (2.00–2.00) | 4.00 (4.00–4.00) |")
+	require.Contains(t, r.table(), "| PartitionConcurrent, acks=1 | 30 | 3.00 (3.00–3.00) | 3.00 (3.00–3.00) |")
+}
+
+func TestGrowMultipliesTheBacklogAndItsTimeLimit(t *testing.T) {
+	w := driver{shrink: 2, grow: 10}.resize(workload{records: 100, limit: time.Second})
+	require.Equal(t, workload{records: 500, limit: 10 * time.Second}, w)
+	require.ErrorContains(t, run(t.Context(), []string{"-grow=0"}, &bytes.Buffer{}), "-grow")
 }
 
 func TestRatioPairsTheRoundsAndShowsTheMiddleHalf(t *testing.T) {

@@ -18,19 +18,33 @@ const settle = 1200 * time.Millisecond
 
 // driver runs the passes, one at a time.
 type driver struct {
-	brokers        []string
-	rounds, shrink int
-	profiles       string
+	brokers      []string
+	rounds       int
+	shrink, grow int
+	profiles     string
+}
+
+// resize applies -shrink and -grow. A larger backlog gets more time, since a pass that ends early would not reach it.
+func (d driver) resize(w workload) workload {
+	w.records = max(w.records*d.grow/d.shrink, 1)
+	w.limit *= time.Duration(d.grow)
+	return w
 }
 
 // measure gives each contender a pass per round, and each round another order.
 func (d driver) measure(ctx context.Context, w workload) (_ results, err error) {
-	w.records = max(w.records/d.shrink, 1)
+	w = d.resize(w)
 	t, err := createTopic(ctx, d.brokers, w)
 	if err != nil {
 		return results{}, err
 	}
 	defer func() { err = errors.Join(err, t.delete()) }()
+	if w.relays {
+		if t.output, err = createTopic(ctx, d.brokers, w); err != nil {
+			return results{}, err
+		}
+		defer func() { err = errors.Join(err, t.output.delete()) }()
+	}
 	if w.pace == 0 && w.perCall == 0 {
 		if err := t.write(ctx); err != nil {
 			return results{}, err
@@ -50,7 +64,7 @@ func (d driver) measure(ctx context.Context, w workload) (_ results, err error) 
 			}
 			if round >= 0 {
 				r.samples[i] = append(r.samples[i], s)
-			} else if w.perCall == 0 {
+			} else if w.perCall == 0 && !w.relays {
 				break // this pass only warms the broker's JIT and page cache; writing takes longer to warm
 			}
 		}
@@ -59,7 +73,10 @@ func (d driver) measure(ctx context.Context, w workload) (_ results, err error) 
 }
 
 func (d driver) pass(ctx context.Context, t *topic, c contender) (s sample, err error) {
-	o := order{Workload: t.workload.name, Contender: c.name, Brokers: d.brokers, Topic: t.name, Records: t.records}
+	o := order{Workload: t.workload.name, Contender: c.name, Brokers: d.brokers, Topic: t.name, Records: t.records, Limit: t.limit}
+	if t.output != nil {
+		o.Output = t.output.name
+	}
 	if d.profiles != "" {
 		o.Profile = filepath.Join(d.profiles, strings.NewReplacer(", ", "-", ",", "", " ", "-").Replace(o.Workload+" "+c.name)+".prof")
 	}

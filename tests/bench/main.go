@@ -39,6 +39,7 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 	doc := flags.String("doc", "", "a Markdown page whose marked tables, and the chart beside it, are rewritten")
 	flags.IntVar(&d.rounds, "rounds", 5, "passes of each contender")
 	flags.IntVar(&d.shrink, "shrink", 1, "divides each workload's size")
+	flags.IntVar(&d.grow, "grow", 1, "multiplies each workload's size and its time limit")
 	flags.StringVar(&d.profiles, "profiles", "", "a directory for a CPU profile of each pair")
 	flags.SetOutput(io.Discard) // main prints the error
 	if err := flags.Parse(args); errors.Is(err, flag.ErrHelp) {
@@ -53,8 +54,8 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 	switch {
 	case err != nil:
 		return fmt.Errorf("-only: %w", err)
-	case d.rounds < 1 || d.shrink < 1:
-		return errors.New("-rounds and -shrink must be at least 1")
+	case d.rounds < 1 || d.shrink < 1 || d.grow < 1:
+		return errors.New("-rounds, -shrink and -grow must be at least 1")
 	case flags.NArg() > 0:
 		return fmt.Errorf("%q is not a flag; choose workloads with -only", flags.Arg(0))
 	}

@@ -20,7 +20,7 @@ import (
 const (
 	// passVariable holds an order, and makes the process a pass.
 	passVariable = "MILLRACE_BENCH_PASS"
-	// passTimeout ends a pass that is stuck.
+	// passTimeout ends a pass that is stuck, so long after its time limit.
 	passTimeout = time.Minute
 )
 
@@ -29,7 +29,9 @@ type order struct {
 	Workload, Contender string
 	Brokers             []string
 	Topic               string
+	Output              string // the topic that a relay publishes to
 	Records             int
+	Limit               time.Duration
 	Profile             string // a file, or empty
 }
 
@@ -106,7 +108,7 @@ func servePass(ctx context.Context, encoded string, out io.Writer) error {
 		if w.name != p.order.Workload || i < 0 {
 			continue
 		}
-		p.workload, p.records = w, p.order.Records
+		p.workload, p.records, p.limit = w, p.order.Records, p.order.Limit
 		s, err := p.measure(ctx, w.contenders[i])
 		if err != nil {
 			return err
@@ -142,7 +144,7 @@ func (p *pass) measure(ctx context.Context, c contender) (sample, error) {
 		first moment
 		done  <-chan struct{}
 	)
-	for stuck := time.After(passTimeout); ; {
+	for stuck := time.After(p.limit + passTimeout); ; {
 		select {
 		case first = <-p.start:
 			if done = p.done; p.perCall == 0 { // a publisher ends with a call
@@ -153,7 +155,7 @@ func (p *pass) measure(ctx context.Context, c contender) (sample, error) {
 		case err := <-failed:
 			return sample{}, err
 		case <-stuck:
-			return sample{}, fmt.Errorf("not over within %s", passTimeout)
+			return sample{}, fmt.Errorf("not over within %s", p.limit+passTimeout)
 		}
 	}
 }

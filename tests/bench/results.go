@@ -67,6 +67,9 @@ func (r results) columns() (columns []column) {
 			columns = append(columns, column{"To " + rawSaramaName, func(i int) string { return r.ratioCell(i, raw) }})
 		}
 	}
+	if r.relays {
+		columns = append(columns, column{"At equal settings", r.equalSettingsCell})
+	}
 	if r.handler.sleep > 0 {
 		columns = append(columns, median("Running", func(s sample) float64 { return s.Running }))
 	}
@@ -86,6 +89,19 @@ func (r results) ratioCell(contender, to int) string {
 		return "1"
 	}
 	return r.ratio(contender, to).String()
+}
+
+// equalSettingsCell compares a relay with the watermill-kafka that publishes as safely. It is empty if that one was not run.
+func (r results) equalSettingsCell(i int) string {
+	wanted := safePeerName
+	if name := r.contenders[i].name; name == peerName || strings.HasSuffix(name, ", acks=1") {
+		wanted = peerName
+	}
+	peer := slices.IndexFunc(r.contenders, func(c contender) bool { return c.name == wanted })
+	if peer < 0 {
+		return ""
+	}
+	return r.ratioCell(i, peer)
 }
 
 // table is Markdown.

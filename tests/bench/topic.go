@@ -22,6 +22,7 @@ type topic struct {
 	name   string
 	admin  sarama.ClusterAdmin
 	writer *kgo.Client
+	output *topic // where a relay publishes; otherwise nil
 }
 
 func createTopic(ctx context.Context, brokers []string, w workload) (_ *topic, err error) {

@@ -16,8 +16,9 @@ type workload struct {
 	partitions, records, size int
 	keys                      int
 	skewed                    bool
-	pace                      int // records a second, written during the pass; 0: a backlog
-	perCall                   int // records a call, if the contenders publish
+	pace                      int  // records a second, written during the pass; 0: a backlog
+	perCall                   int  // records a call, if the contenders publish
+	relays                    bool // the contenders publish what they consume, to a second topic
 
 	handler handler
 	limit   time.Duration // a pass ends after this, or at the last record
@@ -115,5 +116,5 @@ func workloads() []workload {
 		name: "publish-large", title: "publishing 100 messages of 100 kB a call",
 		partitions: 8, records: 2000, size: 100_000, perCall: 100, limit: second,
 		contenders: slices.Clone(publishers),
-	}}
+	}, relayWorkload()}
 }
