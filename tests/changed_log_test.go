@@ -232,10 +232,14 @@ func TestJobAndSnapshotReadATopicThatIsRecreatedUnderThem(t *testing.T) {
 	for range 10 {
 		tp.publish(10)
 	}
-	job := tp.subscribe(tight(tp.job(plain)))
+	jobConfig := tight(tp.job(plain))
+	jobWire := tap(&jobConfig)
+	job := tp.subscribe(jobConfig)
 	job.ackSome(5)
 	tp.group = uniqueName()
-	sub, logs := newSubscriber(t, tight(tp.config(plain)))
+	snapshotConfig := tight(tp.config(plain))
+	snapshotWire := tap(&snapshotConfig)
+	sub, logs := newSubscriber(t, snapshotConfig)
 	snapshot, err := sub.Snapshot(t.Context(), tp.name, millrace.SnapshotOptions{})
 	require.NoError(t, err)
 	for _, err := range snapshot.Messages() {
@@ -243,7 +247,11 @@ func TestJobAndSnapshotReadATopicThatIsRecreatedUnderThem(t *testing.T) {
 		break
 	}
 
+	// Each reader takes the new topic's end when it notices the change, so neither may learn that end before the topic is full.
+	releaseJob, releaseSnapshot := jobWire.hold(kmsg.ListOffsets), snapshotWire.hold(kmsg.ListOffsets)
 	want := tp.recreateWith(150)
+	releaseJob()
+	releaseSnapshot()
 	for _, got := range [][]string{readToEnd(t, snapshot), job.finish()} {
 		require.GreaterOrEqual(t, len(got), len(want))
 		require.Equal(t, want, got[len(got)-len(want):])
