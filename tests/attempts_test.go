@@ -23,7 +23,7 @@ func (r *rig) info(i id, attempt int, replay bool) millrace.MessageInfo {
 }
 
 func TestMessageInfoGivesThePlaceAndCountsAttempts(t *testing.T) {
-	eachStyle(t, slices.Concat(reacting(mainStyles, parks, nacks), reacting(fewStyles, marksTransient)), func(t *testing.T, s style) {
+	eachStyle(t, slices.Concat(reacting(andDirectStyle(mainStyles), parks, nacks), reacting(fewStyles, marksTransient)), func(t *testing.T, s style) {
 		r := newRig(t, s, 2)
 		r.fill(1, 1)
 		r.db.onCall(func(_ context.Context, c dbCall) error {
@@ -51,7 +51,7 @@ func TestMessageInfoGivesThePlaceAndCountsAttempts(t *testing.T) {
 }
 
 func TestMessageInfoOfAReplayGoesOnFromItsEntry(t *testing.T) {
-	eachStyle(t, reacting(fewStyles, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(andDirectStyle(fewStyles), parks), func(t *testing.T, s style) {
 		r := newRig(t, s, 2)
 		r.fill(1, 1)
 		r.db.reject(anyMessage, errDeclined)
@@ -124,7 +124,7 @@ func TestEachMessageBeginsWithTheShortestPauseAfterANack(t *testing.T) {
 	eachStyle(t, reacting(fewStyles, nacks), func(t *testing.T, s style) {
 		r := newRig(t, s, 1)
 		r.settings.NackResendSleep, r.settings.MaxNackResendSleep, r.keys = time.Millisecond, time.Hour, 1
-		if s.model == millrace.Batch {
+		if r.settings.BatchConsumerConfig != nil {
 			r.settings.BatchConsumerConfig.MaxBatchSize = 1
 		}
 		r.fill(20) // If the pause doubled from one message to the next, these would take hours.

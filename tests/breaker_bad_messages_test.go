@@ -50,7 +50,7 @@ func TestRunOfBadMessagesThatOpensTheBreakerIsParkedOnceOthersSucceed(t *testing
 }
 
 func TestProbesReadAheadPastARunOfBadMessages(t *testing.T) {
-	eachStyle(t, reacting(anyOrderStyles, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(slices.Concat(anyOrderStyles, batchesByKey[:1]), parks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 1)
 		r.settings.MaxInFlight, r.settings.Breaker.MaxWait, r.keys = 4, 20*time.Millisecond, 1000
 		r.fill(100)
@@ -64,7 +64,7 @@ func TestProbesReadAheadPastARunOfBadMessages(t *testing.T) {
 }
 
 func TestLoneBadMessageIsParkedAfterItsAttemptsAndOpensNothing(t *testing.T) {
-	eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(andDirectStyle(mainStyles), parks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 2, func(c *dlq.Config) { c.MaxAttempts = 5 })
 		r.settings.Breaker.Failures = 2
 		r.fill(1, 0)
@@ -245,7 +245,7 @@ func TestFailedMessageThatCannotComeAgainIsStoredOrParked(t *testing.T) {
 	t.Parallel()
 	for name, outer := range map[string]message.HandlerMiddleware{"InstantAck": middleware.InstantAck, "Checkpoint": checkpointFirst} {
 		t.Run(name, func(t *testing.T) {
-			eachStyle(t, reacting(mainStyles[:4], parks), func(t *testing.T, s style) {
+			eachStyle(t, reacting(andDirectStyle(mainStyles[:4]), parks), func(t *testing.T, s style) {
 				r := newBreakerRig(t, s, 3)
 				r.outer = []message.HandlerMiddleware{outer}
 				r.fill(8)

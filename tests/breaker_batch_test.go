@@ -2,6 +2,7 @@ package tests
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -13,17 +14,20 @@ import (
 	"github.com/millrace/millrace/dlq"
 )
 
-// insertEach is a batch handler that names the messages that have failed.
+// insertEach is a batch handler that names the messages that have failed. Under KeyConcurrent it skips those behind them, which come again.
 func (r *rig) insertEach(ctx context.Context, msgs []*message.Message) error {
-	failed := millrace.BatchError{}
+	failed, failedKeys := millrace.BatchError{}, map[string]bool{}
 	for i, msg := range msgs {
-		failed[i] = r.db.insert(ctx, msg)
+		if !failedKeys[keyOf(msg)] {
+			failed[i] = r.db.insert(ctx, msg)
+			failedKeys[keyOf(msg)] = failed[i] != nil && r.style.model == millrace.KeyConcurrent
+		}
 	}
 	return failed
 }
 
 func TestBatchMiddlewareWithoutARouterRidesOutAnOutage(t *testing.T) {
-	eachStyle(t, reacting(batchHandlers, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(slices.Concat(batchHandlers, batchesByKey[:1]), parks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 4, func(c *dlq.Config) { c.RetryInterval = 0 })
 		r.settings.Breaker.MaxWait = 0
 		r.fill(40)
@@ -34,7 +38,7 @@ func TestBatchMiddlewareWithoutARouterRidesOutAnOutage(t *testing.T) {
 }
 
 func TestOutageThatABatchErrorReportsRowByRowParksNothing(t *testing.T) {
-	eachStyle(t, reacting(batchHandlers, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(slices.Concat(batchHandlers, batchesByKey), parks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 2)
 		r.fill(40)
 		r.db.down.Store(true)
@@ -44,7 +48,7 @@ func TestOutageThatABatchErrorReportsRowByRowParksNothing(t *testing.T) {
 }
 
 func TestRowsThatABatchErrorNamesAreParkedUnderABreaker(t *testing.T) {
-	eachStyle(t, reacting(batchHandlers, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(slices.Concat(batchHandlers, batchesByKey), parks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 3)
 		r.fill(100, 0, 1)
 		bad := func(i id) bool { return i.partition < 2 && i.n%10 == 3 }
@@ -55,7 +59,7 @@ func TestRowsThatABatchErrorNamesAreParkedUnderABreaker(t *testing.T) {
 }
 
 func TestFailedRowThatACheckpointHasCoveredIsStoredOrParked(t *testing.T) {
-	eachStyle(t, reacting(batchHandlers, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(slices.Concat(batchHandlers, batchesByKey[:1]), parks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 2)
 		r.fill(12)
 		r.db.down.Store(true)
@@ -73,7 +77,7 @@ func TestFailedRowThatACheckpointHasCoveredIsStoredOrParked(t *testing.T) {
 }
 
 func TestBatchThatFailsAsAWholeCountsAsOneRun(t *testing.T) {
-	eachStyle(t, reacting(batchHandlers, nacks, marksTransient), func(t *testing.T, s style) {
+	eachStyle(t, reacting(slices.Concat(batchHandlers, batchesByKey[:1]), nacks, marksTransient), func(t *testing.T, s style) {
 		r := newRig(t, s, 1)
 		r.settings.Breaker = &millrace.BreakerConfig{Failures: 4, MinWait: time.Hour, MaxWait: time.Hour}
 		r.publishTogether(50, strconv.Itoa)

@@ -59,9 +59,9 @@ func TestFifteenSecondOutageParksNothingAndCostsFewCalls(t *testing.T) {
 }
 
 func TestOutageThatBeginsMidStreamParksNothing(t *testing.T) {
-	eachStyle(t, slices.Concat(reacting(everyStyle, parks), reacting(mainStyles, nacks), reacting(fewStyles, marksTransient)), func(t *testing.T, s style) {
+	eachStyle(t, slices.Concat(reacting(everyStyle, parks), reacting(andDirectStyle(mainStyles), nacks), reacting(fewStyles, marksTransient)), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 4)
-		if s.model == millrace.Batch {
+		if r.settings.BatchConsumerConfig != nil {
 			r.settings.BatchConsumerConfig.MaxBatchSize = 20
 		}
 		r.fill(150)
@@ -231,7 +231,7 @@ func TestBreakerOpensWhenAHandlersPublisherIsDown(t *testing.T) {
 }
 
 func TestOpenBreakerDelaysNoStopAndCommitsNothingThatFailed(t *testing.T) {
-	eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(andDirectStyle(mainStyles), parks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 4)
 		r.settings.Breaker = &millrace.BreakerConfig{MinWait: time.Hour, MaxWait: time.Hour}
 		drainForEver(&r.settings)
@@ -280,7 +280,7 @@ func TestBreakerStaysOpenThroughRebalances(t *testing.T) {
 }
 
 func TestOutageHoldsNoKey(t *testing.T) {
-	eachStyle(t, reacting(slices.Concat(serialStyles, anyOrderStyles[:1]), parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(slices.Concat(serialStyles, anyOrderStyles[:1], batchesByKey[:1]), parks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 3, func(c *dlq.Config) { c.HoldKeys = true })
 		r.keys = 4
 		r.fill(40)
@@ -291,7 +291,7 @@ func TestOutageHoldsNoKey(t *testing.T) {
 }
 
 func TestParkingAHeldMessageDoesNotCloseTheBreaker(t *testing.T) {
-	eachStyle(t, reacting(slices.Concat(serialStyles, anyOrderStyles[:1]), parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(slices.Concat(serialStyles, anyOrderStyles[:1], batchesByKey[:1]), parks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 3, func(c *dlq.Config) { c.HoldKeys = true })
 		r.keys = 1
 		r.fill(1, 0)

@@ -172,7 +172,7 @@ func TestBadMessageHasAllItsAttemptsAfterAnOutage(t *testing.T) {
 }
 
 func TestReplayThatFailsInAnOutageSpendsNoStepOfItsSchedule(t *testing.T) {
-	eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(andDirectStyle(mainStyles), parks), func(t *testing.T, s style) {
 		r := newRig(t, s, 3, retrying(time.Millisecond, time.Hour))
 		r.fill(1, 0)
 		m := r.newMember()

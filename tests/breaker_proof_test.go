@@ -57,7 +57,7 @@ func TestBisectionKeepsItsPartitionInOrderWhileADependencyFlaps(t *testing.T) {
 }
 
 func TestOutageParksNothingWithOneMessageInFlight(t *testing.T) {
-	eachStyle(t, reacting(anyOrderStyles, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(slices.Concat(anyOrderStyles, batchesByKey[:1]), parks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 1)
 		r.settings.MaxInFlight = 1
 		r.fill(50)
@@ -68,7 +68,7 @@ func TestOutageParksNothingWithOneMessageInFlight(t *testing.T) {
 }
 
 func TestTwoBadMessagesInALullAreParkedWhenTrafficGoesOn(t *testing.T) {
-	eachStyle(t, reacting(slices.Concat(anyOrderStyles[:1], oneByOneBatches[:1], batchHandlers[:1]), parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(slices.Concat(anyOrderStyles[:1], oneByOneBatches[:1], batchHandlers[:1], batchesByKey[:1]), parks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 1)
 		r.db.reject(oneOf(id{0, 0}, id{0, 1}), errDeclined)
 		r.fill(2)

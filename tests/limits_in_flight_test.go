@@ -114,9 +114,12 @@ func TestAdaptiveInFlightFallsUnderOverloadAndStaysWithinMaxInFlight(t *testing.
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			eachStyle(t, reacting(anyOrderStyles, nacks), func(t *testing.T, s style) {
+			eachStyle(t, reacting(slices.Concat(anyOrderStyles, batchesByKey[:1]), nacks), func(t *testing.T, s style) {
 				r := newRig(t, s, 2)
 				r.settings.MaxInFlight, r.settings.AdaptiveInFlight, r.keys = most, true, 1000
+				if s.whole {
+					r.settings.BatchConsumerConfig.MaxBatchSize = 2
+				}
 				r.fill(4000)
 				const unloaded = 50 * time.Millisecond
 				r.db.slowDown(unloaded)

@@ -85,7 +85,7 @@ func TestTimeWithNoMessagesEarnsNoBurst(t *testing.T) {
 }
 
 func TestRetriesAndBisectionCountAgainstTheRate(t *testing.T) {
-	eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(andDirectStyle(mainStyles), parks), func(t *testing.T, s style) {
 		const rate = 100
 		r := newRig(t, s, 2, func(c *dlq.Config) { c.MaxAttempts, c.RetryInterval = 8, millrace.NoSleep })
 		r.settings.MaxRate = rate

@@ -22,6 +22,7 @@ type setup struct {
 	model        millrace.ConsumerModel
 	perPartition bool
 	membership   membership
+	direct       bool // Consume calls the handler, with no Router or channel
 }
 
 type membership string
@@ -53,12 +54,18 @@ var (
 	plain    = setup{model: millrace.PartitionConcurrent, membership: eager}
 )
 
-func (s setup) String() string {
+func (s setup) String() string { return s.way() + "/" + string(s.membership) }
+
+// way names how messages reach the handler.
+func (s setup) way() string {
 	name := s.model.String()
 	if s.perPartition {
 		name += "-per-partition"
 	}
-	return name + "/" + string(s.membership)
+	if s.direct {
+		name += "-direct"
+	}
+	return name
 }
 
 // eachModel runs test in parallel for every model under each membership.
@@ -67,12 +74,18 @@ func eachModel(t *testing.T, memberships []membership, test func(*testing.T, set
 	each(t, models, memberships, test)
 }
 
+// each runs test in parallel for every setup under each membership. Direct setups take one membership each, in turn.
 func each(t *testing.T, setups []setup, memberships []membership, test func(*testing.T, setup)) {
 	t.Helper()
 	t.Parallel()
-	for _, s := range setups {
-		for _, m := range memberships {
-			s := setup{s.model, s.perPartition, m}
+	for i, s := range setups {
+		own := memberships
+		if s.direct {
+			own = memberships[i%len(memberships):][:1]
+		}
+		for _, m := range own {
+			s := s
+			s.membership = m
 			t.Run(s.String(), func(t *testing.T) {
 				t.Parallel()
 				test(t, s)
@@ -94,6 +107,9 @@ func (s setup) config(brokers []string, group string) millrace.SubscriberConfig 
 	saramaConfig.Consumer.Retry.Backoff = 200 * time.Millisecond
 	saramaConfig.Metadata.AllowAutoTopicCreation = false
 	saramaConfig.Admin.Timeout = patience
+	if s.direct {
+		saramaConfig.ClientID = directClient
+	}
 
 	config := millrace.SubscriberConfig{
 		Brokers:               brokers,
@@ -143,6 +159,10 @@ func (tp *topic) subscribeWith(ctx context.Context, config millrace.SubscriberCo
 	m := &member{t: tp.t}
 	tp.t.Cleanup(m.handlers.Wait)
 	m.Subscriber, m.logs = newSubscriber(tp.t, config)
+	if isDirect(config) {
+		m.messages = m.consumeToChannel(ctx, tp.name)
+		return m
+	}
 	var err error
 	m.messages, err = m.Subscribe(ctx, tp.name)
 	require.NoError(tp.t, err)
@@ -237,7 +257,12 @@ func uuids(msgs []*message.Message) []string { return message.Messages(msgs).IDs
 // runRouter runs a Router with the handlers that add gives it.
 func runRouter(t testing.TB, add func(*message.Router)) *message.Router {
 	t.Helper()
-	router, err := message.NewRouter(message.RouterConfig{}, nil)
+	return runLoggedRouter(t, nil, add)
+}
+
+func runLoggedRouter(t testing.TB, log watermill.LoggerAdapter, add func(*message.Router)) *message.Router {
+	t.Helper()
+	router, err := message.NewRouter(message.RouterConfig{}, log)
 	require.NoError(t, err)
 	add(router)
 	done := make(chan error, 1)

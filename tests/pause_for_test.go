@@ -14,7 +14,7 @@ import (
 )
 
 func TestPauseForDelaysTheNextRunAndSpendsNoAttempt(t *testing.T) {
-	eachStyle(t, slices.Concat(reacting(mainStyles, parks), reacting(fewStyles, nacks)), func(t *testing.T, s style) {
+	eachStyle(t, slices.Concat(reacting(mainStyles, parks), reacting(andDirectStyle(fewStyles), nacks)), func(t *testing.T, s style) {
 		const retryAfter, refusals = 100 * time.Millisecond, 5
 		r := newRig(t, s, 1)
 		r.fill(1)

@@ -23,7 +23,7 @@ func attemptsOf(calls []dbCall) (attempts []int) {
 }
 
 func TestRetryWaitsOutAPauseWithItsAttemptsRememberedAndIsNoNack(t *testing.T) {
-	eachStyle(t, reacting(mainStyles, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(andDirectStyle(mainStyles), parks), func(t *testing.T, s style) {
 		r := newRig(t, s, 1)
 		r.fill(1)
 		m := r.newMember()
@@ -33,11 +33,11 @@ func TestRetryWaitsOutAPauseWithItsAttemptsRememberedAndIsNoNack(t *testing.T) {
 			}
 			return errDeclined
 		})
-		routerLogs := newLogs(t)
-		router, err := message.NewRouter(message.RouterConfig{}, logger{logs: routerLogs})
-		require.NoError(t, err)
-		r.addHandler(router, m)
-		ended := inBackground(func() error { return router.Run(t.Context()) })
+		if s.direct {
+			r.run(m)
+		} else {
+			runLoggedRouter(t, logger{logs: m.logs}, func(router *message.Router) { r.addHandler(router, m) })
+		}
 
 		r.db.awaitCalls(0, 2)
 		m.awaitNothingInFlight()
@@ -47,14 +47,12 @@ func TestRetryWaitsOutAPauseWithItsAttemptsRememberedAndIsNoNack(t *testing.T) {
 		require.Equal(t, []int{1, 2, 3}, attemptsOf(r.db.history()))
 		require.Equal(t, 3, r.dlq.awaitEntries(1)[0].Attempts)
 		require.Zero(t, m.Totals()[0].Nacked)
-		require.Empty(t, routerLogs.matching(" ERROR "))
-		require.NoError(t, router.Close())
-		require.NoError(t, await(t, "the Router ends", ended))
+		require.Empty(t, m.logs.matching(" ERROR "))
 	})
 }
 
 func TestBisectionWaitsOutAPauseAndRepeatsNothing(t *testing.T) {
-	eachStyle(t, reacting(batchHandlers, parks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(slices.Concat(batchHandlers, batchesByKey), parks), func(t *testing.T, s style) {
 		r := newRig(t, s, 1)
 		r.settings.BatchConsumerConfig.MaxBatchSize, r.settings.BatchConsumerConfig.MaxWaitTime = 16, quiet
 		r.fill(16)
@@ -153,7 +151,7 @@ func TestOrderHoldsUnderRandomPausesAndLimits(t *testing.T) {
 		const partitions = 4
 		r := newBreakerRig(t, s, partitions)
 		r.settings.Breaker.MaxWait, r.keys = 50*time.Millisecond, 5
-		if s.model == millrace.Batch {
+		if r.settings.BatchConsumerConfig != nil {
 			r.settings.BatchConsumerConfig.MaxBatchSize = 8
 		}
 		r.fill(50)

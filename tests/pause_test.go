@@ -33,7 +33,7 @@ func (m *member) expectNoOffer() {
 }
 
 func TestPausedPartitionWaitsWhileTheOthersGoOn(t *testing.T) {
-	eachStyle(t, reacting(mainStyles, nacks), func(t *testing.T, s style) {
+	eachStyle(t, reacting(andDirectStyle(mainStyles), nacks), func(t *testing.T, s style) {
 		r := newRig(t, s, 3)
 		p := r.start()
 		p.awaitOwning(r.topic, 3)

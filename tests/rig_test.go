@@ -26,7 +26,7 @@ const (
 	nacks          reaction = "nack"       // has no middleware
 )
 
-// style is one way to write a program around a Router.
+// style is one way to write a program: around a Router or, if its setup is direct, around Consume.
 type style struct {
 	setup
 	whole    bool // it has a batch handler
@@ -38,12 +38,17 @@ var (
 	anyOrderStyles  = []style{{setup: anyOrder[0]}, {setup: anyOrder[1]}}
 	oneByOneBatches = []style{{setup: models[2]}, {setup: models[3]}}
 	batchHandlers   = []style{{setup: models[2], whole: true}, {setup: models[3], whole: true}}
-	everyStyle      = slices.Concat(serialStyles, anyOrderStyles, oneByOneBatches, batchHandlers)
-	// mainStyles has one style for each way in which messages reach a handler.
-	mainStyles = slices.Concat(serialStyles, anyOrderStyles[:1], oneByOneBatches[:1], batchHandlers[:1])
+	batchesByKey    = []style{{setup: anyOrder[0], whole: true}, {setup: anyOrder[1], whole: true}}
+	directStyles    = []style{{setup: setup{model: millrace.PartitionConcurrent, direct: true}}, {setup: setup{model: millrace.KeyConcurrent, direct: true}}}
+	everyStyle      = slices.Concat(serialStyles, anyOrderStyles, oneByOneBatches, batchHandlers, batchesByKey, directStyles[:1])
+	// mainStyles has one style for each way in which messages reach a Router's handler.
+	mainStyles = slices.Concat(serialStyles, anyOrderStyles[:1], oneByOneBatches[:1], batchHandlers[:1], batchesByKey[:1])
 	// fewStyles is for behaviour that owes little to the model.
-	fewStyles = slices.Concat(serialStyles[1:], anyOrderStyles[:1], batchHandlers[:1])
+	fewStyles = slices.Concat(serialStyles[1:], anyOrderStyles[:1], batchHandlers[:1], batchesByKey[:1])
 )
+
+// andDirectStyle adds a style with Consume. Consume passes the gate as a Router does, so one model is enough.
+func andDirectStyle(styles []style) []style { return slices.Concat(styles, directStyles[1:]) }
 
 // reacting combines each style with each reaction.
 func reacting(styles []style, reactions ...reaction) (all []style) {
@@ -56,12 +61,9 @@ func reacting(styles []style, reactions ...reaction) (all []style) {
 }
 
 func (s style) String() string {
-	name := s.model.String()
+	name := s.way()
 	if s.whole {
 		name += "-handler"
-	}
-	if s.perPartition {
-		name += "-per-partition"
 	}
 	return name + "/" + string(s.reaction)
 }
@@ -96,6 +98,9 @@ func newRig(t *testing.T, s style, partitions int, changes ...func(*dlq.Config))
 	s.membership = eager
 	r := &rig{topic: newTopic(t, partitions), style: s, db: &database{t: t}, keys: 50}
 	r.settings = r.config(s.setup)
+	if s.whole && s.model != millrace.Batch {
+		r.settings.BatchConsumerConfig = &millrace.BatchConsumerConfig{}
+	}
 	if s.reaction != nacks {
 		r.dlq = r.queue(changes...)
 		r.settings.DeadLetters = r.dlq.Queue
@@ -161,7 +166,7 @@ func (r *rig) trickleUntil(what string, condition func() bool) {
 // program is one process of a rig.
 type program struct {
 	*member
-	router *message.Router
+	router *message.Router // nil if the program has none
 }
 
 func (r *rig) newMember() *member {
@@ -197,21 +202,31 @@ func (r *rig) startTogether() program {
 
 func (r *rig) run(m *member) program {
 	r.t.Helper()
+	if r.style.direct {
+		m.consume(context.Background(), r.name, r.insertOne, r.middleware()...)
+		return program{member: m}
+	}
 	return program{m, runRouter(r.t, func(router *message.Router) { r.addHandler(router, m) })}
 }
 
-func (r *rig) addHandler(router *message.Router, m *member) {
-	router.AddMiddleware(r.outer...)
-	if r.dlq != nil {
-		router.AddMiddleware(r.dlq.Middleware)
+func (r *rig) middleware() []message.HandlerMiddleware {
+	if r.dlq == nil {
+		return r.outer
 	}
+	return append(slices.Clip(r.outer), r.dlq.Middleware)
+}
+
+func (r *rig) addHandler(router *message.Router, m *member) {
+	router.AddMiddleware(r.middleware()...)
 	if r.style.whole {
 		millrace.AddBatchHandler(router, "insert", r.name, m.Subscriber, r.insert)
 		return
 	}
-	router.AddConsumerHandler("insert", r.name, m.Subscriber, func(msg *message.Message) error {
-		return r.insert(msg.Context(), []*message.Message{msg})
-	})
+	router.AddConsumerHandler("insert", r.name, m.Subscriber, r.insertOne)
+}
+
+func (r *rig) insertOne(msg *message.Message) error {
+	return r.insert(msg.Context(), []*message.Message{msg})
 }
 
 func (r *rig) insert(ctx context.Context, msgs []*message.Message) error {
@@ -224,7 +239,9 @@ func (r *rig) insert(ctx context.Context, msgs []*message.Message) error {
 
 func (p program) stop() {
 	p.t.Helper()
-	require.NoError(p.t, await(p.t, "the Router closes", inBackground(p.router.Close)))
+	if p.router != nil {
+		require.NoError(p.t, await(p.t, "the Router closes", inBackground(p.router.Close)))
+	}
 	p.member.stop()
 }
 

@@ -71,6 +71,9 @@ var blockingCalls = map[string]blockingCall{
 	"millrace.Subscriber.Subscribe": onSubscriber(func(s *stage, sub *millrace.Subscriber) error {
 		return second(sub.Subscribe(s.t.Context(), s.name))
 	}),
+	"millrace.Subscriber.Consume": onSubscriber(func(s *stage, sub *millrace.Subscriber) error {
+		return sub.Consume(s.t.Context(), s.name, func(*message.Message) error { return nil })
+	}),
 	"millrace.Subscriber.ConsumeBatches": onSubscriber(func(s *stage, sub *millrace.Subscriber) error {
 		return sub.ConsumeBatches(s.t.Context(), s.name, func(context.Context, []*message.Message) error { return nil })
 	}),

@@ -214,7 +214,7 @@ func TestPerPartitionKeepsTheSamePartitionOfTwoTopicsApart(t *testing.T) {
 	f := newFamily(t)
 	orders, refunds := f.pair(1)
 	publishToEach(2, orders, refunds)
-	calls := f.batchCalls(f.config(setup{millrace.Batch, true, eager}), 2, listOf(orders, refunds))
+	calls := f.batchCalls(f.config(setup{model: millrace.Batch, perPartition: true, membership: eager}), 2, listOf(orders, refunds))
 	first, second := await(t, "a batch arrives", calls), await(t, "another runs beside it", calls)
 	require.ElementsMatch(t,
 		[][]string{{"orders 0/0", "orders 0/1"}, {"refunds 0/0", "refunds 0/1"}}, [][]string{labels(first.msgs...), labels(second.msgs...)})
