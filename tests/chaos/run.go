@@ -23,6 +23,9 @@ const (
 	leastFaults   = 200
 )
 
+// shortMessages is the least for each scenario of a short run.
+const shortMessages = 18_500
+
 const usage = "usage: chaos [flags], or chaos check DIR"
 
 type options struct {
@@ -68,7 +71,7 @@ func (o options) waves() (waves []drive.Wave) {
 	all := slices.Concat(halves[:]...)
 	wave := drive.Wave{Seed: o.seed, Rounds: 2, Kinds: history.Kinds, Messages: (leastMessages + len(all) - 1) / len(all)}
 	if o.short {
-		wave.Rounds, wave.Messages = 1, 20_000
+		wave.Rounds, wave.Messages = 1, shortMessages
 	}
 	if o.kinds != nil {
 		wave.Kinds = o.kinds

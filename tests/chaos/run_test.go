@@ -23,6 +23,12 @@ func TestTheShortRunHasEveryReadingStaticMembersAndFlowControlWithAnySeed(t *tes
 		"static, with topics":    func(s workload.Scenario) bool { return s.Static && s.Reading != workload.OneTopic },
 		"no flow control":        func(s workload.Scenario) bool { return !s.Flow },
 		"an adaptive limit":      func(s workload.Scenario) bool { return s.Tuned && s.HasMaxInFlight() },
+		"Consume in order":       func(s workload.Scenario) bool { return s.Direct && s.Flow && !s.Bare && !s.HasMaxInFlight() },
+		"ConsumeBatches by key":  func(s workload.Scenario) bool { return s.Direct && s.BatchesByKey() },
+		"AddBatchHandler by key": func(s workload.Scenario) bool { return !s.Direct && s.BatchesByKey() },
+	}
+	for _, model := range []millrace.ConsumerModel{millrace.KeyConcurrent, millrace.Unordered} {
+		wanted[fmt.Sprintf("batches under %v", model)] = func(s workload.Scenario) bool { return s.Flow && s.Model == model && s.BatchHandler }
 	}
 	for _, model := range []millrace.ConsumerModel{millrace.Default, millrace.PartitionConcurrent, millrace.Batch, millrace.KeyConcurrent, millrace.Unordered} {
 		for _, bare := range []bool{false, true} {
@@ -36,4 +42,12 @@ func TestTheShortRunHasEveryReadingStaticMembersAndFlowControlWithAnySeed(t *tes
 			assert.True(t, slices.ContainsFunc(waves[0].Scenarios, fits), "seed %d lacks: %s", seed, name)
 		}
 	}
+}
+
+func TestTheDefaultShortRunHoldsKeysUnderConsumeAndInBatches(t *testing.T) {
+	o, err := parseOptions([]string{"-short"})
+	require.NoError(t, err)
+	held := slices.DeleteFunc(o.waves()[0].Scenarios, func(s workload.Scenario) bool { return !s.HoldKeys || !s.Flow || s.Model != millrace.KeyConcurrent })
+	assert.True(t, slices.ContainsFunc(held, func(s workload.Scenario) bool { return s.Direct && !s.BatchHandler }), "Consume")
+	assert.True(t, slices.ContainsFunc(held, workload.Scenario.BatchesByKey), "batches by key")
 }

@@ -79,6 +79,9 @@ func (c *checker) heldFrom(p history.Process, at history.Time) history.Time {
 
 // width is the most messages of the trial that can have been let through at one time.
 func (c *checker) width(t *trial) int {
+	if c.Scenario.BatchesByKey() {
+		return workload.KeyCalls * workload.KeyBatchSize
+	}
 	if c.Scenario.Model != millrace.PartitionConcurrent {
 		return c.limit()
 	}
@@ -87,6 +90,14 @@ func (c *checker) width(t *trial) int {
 		partitions[call.Partition] = true
 	}
 	return len(partitions)
+}
+
+// oncePerBatch keeps only the first message of each call of a batch handler.
+func (c *checker) oncePerBatch(calls []*history.Call) []*history.Call {
+	if !c.Scenario.BatchHandler {
+		return calls
+	}
+	return slices.CompactFunc(slices.Clone(calls), func(a, b *history.Call) bool { return a.Begin == b.Begin })
 }
 
 // begunAfter returns the calls that began after the given time.

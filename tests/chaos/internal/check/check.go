@@ -91,6 +91,7 @@ func History(h *history.History) Report {
 	c.checkCommits() // also notes what each commit covers, on which the excuses rest
 	c.indexExcuses()
 	c.checkOrder()
+	c.checkBatchesByKey()
 	c.checkOwners()
 	c.checkOverlaps()
 	c.checkRepeats()

@@ -20,7 +20,7 @@ func scenarios() []workload.Scenario {
 }
 
 // variants removes from a scenario's name what a story of one topic does not depend on.
-var variants = strings.NewReplacer("-per-topic", "", "-list", "", "-pattern", "", "-static", "", "-tuned", "", "-plain", "")
+var variants = strings.NewReplacer("-per-topic", "", "-list", "", "-pattern", "", "-static", "", "-tuned", "", "-plain", "", "-eager", "", "-cooperative", "")
 
 // verdict is a change to the good story, and the one rule that it breaks, if any.
 type verdict struct {
@@ -35,13 +35,15 @@ type verdict struct {
 func judge(t *testing.T, verdicts []verdict, implied ...check.Rule) {
 	t.Helper()
 	for _, v := range verdicts {
-		ran := 0
+		ran := map[string]bool{}
 		for _, scenario := range scenarios() {
-			setup, eager := strings.CutSuffix(variants.Replace(scenario.Name), "-eager")
-			if !eager || v.setups != "" && !slices.Contains(strings.Fields(v.setups), setup) {
+			// A setup's name also stands for its variant without a Router.
+			setup := variants.Replace(scenario.Name)
+			named := slices.Contains(strings.Fields(v.setups), strings.TrimSuffix(setup, "-consume")) || slices.Contains(strings.Fields(v.setups), setup)
+			if ran[setup] || v.setups != "" && !named {
 				continue
 			}
-			ran++
+			ran[setup] = true
 			t.Run(v.name+"/"+setup, func(t *testing.T) {
 				s := goodStory(scenario)
 				v.change(s)
@@ -58,7 +60,10 @@ func judge(t *testing.T, verdicts []verdict, implied ...check.Rule) {
 				}
 			})
 		}
-		require.GreaterOrEqual(t, ran, max(len(strings.Fields(v.setups)), 1), "%s names an unknown setup", v.name)
+		require.NotEmpty(t, ran, v.name)
+		for setup := range strings.FieldsSeq(v.setups) {
+			require.True(t, ran[setup] || ran[setup+"-consume"], "%s names the unknown setup %s", v.name, setup)
+		}
 	}
 }
 

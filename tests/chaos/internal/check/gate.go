@@ -46,7 +46,7 @@ func (c *checker) checkStarts(rule Rule, t *trial, allowed int) {
 func (c *checker) checkInFlight(t *trial) {
 	held := c.heldFrom(t.Process, t.Since)
 	var running []*history.Call
-	for _, call := range t.calls {
+	for _, call := range c.oncePerBatch(t.calls) {
 		running = slices.DeleteFunc(running, func(other *history.Call) bool { return other.End <= call.Begin })
 		if call.Cancelled {
 			continue

@@ -120,12 +120,12 @@ func (c *checker) indexDeliveries() {
 			continue
 		}
 		m.live = append(m.live, d)
-		// A success behind a nack in a batch handler's call counts for nothing: it must come again.
-		void := c.Scenario.BatchHandler && lastNack[owned] != nil && sameCall(lastNack[owned], d)
+		// A success behind a nack in a call under Batch counts for nothing: it must come again.
+		void := c.Scenario.Model == millrace.Batch && c.Scenario.BatchHandler && lastNack[owned] != nil && sameCall(lastNack[owned], d)
 		switch {
 		case d.Outcome == history.Nacked:
 			c.nacks[owned], lastNack[owned] = append(c.nacks[owned], d), d
-		case d.Outcome == history.GivenBack:
+		case d.Outcome == history.GivenBack, d.Outcome == history.Skipped:
 		case d.Outcome == history.Failed:
 			m.acked = min(m.acked, d.End)
 		case !void:
@@ -135,6 +135,11 @@ func (c *checker) indexDeliveries() {
 }
 
 func sameCall(a, b *history.Delivery) bool { return a.Process == b.Process && a.Begin == b.Begin }
+
+// finished reports whether the delivery was acked.
+func finished(d *history.Delivery) bool {
+	return d.Outcome == history.Done || d.Outcome == history.Failed
+}
 
 // lane is records that run one at a time, in order.
 type lane struct {

@@ -10,6 +10,9 @@ import (
 
 func (c *checker) checkOrder() {
 	switch {
+	case c.Scenario.BatchesByKey():
+		c.checkCalls()
+		c.checkRewinds()
 	case c.Scenario.BatchHandler:
 		c.checkCalls()
 	case c.Scenario.Model == millrace.Batch:
@@ -65,7 +68,7 @@ func (c *checker) checkRewinds() {
 		claim *claim
 		lane  lane
 	}
-	last := map[claimedLane]*message{}
+	last, previous := map[claimedLane]*message{}, map[claimedLane]*history.Delivery{}
 	for i := range c.Deliveries {
 		d := &c.Deliveries[i]
 		if isReplay(d) {
@@ -76,19 +79,29 @@ func (c *checker) checkRewinds() {
 		if last[l] != nil && m.before(last[l]) {
 			c.violate(Order, "%s went back from %v", describe(d), last[l].Place)
 		}
-		last[l] = m
+		// What a call leaves unfinished comes again, so the lane has not got that far.
+		if finished(d) || previous[l] == nil || !c.together(previous[l], d) {
+			last[l] = m
+		}
+		previous[l] = d
 	}
 }
 
-// checkCalls wants each call of a batch handler to hold a partition's unsettled records from the first, in order.
+// together reports whether two deliveries are in one call of a batch handler.
+func (c *checker) together(a, b *history.Delivery) bool {
+	return c.Scenario.BatchHandler && sameCall(a, b)
+}
+
+// checkCalls wants each call of a batch handler to hold a lane's unsettled records from the first, in order.
 func (c *checker) checkCalls() {
-	before, last := c.lastSettled(), map[int32]*history.Delivery{}
+	before, last := c.lastSettled(), map[lane]*history.Delivery{}
 	for i := range c.Deliveries {
 		d := &c.Deliveries[i]
 		if isReplay(d) {
 			continue
 		}
-		switch m, previous := c.messageOf(d), last[d.Partition]; {
+		m := c.messageOf(d)
+		switch previous := last[c.laneOf(m)]; {
 		case previous == nil || !sameCall(previous, d):
 			c.requireSettled(before[m], d)
 		case !c.messageOf(previous).before(m):
@@ -98,10 +111,12 @@ func (c *checker) checkCalls() {
 				if !c.messageOf(previous).before(between) {
 					break
 				}
-				c.requireSettled(between, d)
+				if c.laneOf(between) == c.laneOf(m) {
+					c.requireSettled(between, d)
+				}
 			}
 		}
-		last[d.Partition] = d
+		last[c.laneOf(m)] = d
 	}
 }
 
@@ -126,22 +141,33 @@ func (c *checker) checkBatchWindow(log *partitionLog) {
 }
 
 // checkHolds wants all earlier records of a key to have succeeded or been ignored before a delivery or a replay.
+// Those in its own call of a batch handler are left to checkTurn.
 func (c *checker) checkHolds(log *partitionLog) {
-	over := func(m *message) history.Time { return min(m.succeeded, m.ignored) }
-	last := map[string]*message{}
+	type earlier struct {
+		*message
+		over, allOver history.Time // when it had succeeded or was ignored, and when all up to it had
+	}
+	byKey := map[string][]earlier{}
 	for _, m := range log.messages {
 		if m.Key == "" {
 			continue
 		}
-		earlier := last[m.Key]
+		before := byKey[m.Key]
 		for _, d := range slices.Concat(m.live, m.replays) {
-			if m.log == log && earlier != nil && over(earlier) > d.Begin {
-				c.violate(Hold, "%s overtook %v of key %s", describe(d), earlier.Place, m.Key)
+			withD := func(other *history.Delivery) bool { return c.together(other, d) }
+			for i := len(before) - 1; m.log == log && i >= 0 && before[i].allOver > d.Begin; i-- {
+				if e := before[i]; e.over > d.Begin && !slices.ContainsFunc(slices.Concat(e.live, e.replays), withD) {
+					c.violate(Hold, "%s overtook %v of key %s", describe(d), e.Place, m.Key)
+					break
+				}
 			}
 		}
-		if earlier == nil || over(m) > over(earlier) {
-			last[m.Key] = m
+		over := min(m.succeeded, m.ignored)
+		allOver := over
+		if len(before) > 0 {
+			allOver = max(over, before[len(before)-1].allOver)
 		}
+		byKey[m.Key] = append(before, earlier{m, over, allOver})
 	}
 }
 

@@ -24,9 +24,13 @@ func (c *checker) checkProbes(t *trial) {
 		alone, lasted = i, refused[i].End.Sub(refused[0].Begin)
 	}
 	width := c.width(t)
-	if c.Scenario.BatchHandler {
-		refused, width = slices.CompactFunc(refused, func(a, b *history.Call) bool { return a.Begin == b.Begin }), 1
+	switch {
+	case c.Scenario.BatchesByKey():
+		width = workload.KeyCalls
+	case c.Scenario.BatchHandler:
+		width = 1
 	}
+	refused = c.oncePerBatch(refused)
 	c.report.Refused += len(refused)
 
 	// A success from just before the outage may be answered after the first failures, and begin the count again.

@@ -85,11 +85,13 @@ type Outcome string
 
 // The outcomes. Failed is an ack from the middleware: the message is parked, or its replay's failure noted.
 // GivenBack is the middleware's error for a message that flow control holds back.
+// Skipped is what a handler does with a message of a batch by key once an earlier one of its key has failed. Its error does not name it.
 const (
 	Done      Outcome = "done"
 	Failed    Outcome = "failed"
 	Nacked    Outcome = "nacked"
 	GivenBack Outcome = "given back"
+	Skipped   Outcome = "skipped"
 )
 
 // Delivery is one message's way through the middleware and the handler, with any retries. It is
@@ -103,6 +105,10 @@ type Delivery struct {
 	Cancelled  Time `json:",omitempty"` // when its context ended; zero if that was not before End
 	Outcome    Outcome
 	ReplayOf   Stamp `json:",omitzero"` // zero for a live record
+
+	// These are for a batch by key, whose messages the middleware may pass to the handler in several calls.
+	LastCall Time `json:",omitempty"` // when the last call that had the message began
+	Reruns   int  `json:",omitempty"` // how many calls had it after its success
 }
 
 // Stamp says who fetched a record, and when. It is in a header, so a dead letter has it, and its replays.

@@ -6,58 +6,51 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/ThreeDotsLabs/watermill"
-	"github.com/ThreeDotsLabs/watermill/message"
-	"github.com/ThreeDotsLabs/watermill/pubsub/gochannel"
-
 	"github.com/millrace/millrace/tests/chaos/internal/cluster"
 	"github.com/millrace/millrace/tests/chaos/internal/history"
 )
 
-// handler is one of the Router's handlers, through all its restarts.
+// handler is one of the member's handlers, through all its restarts.
 type handler struct {
-	router  *message.Router
-	add     func() *message.Handler // adds it to the Router, always under the same name
-	current *message.Handler
-	pauses  <-chan time.Duration // each asks for a restart, and says how long to stay stopped
-	report  func(asked, stopped, started history.Time) error
+	start  func(context.Context) (running, error)
+	pauses <-chan time.Duration // each asks for a restart, and says how long to stay stopped
+	report func(asked, stopped, started history.Time) error
 }
 
-// keepOpen adds a handler that gets no message, because a Router closes when its last handler stops.
-func keepOpen(router *message.Router) {
-	nothing := gochannel.NewGoChannel(gochannel.Config{}, watermill.NopLogger{})
-	router.AddConsumerHandler("idle", "idle", nothing, func(*message.Message) error { return nil })
+// running is a handler from one start to its stop, as a Router has it.
+type running interface {
+	Stop()
+	Stopped() chan struct{}
 }
 
-// supervise restarts the handler when asked, until ctx ends. A handler that stops unasked is an error.
-func (h *handler) supervise(ctx context.Context) error {
-	<-h.router.Running()
-	for ctx.Err() == nil {
+// supervise restarts the handler when asked. It returns once ctx has ended and the handler has stopped. A handler that stops unasked is an error.
+func (h *handler) supervise(ctx context.Context, current running) (err error) {
+	for {
 		select {
 		case pause := <-h.pauses:
-			if err := h.restart(ctx, pause); err != nil {
+			if current, err = h.restart(ctx, current, pause); err != nil {
 				return fmt.Errorf("cannot start again: %w", err)
 			}
-		case <-h.current.Stopped():
+		case <-current.Stopped():
 			if ctx.Err() == nil {
 				return errors.New("it stopped by itself")
 			}
+			return nil
 		}
 	}
-	return nil
 }
 
-func (h *handler) restart(ctx context.Context, pause time.Duration) error {
+func (h *handler) restart(ctx context.Context, current running, pause time.Duration) (running, error) {
 	asked := history.Now()
-	h.current.Stop()
-	<-h.current.Stopped()
+	current.Stop()
+	<-current.Stopped()
 	stopped := history.Now()
 	if err := cluster.Sleep(ctx, pause); err != nil {
-		return err
+		return nil, err
 	}
-	h.current = h.add()
-	if err := h.router.RunHandlers(ctx); err != nil {
-		return err
+	next, err := h.start(ctx)
+	if err != nil {
+		return nil, err
 	}
-	return h.report(asked, stopped, history.Now())
+	return next, h.report(asked, stopped, history.Now())
 }

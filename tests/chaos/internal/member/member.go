@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log"
 	"log/slog"
 	"net"
 	"os"
@@ -14,7 +13,6 @@ import (
 
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill"
-	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/dlq"
@@ -75,26 +73,15 @@ func Run(ctx context.Context, config Config, input io.Reader, output io.Writer) 
 		return err
 	}
 	defer func() { err = errors.Join(err, subscriber.Close()) }()
-	router, err := message.NewRouter(message.RouterConfig{}, logger)
-	if err != nil {
-		return err
-	}
-	keepOpen(router)
 
 	conditions := newConditions(config, subscriber, events)
 	go conditions.follow(commands.conditions)
 
 	worker := newWorker(config.Scenario, commands.lingers, conditions, events)
 	r := &recorder{process: config.Process, group: config.Group, events: events, queue: queue, worker: worker}
+	app := application{subscriber: subscriber, recorder: r, batches: config.Scenario.BatchHandler, handlers: map[string]*handler{}}
 	for i, topics := range subscriptions {
-		name := fmt.Sprint("chaos-", i)
-		h := &handler{router: router, pauses: commands.pauses[i]}
-		h.add = func() *message.Handler {
-			if config.Scenario.BatchHandler {
-				return millrace.AddBatchHandler(router, name, topics, subscriber, r.handleBatch)
-			}
-			return router.AddConsumerHandler(name, topics, subscriber, r.handle)
-		}
+		h := &handler{pauses: commands.pauses[i]}
 		h.report = func(asked, stopped, started history.Time) error {
 			restart := history.Restart{Process: config.Process, Handler: i, Asked: asked, Stopped: stopped, Started: started}
 			if err := events.Add(history.History{Restarts: []history.Restart{restart}}); err != nil {
@@ -103,14 +90,13 @@ func Run(ctx context.Context, config Config, input io.Reader, output io.Writer) 
 			_, err := fmt.Fprintln(output, "restarted")
 			return err
 		}
-		h.current = h.add()
-		go func() {
-			if err := h.supervise(ctx); err != nil {
-				log.Fatalf("the handler of %s: %v", topics, err)
-			}
-		}()
+		app.handlers[topics] = h
 	}
-	return router.Run(ctx)
+	if config.Scenario.Direct {
+		app.runDirectly(ctx)
+		return nil
+	}
+	return app.runOnRouter(ctx, logger)
 }
 
 func (c Config) sarama() *sarama.Config {
@@ -167,12 +153,13 @@ func (c Config) subscriber(queue *dlq.Queue) millrace.SubscriberConfig {
 		config.MaxNackResendSleep, config.AdaptiveInFlight = workload.MaxNackResendSleep, c.Scenario.HasMaxInFlight()
 	}
 	config.OverwriteSaramaConfig.Consumer.Group.InstanceId = c.Instance
-	switch c.Scenario.Model {
-	case millrace.Batch:
+	switch {
+	case c.Scenario.Model == millrace.Batch:
 		config.BatchConsumerConfig = &millrace.BatchConsumerConfig{MaxBatchSize: workload.Width}
-	case millrace.KeyConcurrent, millrace.Unordered:
+	case c.Scenario.BatchesByKey():
+		config.MaxInFlight, config.BatchConsumerConfig = workload.KeyCalls, &millrace.BatchConsumerConfig{MaxBatchSize: workload.KeyBatchSize}
+	case c.Scenario.HasMaxInFlight():
 		config.MaxInFlight = workload.Width
-	default:
 	}
 	return config
 }

@@ -42,7 +42,7 @@ func (r *recorder) handle(msg *message.Message) error {
 }
 
 func (r *recorder) handleBatch(ctx context.Context, msgs []*message.Message) error {
-	now := history.Now()
+	now := r.worker.beginCall()
 	deliveries := make([]history.Delivery, len(msgs))
 	of := map[*message.Message]*history.Delivery{}
 	for i, msg := range msgs {
@@ -51,11 +51,11 @@ func (r *recorder) handleBatch(ctx context.Context, msgs []*message.Message) err
 	}
 	cancelled := watch(ctx)
 	handle := func(ctx context.Context, part []*message.Message) error {
-		begin, failed := history.Now(), millrace.BatchError{}
+		called := make([]*history.Delivery, len(part))
 		for i, msg := range part {
-			failed[i] = r.worker.call(ctx, of[msg], begin)
+			called[i] = of[msg]
 		}
-		return failed
+		return r.worker.callBatch(ctx, called)
 	}
 	if r.queue != nil {
 		handle = r.queue.BatchMiddleware(handle)
@@ -68,7 +68,9 @@ func (r *recorder) handleBatch(ctx context.Context, msgs []*message.Message) err
 		if named {
 			failure = nacked[i]
 		}
-		if failure != nil {
+		// In a batch by key a success stands, so the checker sees a repeat if the middleware has the message come again.
+		stands := r.worker.scenario.BatchesByKey() && deliveries[i].Outcome == history.Done
+		if failure != nil && !stands {
 			deliveries[i].Outcome = outcomeOf(ctx, failure)
 		}
 	}

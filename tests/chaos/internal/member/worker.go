@@ -23,8 +23,9 @@ type worker struct {
 	conditions *conditions
 	events     *history.Writer
 
-	mu   sync.Mutex
-	seen map[workload.ID]int // only those whose fate depends on it
+	mu    sync.Mutex
+	seen  map[workload.ID]int // only those whose fate depends on it
+	began history.Time        // of the latest call of a batch handler
 }
 
 func newWorker(scenario workload.Scenario, lingers <-chan history.Time, conditions *conditions, events *history.Writer) *worker {
@@ -37,16 +38,25 @@ func (w *worker) call(ctx context.Context, d *history.Delivery, begin history.Ti
 	if err == nil {
 		d.Outcome = history.Done
 	}
-	if w.scenario.Flow {
-		call := history.Call{
-			Place: d.Place, ID: d.ID, Process: d.Process, Begin: begin, End: history.Now(),
-			Refused: errors.Is(err, errDown), Cancelled: ctx.Err() != nil,
-		}
-		if err := w.events.Add(history.History{Calls: []history.Call{call}}); err != nil {
-			log.Fatalf("cannot record a call: %v", err)
-		}
-	}
+	w.record(callOf(ctx, d, begin, err))
 	return err
+}
+
+// callOf describes a run that ends now, with that error.
+func callOf(ctx context.Context, d *history.Delivery, begin history.Time, err error) history.Call {
+	return history.Call{
+		Place: d.Place, ID: d.ID, Process: d.Process, Begin: begin, End: history.Now(),
+		Refused: errors.Is(err, errDown), Cancelled: ctx.Err() != nil,
+	}
+}
+
+func (w *worker) record(calls ...history.Call) {
+	if !w.scenario.Flow {
+		return
+	}
+	if err := w.events.Add(history.History{Calls: calls}); err != nil {
+		log.Fatalf("cannot record a call: %v", err)
+	}
 }
 
 func (w *worker) attempt(ctx context.Context, d *history.Delivery) error {

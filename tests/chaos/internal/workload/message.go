@@ -53,6 +53,9 @@ func (s Scenario) Fate(id ID) Fate {
 	return Fine
 }
 
+// Spoils reports whether a failure of the message fails its whole call, in a batch by key. Otherwise a BatchError names it.
+func (s Scenario) Spoils(id ID) bool { return mix(s.Seed+4, uint64(id))%3 == 0 }
+
 // Work is how long the handler takes. The slow ones give drains something to wait for.
 func (s Scenario) Work(id ID) time.Duration {
 	switch n := mix(s.Seed+1, uint64(id)) % 1000; {

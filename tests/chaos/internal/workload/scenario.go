@@ -20,6 +20,9 @@ const (
 
 	// Width is MaxInFlight and MaxBatchSize, for the models that have them.
 	Width = 32
+	// Batches by key have KeyCalls as MaxInFlight and KeyBatchSize as MaxBatchSize, so Width messages may be in flight there too.
+	KeyCalls     = 4
+	KeyBatchSize = Width / KeyCalls
 )
 
 // The settings of flow control, in the scenarios that have it.
@@ -40,7 +43,8 @@ const (
 type Scenario struct {
 	Name         string
 	Model        millrace.ConsumerModel
-	BatchHandler bool // under Batch; otherwise the Router gets single messages
+	BatchHandler bool // the handler gets whole batches, and not single messages
+	Direct       bool // there is no Router: the members call Consume, or ConsumeBatches
 	HoldKeys     bool
 	Reading      Reading
 	Static       bool // each member has an InstanceId, which its replacement takes over
@@ -56,6 +60,9 @@ func (s Scenario) HasMaxInFlight() bool {
 	return s.Model == millrace.KeyConcurrent || s.Model == millrace.Unordered
 }
 
+// BatchesByKey reports whether calls of a batch handler run side by side.
+func (s Scenario) BatchesByKey() bool { return s.BatchHandler && s.HasMaxInFlight() }
+
 // protocol is a way to rebalance, as a scenario's name gives it.
 type protocol string
 
@@ -64,30 +71,36 @@ const (
 	cooperative protocol = "cooperative"
 )
 
-// setup is run under both protocols.
+// setup is run under both protocols. Each of its other fields names the protocol, if any, under which it differs.
 type setup struct {
 	Scenario
-	plain protocol // under this one, if any, it sets nothing of flow control
+	plain   protocol // it sets nothing of flow control
+	direct  protocol // it has no Router
+	batches protocol // it has a batch handler
+	held    protocol // it has HoldKeys
 }
 
-// The two setups of a model that are plain under one protocol fall into different halves.
+// The setups of a model that are plain under one protocol fall into different halves.
 // So each half has every model under flow control, with the middleware and without.
+// Every setup runs on a Router under one protocol at least.
 var setups = []setup{
-	{Scenario{Name: "default", Model: millrace.Default, Reading: List}, ""},
-	{Scenario{Name: "partition", Model: millrace.PartitionConcurrent, Reading: PerTopic, Static: true}, eager},
-	{Scenario{Name: "batch", Model: millrace.Batch, Static: true}, cooperative},
-	{Scenario{Name: "batch-handler", Model: millrace.Batch, BatchHandler: true, Reading: Pattern}, cooperative},
-	{Scenario{Name: "key", Model: millrace.KeyConcurrent, Reading: PerTopic}, eager},
-	{Scenario{Name: "unordered", Model: millrace.Unordered}, ""},
-	{Scenario{Name: "partition-held", Model: millrace.PartitionConcurrent, HoldKeys: true}, eager},
-	{Scenario{Name: "key-held", Model: millrace.KeyConcurrent, HoldKeys: true, Reading: List, Static: true, Tuned: true}, eager},
+	{Scenario: Scenario{Name: "default", Model: millrace.Default, Reading: List}, direct: cooperative},
+	{Scenario: Scenario{Name: "partition", Model: millrace.PartitionConcurrent, Reading: PerTopic, Static: true}, plain: eager, direct: cooperative},
+	{Scenario: Scenario{Name: "batch", Model: millrace.Batch, Static: true}, plain: cooperative},
+	{Scenario: Scenario{Name: "batch-handler", Model: millrace.Batch, BatchHandler: true, Reading: Pattern}, plain: cooperative},
+	{Scenario: Scenario{Name: "key", Model: millrace.KeyConcurrent, Reading: PerTopic}, plain: eager},
+	{Scenario: Scenario{Name: "unordered", Model: millrace.Unordered}, batches: eager},
+	{Scenario: Scenario{Name: "partition-held", Model: millrace.PartitionConcurrent, HoldKeys: true}, plain: eager},
+	{Scenario: Scenario{Name: "key-held", Model: millrace.KeyConcurrent, HoldKeys: true, Reading: List, Static: true, Tuned: true}, direct: eager},
 
-	{Scenario{Name: "default-bare", Model: millrace.Default, Bare: true, Tuned: true}, ""},
-	{Scenario{Name: "partition-bare", Model: millrace.PartitionConcurrent, Bare: true, Reading: List}, ""},
-	{Scenario{Name: "batch-bare", Model: millrace.Batch, Bare: true, Reading: List, Tuned: true}, ""},
-	{Scenario{Name: "batch-handler-bare", Model: millrace.Batch, BatchHandler: true, Bare: true}, ""},
-	{Scenario{Name: "key-bare", Model: millrace.KeyConcurrent, Bare: true, Reading: List}, ""},
-	{Scenario{Name: "unordered-bare", Model: millrace.Unordered, Bare: true, Tuned: true}, ""},
+	{Scenario: Scenario{Name: "default-bare", Model: millrace.Default, Bare: true, Tuned: true}, direct: eager},
+	{Scenario: Scenario{Name: "partition-bare", Model: millrace.PartitionConcurrent, Bare: true, Reading: List}, direct: eager},
+	{Scenario: Scenario{Name: "batch-bare", Model: millrace.Batch, Bare: true, Reading: List, Tuned: true}},
+	{Scenario: Scenario{Name: "batch-handler-bare", Model: millrace.Batch, BatchHandler: true, Bare: true}},
+	{Scenario: Scenario{Name: "key-bare", Model: millrace.KeyConcurrent, Bare: true, Reading: List}, batches: cooperative},
+	{Scenario: Scenario{Name: "unordered-bare", Model: millrace.Unordered, Bare: true, Tuned: true}, batches: cooperative, direct: cooperative},
+
+	{Scenario: Scenario{Name: "key-batches", Model: millrace.KeyConcurrent, BatchHandler: true}, held: cooperative, direct: cooperative},
 }
 
 // Scenarios returns every setup twice, in two halves. Each half has every
@@ -105,6 +118,15 @@ func Scenarios(seed uint64) [2][]Scenario {
 func (s setup) under(p protocol, seed uint64) Scenario {
 	s.Seed, s.Cooperative, s.Flow = seed, p == cooperative, p != s.plain
 	s.Tuned = s.Tuned && s.Flow
+	if p == s.batches {
+		s.BatchHandler, s.Name = true, s.Name+"-batches"
+	}
+	if p == s.held {
+		s.HoldKeys, s.Name = true, s.Name+"-held"
+	}
+	if p == s.direct {
+		s.Direct, s.Name = true, s.Name+"-consume"
+	}
 	if s.Reading != OneTopic {
 		s.Name += "-" + string(s.Reading)
 	}
