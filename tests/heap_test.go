@@ -18,6 +18,7 @@ var aloneTests = map[string]func(*testing.T){
 	"BacklogOfLargeRecordsStaysNearTheBound/1":            func(t *testing.T) { testBacklogOfLargeRecords(t, models[:2]) },
 	"BacklogOfLargeRecordsStaysNearTheBound/2":            func(t *testing.T) { testBacklogOfLargeRecords(t, models[2:]) },
 	"BufferedRecordDoesNotPinItsFetch":                    testBufferedRecordDoesNotPinItsFetch,
+	"HungHandlersPinFewResponses":                         testHungHandlersPinFewResponses,
 	"StuckPartitionGivesUpBufferToNewPartitions":          testStuckPartitionGivesUpBufferToNewPartitions,
 	"HalfOfTheKeysStuckNeitherFailsACommitNorFillsMemory": testHalfOfTheKeysStuck,
 	"CompressedBacklogStaysNearTheBound":                  testCompressedBacklog,

@@ -89,6 +89,30 @@ func testBufferedRecordDoesNotPinItsFetch(t *testing.T) {
 	require.Less(t, settledHeap()-before, 6*megabyte)
 }
 
+// Large values stay in their responses, and here every response has one that is never finished.
+func testHungHandlersPinFewResponses(t *testing.T) {
+	const bound, records, oneIn = 16 * megabyte, 600, 30
+	tp := newTopic(t, 4)
+	tp.publishSized(records/4, megabyte/10)
+	config := tp.config(setup{model: millrace.Unordered, membership: groupless})
+	config.MaxBufferedBytes, config.MaxInFlight = bound, 64
+	before := liveHeap()
+	m := tp.subscribe(config)
+	var hung []*message.Message
+	for i := range records {
+		if msg := m.next(); i%oneIn == 0 {
+			hung = append(hung, msg)
+		} else {
+			msg.Ack()
+		}
+	}
+	const ofTheBroker = 10 * megabyte // kfake keeps buffers as large as its responses.
+	grown := settledHeap() - before
+	t.Logf("%d bytes for %d records", grown, len(hung))
+	require.Less(t, grown, bound/2+len(hung)*megabyte/10+ofTheBroker)
+	ackAll(hung...)
+}
+
 func testStuckPartitionGivesUpBufferToNewPartitions(t *testing.T) {
 	for _, model := range []millrace.ConsumerModel{millrace.PartitionConcurrent, millrace.KeyConcurrent} {
 		t.Run(model.String(), func(t *testing.T) { requireBufferGivenUp(t, model) })
@@ -98,12 +122,16 @@ func testStuckPartitionGivesUpBufferToNewPartitions(t *testing.T) {
 func requireBufferGivenUp(t *testing.T, model millrace.ConsumerModel) {
 	const bound = 24 * megabyte
 	tp := newTopic(t, 1)
-	tp.publishSized(300, megabyte/10)
+	tp.publishSized(400, megabyte/10)
 	config := tp.config(setup{model: model, membership: groupless})
 	config.MaxBufferedBytes = bound
 	config.OverwriteSaramaConfig.Metadata.RefreshFrequency = 100 * time.Millisecond
 	before := liveHeap()
 	m := tp.subscribe(config)
+	var l ledger
+	for range 100 { // A subscription reads far ahead only of a handler that has been fast.
+		l.ack(m.next())
+	}
 	held := m.next()
 	until(t, "the buffer is full", func() bool { return settledHeap()-before > bound*3/4 })
 
@@ -111,7 +139,6 @@ func requireBufferGivenUp(t *testing.T, model millrace.ConsumerModel) {
 	m.awaitClaims(8)
 	require.Less(t, settledHeap()-before, bound/8+4*megabyte)
 
-	var l ledger
 	l.ack(held)
 	m.handle(l.ack)
 	l.requireEachOnceInOrder(tp)

@@ -3,6 +3,7 @@ package tests
 import (
 	"cmp"
 	"context"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -246,4 +247,56 @@ func TestBoundedReadRefusesBadInput(t *testing.T) {
 	}
 	_, err := sub.Subscribe(t.Context(), tp.name)
 	require.ErrorIs(t, err, sarama.ErrUnknownTopicOrPartition)
+}
+
+func TestSnapshotMergesManyPartitionsAndFetchesThemTogether(t *testing.T) {
+	t.Parallel()
+	const partitions, rounds = 48, 12
+	tp := newTopic(t, partitions)
+	began, dice := time.Now().Add(-time.Hour), rand.New(rand.NewPCG(1, 2))
+	var want []*sarama.ProducerMessage
+	for round := range rounds {
+		var records []*sarama.ProducerMessage
+		for partition := range int32(partitions) {
+			record := tp.nextRecord(partition, make([]byte, 600))
+			record.Timestamp = began.Add(time.Duration(10*round+dice.IntN(10)) * time.Millisecond)
+			records = append(records, record)
+		}
+		tp.send(records...)
+		want = append(want, records...)
+	}
+	slices.SortFunc(want, func(a, b *sarama.ProducerMessage) int {
+		return cmp.Or(a.Timestamp.Compare(b.Timestamp), cmp.Compare(a.Partition, b.Partition))
+	})
+	config := tp.config(plain)
+	config.OverwriteSaramaConfig.Consumer.Fetch.Default = 1000
+	wire := tap(&config)
+	release := wire.hold(kmsg.Fetch)
+	snapshot := tp.snapshot(config, millrace.SnapshotOptions{})
+	time.AfterFunc(quiet, release)
+
+	got := readToEnd(t, snapshot)
+	require.Len(t, got, len(want))
+	for i, record := range want {
+		require.Equal(t, id{record.Partition, int(record.Offset)}.String(), got[i])
+	}
+	require.Less(t, wire.count(kmsg.Fetch), partitions*(rounds-1)+partitions/2, "most first fetches share a request")
+}
+
+// A broker returns only the first batch of a response whole.
+func TestSnapshotReadsBatchesThatAreLargerThanItsFetches(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 16)
+	for range 2 {
+		tp.publishSized(1, 100_000)
+		tp.publish(3)
+	}
+	config := tp.config(plain)
+	config.OverwriteSaramaConfig.Consumer.Fetch.Default = 1000
+	var l ledger
+	for msg, err := range tp.snapshot(config, millrace.SnapshotOptions{}).Messages() {
+		require.NoError(t, err)
+		l.record(msg)
+	}
+	l.requireEachOnceInOrder(tp)
 }

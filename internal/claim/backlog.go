@@ -27,23 +27,17 @@ func (b *backlog) addUnpacked(record *sarama.ConsumerMessage) {
 	b.front, b.records, b.bytes = append(b.front, record), b.records+1, b.bytes+heldSize(record)
 }
 
-// oldest returns the first record, or nil if the backlog is empty.
-func (b *backlog) oldest(topic string, partition int32) *sarama.ConsumerMessage {
-	if b.records == 0 {
-		return nil
+// unpack makes the oldest run the front, which must be empty.
+func (b *backlog) unpack(topic string, partition int32) {
+	records := b.runs[0].Unpack(topic, partition)
+	b.runs[0], b.runs = fetch.Run{}, b.runs[1:]
+	b.front = make([]*sarama.ConsumerMessage, len(records))
+	for i := range records {
+		b.front[i] = &records[i]
 	}
-	if len(b.front) == 0 {
-		records := b.runs[0].Unpack(topic, partition)
-		b.runs[0], b.runs = fetch.Run{}, b.runs[1:]
-		b.front = make([]*sarama.ConsumerMessage, len(records))
-		for i := range records {
-			b.front[i] = &records[i]
-		}
-	}
-	return b.front[0]
 }
 
-// drop removes the record that oldest has returned. size is its heldSize.
+// drop removes the first record of the front. size is its heldSize.
 func (b *backlog) drop(size int) {
 	b.front[0], b.front, b.records, b.bytes = nil, b.front[1:], b.records-1, b.bytes-size
 }

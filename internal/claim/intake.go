@@ -16,12 +16,14 @@ const (
 
 // intake is the fetching side of a Buffer, and is guarded by its mutex.
 //
-// A Buffer asks for a fetch while it holds less than its share, so it has at most its share and one fetch. Records
-// pass from the backlog to the window as a view asks for them, and only while the window fits in the share.
+// A Buffer asks for a fetch while it holds less than its share, and its backlog less than its pace calls for. So it has at most its
+// share and one fetch. Records pass from the backlog to the window as a view asks for them, and only while the window fits in the share.
 type intake struct {
 	inlet     *Inlet // is the one that is open, or nil
 	share     int
 	backlog   backlog
+	pace      pace
+	loans     loans
 	lastFetch int   // is the bytes of the last fetch, up to fetchAllowance
 	next      int64 // is the offset at which fetching goes on
 
@@ -38,7 +40,7 @@ type Inlet struct {
 
 	buffer  *Buffer
 	stop    func(cause error)
-	request func(room int) // asks for one Put, and is nil until Connect
+	request func(fetch.Want) // asks for one Put, and is nil until Connect
 	asked   bool
 }
 
@@ -53,7 +55,7 @@ func (b *Buffer) Open(stop func(cause error)) *Inlet {
 }
 
 // Connect has request called, under the Buffer's lock, whenever the Buffer wants another Put.
-func (in *Inlet) Connect(request func(room int)) {
+func (in *Inlet) Connect(request func(fetch.Want)) {
 	b := in.buffer
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -71,8 +73,11 @@ func (in *Inlet) Put(fetched fetch.Fetched, traced *sarama.ConsumerMessage) {
 	if intake.inlet != in {
 		return
 	}
+	now := b.config.Now()
+	if intake.backlog.records == 0 && intake.next < intake.end {
+		intake.pace.excuse(now)
+	}
 	if b.window.Len()+b.taken.records == 0 {
-		now := b.config.Now()
 		if b.history.admitted > 0 {
 			b.lull = max(now-b.oldestSince, b.lull-b.lull/4)
 		}
@@ -80,8 +85,10 @@ func (in *Inlet) Put(fetched fetch.Fetched, traced *sarama.ConsumerMessage) {
 	}
 	before := intake.backlog.bytes
 	intake.backlog.add(fetched.Runs)
+	intake.loans.add(fetched)
 	if traced != nil {
 		intake.backlog.addUnpacked(traced)
+		intake.pace.age(now) // Such a backlog is never unpacked.
 	}
 	intake.lastFetch = min(intake.backlog.bytes-before, fetchAllowance)
 	intake.next, intake.end, in.asked = fetched.Next, fetched.End, false
@@ -123,30 +130,47 @@ func (b *Buffer) refill() {
 	if intake.backlog.records == 0 { // The commit then passes markers and aborted records at the log's end.
 		b.advance(min(intake.next, b.limit.bound))
 	}
-	in, room := intake.inlet, max(intake.share, 1)-b.heldBytes()-intake.backlog.bytes
-	if in != nil && !in.asked && in.request != nil && room > 0 {
+	if len(intake.loans) > 0 {
+		intake.loans.returnBelow(b.position())
+	}
+	b.ask()
+}
+
+// ask has the Inlet fetch more, if the share has room and the backlog is short for its pace.
+func (b *Buffer) ask() {
+	intake, in := &b.intake, b.intake.inlet
+	if in == nil || in.asked || in.request == nil {
+		return
+	}
+	room, ahead := max(intake.share, 1)-b.heldBytes()-intake.backlog.bytes, intake.pace.ahead()
+	if room > 0 && intake.backlog.bytes < ahead {
 		in.asked = true
-		in.request(room)
+		in.request(fetch.Want{Bytes: ahead + leastAhead, Room: min(room, ahead)})
 	}
 }
 
 // admit brings the window up to n records, as far as there are any and they fit.
 func (b *Buffer) admit(n int) {
-	for more := true; more && b.window.Len() < n; {
-		more = b.admitOne(false)
+	for b.window.Len() < n && b.admitOne(false) {
+		b.ask()
 	}
 }
 
 // admitOne takes one record out of the backlog, and reports whether it did. force takes one that does not fit.
 func (b *Buffer) admitOne(force bool) bool {
 	backlog := &b.intake.backlog
-	record := backlog.oldest(b.config.Topic, b.config.Partition)
-	if record == nil {
+	if backlog.records == 0 {
 		return false
 	}
+	if len(backlog.front) == 0 {
+		backlog.unpack(b.config.Topic, b.config.Partition)
+		b.intake.pace.age(b.config.Now())
+	}
+	record := backlog.front[0]
 	size := heldSize(record)
 	if to, finished := b.taken.tracker.Inherited(record.Offset); finished {
 		backlog.drop(size)
+		b.intake.pace.took(size)
 		b.passFinished(record.Offset, to, size)
 		return true
 	}
@@ -154,6 +178,7 @@ func (b *Buffer) admitOne(force bool) bool {
 		return false
 	}
 	backlog.drop(size)
+	b.intake.pace.took(size)
 	b.window.Push(record.Offset, size, buffered{record, b.history.version()})
 	b.history.admitted = max(b.history.admitted, record.Offset+1)
 	return true

@@ -16,13 +16,18 @@ import (
 	"github.com/millrace/millrace/internal/retry"
 )
 
-// shortestWait is the least time that a broker is asked to wait for records.
-const shortestWait = 5 * time.Millisecond
+const (
+	// shortestWait is the least time that a broker is asked to wait for records.
+	shortestWait = 5 * time.Millisecond
+	// longestAbsence is the most that it is asked to wait while a stream is left out, whose reader may have little in hand when it asks again.
+	longestAbsence = 500 * time.Millisecond
+)
 
 // Fetcher has one request at a time with each broker, for all the streams that read from it, of whatever topic.
 type Fetcher struct {
 	client  *conn.Client
 	config  *sarama.Config
+	lender  Lender
 	running sync.WaitGroup
 
 	mu         sync.Mutex
@@ -41,7 +46,7 @@ type line struct {
 	joinedAt time.Time // is when a route last came
 
 	// These are the goroutine's own.
-	packer packer
+	packer Packer
 	turns  map[offsets.TopicPartition]*route // is scratch space for collect
 }
 
@@ -62,6 +67,9 @@ type route struct {
 func New(client *conn.Client) *Fetcher {
 	return &Fetcher{client: client, config: client.Config(), lines: map[*sarama.Broker]*line{}, habits: map[string]*habit{}}
 }
+
+// Lender returns what decides whether large values stay in their responses. None do until it is given a limit.
+func (f *Fetcher) Lender() *Lender { return &f.lender }
 
 // Wait returns when the last request is over. Every Stream's Run must have returned.
 func (f *Fetcher) Wait() { f.running.Wait() }
@@ -132,7 +140,7 @@ func (f *Fetcher) collect(l *line, asked []*route) (_ []*route, wait time.Durati
 		return nil, 0, false
 	}
 	defer clear(l.turns)
-	now, changedAt := time.Now(), l.joinedAt
+	now, changedAt, longest := time.Now(), l.joinedAt, f.config.Consumer.MaxWaitTime
 	if f.expectedAt.After(changedAt) {
 		changedAt = f.expectedAt
 	}
@@ -140,6 +148,9 @@ func (f *Fetcher) collect(l *line, asked []*route) (_ []*route, wait time.Durati
 		if !r.stream.wanted.Load() || r.stream.route.Load() != r {
 			if r.answeredAt.After(changedAt) {
 				changedAt = r.answeredAt
+			}
+			if !r.stream.finished.Load() {
+				longest = min(longest, longestAbsence)
 			}
 			continue
 		}
@@ -155,7 +166,7 @@ func (f *Fetcher) collect(l *line, asked []*route) (_ []*route, wait time.Durati
 		r.askedAt = now
 		asked = append(asked, r)
 	}
-	return asked, min(f.config.Consumer.MaxWaitTime, max(shortestWait, now.Sub(changedAt)/4)), true
+	return asked, min(longest, max(shortestWait, now.Sub(changedAt)/4)), true
 }
 
 // end takes the route out of the requests, and tells its stream why.

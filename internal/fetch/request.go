@@ -43,6 +43,8 @@ func (f *Fetcher) fetch(l *line, asked []*route, wait time.Duration) {
 	}
 
 	moved, now := false, time.Now()
+	l.packer.Loan = f.lender.Lend(response)
+	defer l.packer.Loan.Return()
 	for _, r := range asked {
 		p := r.stream.partition
 		if block := response.GetBlock(p.Topic, p.Partition); block != nil { // A throttled answer has no blocks.

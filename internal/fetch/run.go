@@ -17,24 +17,29 @@ const (
 )
 
 // Run is some records of one partition, in one allocation that has no pointers. So a
-// full buffer costs the garbage collector nothing, and pins no fetch response.
+// full buffer costs the garbage collector nothing, and pins no fetch response that is not a Loan.
 //
 // Each record is its offset, timestamp and number of headers; then its key, headers and value, each after its length.
 type Run struct {
 	packed           []byte
+	lent             []byte // is the value of the only record, if that is still in its response
 	Records, Headers int
 	Bytes            int // Bytes counts keys, values and headers.
 	LastOffset       int64
 }
 
-// packer makes runs. It keeps its scratch space from one use to the next.
-type packer struct {
-	runs []Run
-	open Run // its bytes are the scratch space
+// Packer makes runs. It keeps its scratch space from one use to the next. The zero value is ready to use.
+type Packer struct {
+	// Loan is the response that the records are from, or nil if all must be copied.
+	Loan *Loan
+
+	borrowed bool // says that one of runs has a lent value
+	runs     []Run
+	open     Run // its bytes are the scratch space
 }
 
-// add is a Visitor.
-func (p *packer) add(offset, millis int64, record *sarama.Record) {
+// Add is a Visitor.
+func (p *Packer) Add(offset, millis int64, record *sarama.Record) {
 	size := sizeOf(record)
 	if size > LargeRecord || p.open.Records == runRecords || len(p.open.packed)+size > runBytes {
 		p.seal(nil)
@@ -51,16 +56,20 @@ func (p *packer) add(offset, millis int64, record *sarama.Record) {
 	p.open.Records++
 	p.open.Headers += len(record.Headers)
 	p.open.Bytes += size
-	if size > LargeRecord {
+	switch {
+	case p.Loan != nil && len(record.Value) >= lentValue:
+		p.open.packed, p.open.lent, p.borrowed = appendLength(b, nil), slices.Clip(record.Value), true
+		p.seal(nil)
+	case size > LargeRecord:
 		p.open.packed = appendLength(b, record.Value)
 		p.seal(record.Value)
-	} else {
+	default:
 		p.open.packed = appendField(b, record.Value)
 	}
 }
 
 // seal ends the open run with tail, which is so copied only once.
-func (p *packer) seal(tail []byte) {
+func (p *Packer) seal(tail []byte) {
 	if p.open.Records == 0 {
 		return
 	}
@@ -76,11 +85,15 @@ func (p *packer) seal(tail []byte) {
 	p.runs, p.open = append(p.runs, run), Run{packed: scratch[:0]}
 }
 
-// take returns the runs of all that was added since the last call.
-func (p *packer) take() (runs []Run) {
+// Take returns the runs of all that was added since the last call. If they need the Loan, it makes the caller a holder.
+func (p *Packer) Take() (runs []Run, loan *Loan) {
 	p.seal(nil)
-	runs, p.runs = p.runs, nil
-	return runs
+	if p.borrowed {
+		loan = p.Loan
+		loan.Hold()
+	}
+	runs, p.runs, p.borrowed = p.runs, nil, false
+	return runs, loan
 }
 
 func appendLength(b, field []byte) []byte {
@@ -113,6 +126,9 @@ func (r Run) Unpack(topic string, partition int32) []sarama.ConsumerMessage {
 		}
 		record.Headers, headers, pointers = pointers[:n:n], headers[n:], pointers[n:]
 		record.Value, b = cutField(b)
+	}
+	if r.lent != nil {
+		records[0].Value = r.lent
 	}
 	return records
 }

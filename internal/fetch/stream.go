@@ -52,6 +52,13 @@ type Fetched struct {
 	Runs      []Run
 	Next, End int64       // where fetching goes on, and the partition's end
 	Log       offsets.Log // that they are from
+	Loan      *Loan       // is the reader's to return once the records are finished, and is nil if they are all copies
+}
+
+// Want is how much a reader would like of its next fetch. A batch comes whole in any case.
+type Want struct {
+	Bytes int // is the most to ask the broker for
+	Room  int // is what compressed records may take, if that is more than uncompressed ones would
 }
 
 // Reader is told of a Stream's progress, one call at a time. Only Check may block.
@@ -75,7 +82,7 @@ type Stream struct {
 	wanted, finished atomic.Bool
 	behind           atomic.Bool           // the partition goes on beyond offset, or may
 	end              atomic.Int64          // is the partition's end in the last answer
-	room             atomic.Int64          // that the last Request told of
+	bytes, room      atomic.Int64          // are the last Request's Want
 	route            atomic.Pointer[route] // nil between two
 
 	mu               sync.Mutex
@@ -98,10 +105,10 @@ func (f *Fetcher) Open(partition offsets.TopicPartition, log offsets.Log, offset
 	return s
 }
 
-// Request asks for one more Put. Compressed records may take up to room bytes, or else what uncompressed ones would.
-// It takes no lock, and Put may call it.
-func (s *Stream) Request(room int) {
-	s.room.Store(int64(room))
+// Request asks for one more Put. It takes no lock, and Put may call it.
+func (s *Stream) Request(want Want) {
+	s.bytes.Store(int64(want.Bytes))
+	s.room.Store(int64(want.Room))
 	if s.finished.Load() || s.wanted.Swap(true) {
 		return
 	}
@@ -231,6 +238,7 @@ func (s *Stream) plan(share int32) (offset int64, size int32, leaderOnly bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.habit.teach(&s.sizer)
+	share = int32(min(int64(share), s.bytes.Load()))
 	s.share, s.size = share, max(s.sizer.Size(share), s.least)
 	if s.singly > 0 {
 		s.size = max(1, s.least)
@@ -248,7 +256,7 @@ func (s *Stream) narrow() (offset int64, narrowed bool) {
 }
 
 // receive takes the answer to a request on r, and reports whether the next request will differ.
-func (s *Stream) receive(r *route, block *sarama.FetchResponseBlock, packer *packer) bool {
+func (s *Stream) receive(r *route, block *sarama.FetchResponseBlock, packer *Packer) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
@@ -276,11 +284,12 @@ func (s *Stream) receive(r *route, block *sarama.FetchResponseBlock, packer *pac
 	return s.advance(r, block, packer)
 }
 
-func (s *Stream) advance(r *route, block *sarama.FetchResponseBlock, packer *packer) (changed bool) {
+func (s *Stream) advance(r *route, block *sarama.FetchResponseBlock, packer *Packer) (changed bool) {
 	config := s.fetcher.config.Consumer
 	room := max(int(s.share), int(s.room.Load()))
-	w := Walk(block, Span{Isolation: config.IsolationLevel, From: s.offset, To: s.bound, Room: room, Log: s.log}, packer.add)
-	runs, behind := packer.take(), max(s.offset, w.Next) < VisibleEnd(block, config.IsolationLevel)
+	w := Walk(block, Span{Isolation: config.IsolationLevel, From: s.offset, To: s.bound, Room: room, Log: s.log}, packer.Add)
+	runs, loan := packer.Take()
+	behind := max(s.offset, w.Next) < VisibleEnd(block, config.IsolationLevel)
 	s.behind.Store(behind)
 	s.end.Store(block.HighWaterMarkOffset)
 
@@ -291,6 +300,7 @@ func (s *Stream) advance(r *route, block *sarama.FetchResponseBlock, packer *pac
 		s.sizer.Learn(s.size, room, w, behind)
 	}
 	if s.sizer.unlimited() && s.sizer.Size(s.share) > max(before, s.size) && w.Bytes < int(s.share) {
+		loan.Return()
 		return true
 	}
 
@@ -309,7 +319,7 @@ func (s *Stream) advance(r *route, block *sarama.FetchResponseBlock, packer *pac
 		s.singly = max(0, s.singly-1)
 		s.finished.Store(s.offset >= s.bound)
 		s.wanted.Store(false)
-		s.reader.Put(Fetched{runs, s.offset, block.HighWaterMarkOffset, s.log})
+		s.reader.Put(Fetched{runs, s.offset, block.HighWaterMarkOffset, s.log, loan})
 		return true
 	case partial && s.size >= sarama.MaxResponseSize:
 		r.end(errCutOff)

@@ -35,6 +35,15 @@ func findLeader(client Client, topic string, partition int32) (l leader, err err
 
 // fetch asks for size bytes from an offset on. The first batch comes whole.
 func (l leader) fetch(offset int64, size int32, wait time.Duration) (*sarama.FetchResponseBlock, error) {
+	response, err := l.request(wait, func(request *sarama.FetchRequest) { request.AddBlock(l.topic, l.partition, offset, size, l.epoch) })
+	if err != nil {
+		return nil, err
+	}
+	return l.blockOf(response)
+}
+
+// request sends the broker a fetch of the partitions that addBlocks names.
+func (l leader) request(wait time.Duration, addBlocks func(*sarama.FetchRequest)) (*sarama.FetchResponse, error) {
 	config := l.client.Config()
 	if !config.Version.IsAtLeast(sarama.V0_11_0_0) {
 		return nil, fmt.Errorf("reading to the end needs sarama's Version 0.11 or later: %w", sarama.ErrUnsupportedVersion)
@@ -45,13 +54,16 @@ func (l leader) fetch(offset int64, size int32, wait time.Duration) (*sarama.Fet
 	if wait > 0 {
 		request.MinBytes, request.MaxWaitTime = 1, int32(wait.Milliseconds())
 	}
-	request.AddBlock(l.topic, l.partition, offset, size, l.epoch)
+	addBlocks(request)
 
 	response, err := l.broker.Fetch(request)
 	if err != nil {
 		conn.Hangup(l.broker)
-		return nil, err
 	}
+	return response, err
+}
+
+func (l leader) blockOf(response *sarama.FetchResponse) (*sarama.FetchResponseBlock, error) {
 	block := response.GetBlock(l.topic, l.partition)
 	switch {
 	case block == nil: // throttled

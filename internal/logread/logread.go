@@ -49,7 +49,9 @@ type Reader struct {
 	// oldest. The Reader goes on from there, unless it returns an error.
 	OnDeleted func(oldest int64) error
 
-	least int32 // what a broker that cuts batches off has needed
+	least  int32 // what a broker that cuts batches off has needed
+	alone  bool  // says that the last request failed, perhaps because of another partition
+	packer fetch.Packer
 }
 
 // Done reports whether everything before End has been returned.
@@ -57,15 +59,34 @@ func (r *Reader) Done() bool { return r.Next >= r.End }
 
 // Fetch returns the next records, perhaps none, and moves Next on. The records
 // share memory. After an error nothing has moved; see Retriable and Changed.
-func (r *Reader) Fetch() ([]sarama.ConsumerMessage, error) {
-	records, err := r.fetch()
-	if err != nil {
-		if Retriable(err) && !errors.Is(err, errNotYet) {
-			_ = r.Client.RefreshMetadata(r.Topic) // the leader may have moved
-		}
-		return nil, fmt.Errorf("partition %d, offset %d: %w", r.Partition, r.Next, err)
+func (r *Reader) Fetch() (records []sarama.ConsumerMessage, err error) {
+	err = r.fetch(nil, func(a answer) (w fetch.Walked) {
+		records, w = r.decode(a.block)
+		return w
+	})
+	return records, r.explain(err)
+}
+
+// FetchPacked is Fetch in a request of the pool's. The runs share no memory but that of the loan, which is the caller's to return.
+func (r *Reader) FetchPacked(pool *Pool) (runs []fetch.Run, loan *fetch.Loan, err error) {
+	err = r.fetch(pool, func(a answer) fetch.Walked {
+		r.packer.Loan = a.loan
+		w := fetch.Walk(a.block, r.span(), r.packer.Add)
+		runs, loan = r.packer.Take()
+		return w
+	})
+	return runs, loan, r.explain(err)
+}
+
+// explain adds the Reader's place to an error of fetch, and prepares the next try.
+func (r *Reader) explain(err error) error {
+	if err == nil {
+		return nil
 	}
-	return records, nil
+	if Retriable(err) && !errors.Is(err, errNotYet) {
+		_ = r.Client.RefreshMetadata(r.Topic) // the leader may have moved
+	}
+	return fmt.Errorf("partition %d, offset %d: %w", r.Partition, r.Next, err)
 }
 
 // Exhausted reports whether no record is left. It reads up to the first that is, and drops it.
@@ -91,43 +112,63 @@ func Retriable(err error) bool {
 	return true
 }
 
-func (r *Reader) fetch() ([]sarama.ConsumerMessage, error) {
+// fetch has walk visit the next records, and moves past them. pool may be nil.
+func (r *Reader) fetch(pool *Pool, walk func(answer) fetch.Walked) error {
 	l, err := findLeader(r.Client, r.Topic, r.Partition)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if r.Log.NeedsCheck(l.epoch) {
 		if _, err := l.compare(r.Log); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	size := max(r.Sizer.Size(r.FetchBytes), r.least)
-	block, err := l.fetch(r.Next, size, 0)
+	a := r.ask(l, pool, size)
+	defer a.loan.Return()
+	err = a.err
 	if errors.Is(err, sarama.ErrOffsetOutOfRange) {
-		return nil, r.skipDeleted()
+		return r.skipDeleted()
 	}
 	if err == nil && r.Log.Topic.ID != "" {
-		_, err = l.compareTopic(r.Log, identifyEvery)
+		_, err = l.compareTopic(r.Log, identifyEvery+time.Since(a.at))
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
 
-	switch records, w := r.decode(block); {
+	switch w := walk(a); {
 	case w.Next > r.Next:
-		r.Sizer.Learn(size, int(r.FetchBytes), w, w.Next < fetch.VisibleEnd(block, l.isolation))
+		r.Sizer.Learn(size, int(r.FetchBytes), w, w.Next < fetch.VisibleEnd(a.block, l.isolation))
 		r.Next = min(w.Next, r.End)
 		r.Log = w.Log.Read(r.Log.Topic, l.epoch, r.Next)
-		return records, nil
-	case w.Partial || len(block.RecordsSet) > 0: // only part of a batch, from a broker that does not return it whole
+		return nil
+	case a.shared: // Only a request for this partition alone shows why nothing came.
+		return r.fetch(nil, walk)
+	case w.Partial || len(a.block.RecordsSet) > 0: // only part of a batch, from a broker that does not return it whole
 		if size >= sarama.MaxResponseSize/2 {
-			return nil, errNotYet
+			return errNotYet
 		}
 		r.least = 2 * size
-		return nil, nil
+		return nil
 	default:
-		return nil, r.skipNothing(l, block)
+		return r.skipNothing(l, a.block)
 	}
+}
+
+func (r *Reader) ask(l leader, pool *Pool, size int32) (a answer) {
+	if pool == nil || r.alone {
+		a.block, a.err = l.fetch(r.Next, size, 0)
+		a.at = time.Now()
+	} else {
+		a = pool.fetch(l, r.Next, size)
+	}
+	r.alone = a.err != nil
+	return a
+}
+
+func (r *Reader) span() fetch.Span {
+	return fetch.Span{Isolation: r.Client.Config().Consumer.IsolationLevel, From: r.Next, To: r.End, Room: int(r.FetchBytes), Log: r.Log}
 }
 
 // decode returns the block's visible records from Next up to End.
@@ -140,8 +181,7 @@ func (r *Reader) decode(block *sarama.FetchResponseBlock) ([]sarama.ConsumerMess
 	}
 	const smallestRecord = 8 // so that a fetch which is mostly dropped reserves little
 	records := make([]sarama.ConsumerMessage, 0, min(count, int(r.FetchBytes)/smallestRecord))
-	span := fetch.Span{Isolation: r.Client.Config().Consumer.IsolationLevel, From: r.Next, To: r.End, Room: int(r.FetchBytes), Log: r.Log}
-	w := fetch.Walk(block, span, func(offset, millis int64, record *sarama.Record) {
+	w := fetch.Walk(block, r.span(), func(offset, millis int64, record *sarama.Record) {
 		// Clipped, or an append would overwrite the next record.
 		for _, header := range record.Headers {
 			header.Key, header.Value = slices.Clip(header.Key), slices.Clip(header.Value)

@@ -15,6 +15,9 @@ import (
 	"github.com/millrace/millrace/internal/retry"
 )
 
+// lentBytes limits the responses that a Subscriber or a Snapshot keeps for the sake of their large values.
+func (c Config) lentBytes() int { return c.MaxBufferedBytes / 2 }
+
 // filler fetches the records of a subscription's claims, in the same way with and without a group.
 type filler struct {
 	source  *Source
@@ -25,6 +28,7 @@ type filler struct {
 }
 
 func newFiller(s *Source) *filler {
+	s.hub.fetcher.Lender().SetLimit(s.config.lentBytes())
 	return &filler{source: s, tracing: newTracing(s), latest: map[offsets.TopicPartition]chan struct{}{}}
 }
 

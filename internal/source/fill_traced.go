@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 	"sync/atomic"
 
@@ -31,7 +32,7 @@ func (f *filler) streamTraced(wanted context.Context, in *receiver) error {
 	pc.running.Go(func() { pc.send(ctx, stream) })
 
 	room := make(chan struct{}, 1)
-	in.inlet.Connect(func(int) { retry.Signal(room) })
+	in.inlet.Connect(func(fetch.Want) { retry.Signal(room) })
 	err := f.tracing.read(pc, in.claim.grant.TopicPartition, in.inlet.Offset, func(records <-chan *sarama.ConsumerMessage) {
 		// Read to the close, or a tracer's goroutine would be left holding a record.
 		for record := range records {
@@ -72,7 +73,7 @@ type partitionConsumer struct {
 func (pc *partitionConsumer) note(ctx context.Context, fetched fetch.Fetched, sent int64) {
 	pc.mu.Lock()
 	defer pc.mu.Unlock()
-	fetched.Runs = nil
+	fetched.Runs, fetched.Loan = nil, nil // The garbage collector ends the Loan.
 	pc.latest, pc.sent = fetched, max(pc.sent, sent)
 	if pc.passed >= pc.sent && ctx.Err() == nil {
 		pc.inlet.Put(fetched, nil)
@@ -100,7 +101,8 @@ func (pc *partitionConsumer) send(ctx context.Context, stream *fetch.Stream) {
 	defer close(pc.errors)
 	defer close(pc.records)
 	config, partition := pc.claim.topic.source.config, pc.claim.grant.TopicPartition
-	stream.Request(0)
+	whole := fetch.Want{Bytes: math.MaxInt32}
+	stream.Request(whole)
 	for fetched := range pc.fetched {
 		pc.end.Store(fetched.End)
 		sent := int64(0)
@@ -120,7 +122,7 @@ func (pc *partitionConsumer) send(ctx context.Context, stream *fetch.Stream) {
 				}
 			}
 		}
-		stream.Request(0)
+		stream.Request(whole)
 	}
 }
 

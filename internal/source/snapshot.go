@@ -12,10 +12,13 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/millrace/millrace/internal/conn"
-	"github.com/millrace/millrace/internal/heap"
+	"github.com/millrace/millrace/internal/fetch"
 	"github.com/millrace/millrace/internal/logread"
 	"github.com/millrace/millrace/internal/offsets"
 )
+
+// largestRequest caps a response, which takes about three times its size while it is decoded.
+const largestRequest = 8 << 20
 
 // Snapshot reads every partition up to its end at the opening, without joining the group.
 //
@@ -32,8 +35,8 @@ type Snapshot struct {
 	start   *start
 
 	cursors []*cursor
-	empty   []*cursor        // those that need their next records
-	heads   heap.Of[*cursor] // the others, but for those at their end
+	empty   []*cursor // those that need their next records
+	heads   heads     // the others, but for those at their end
 }
 
 // cursor is the reading of one partition.
@@ -47,14 +50,15 @@ type cursor struct {
 	log offsets.Log
 
 	chunk
-	head int64 // the timestamp of records[0]
+	records []sarama.ConsumerMessage // are unpacked, and come before the chunk's runs
 }
 
 // chunk is the result of one fetch.
 type chunk struct {
-	records []sarama.ConsumerMessage
-	next    int64
-	from    offsets.Log
+	runs []fetch.Run
+	loan *fetch.Loan
+	next int64
+	from offsets.Log
 }
 
 // OpenSnapshot finds where each partition begins and ends. Reading goes on until ctx ends; Release must follow.
@@ -76,36 +80,34 @@ func OpenSnapshot(ctx context.Context, config Config, topic string, timeout time
 	}
 
 	s.ctx, s.cancel = context.WithCancel(ctx)
+	pool := logread.NewPool(min(largestRequest, config.MaxBufferedBytes/8), config.lentBytes())
 	for _, reader := range readers {
 		c := &cursor{partition: reader.Partition, chunks: make(chan chunk), log: reader.Log}
 		c.position.Store(reader.Next)
 		s.cursors = append(s.cursors, c)
-		s.readers.Go(func() { s.read(reader, c) })
+		s.readers.Go(func() { s.read(reader, pool, c) })
 	}
 	s.empty = slices.Clone(s.cursors)
 	return s, nil
 }
 
 // read keeps one fetch ahead of the cursor.
-func (s *Snapshot) read(reader *logread.Reader, c *cursor) {
+func (s *Snapshot) read(reader *logread.Reader, pool *logread.Pool, c *cursor) {
 	defer close(c.chunks)
 	for !reader.Done() {
-		records, err := persist(s.ctx, func() ([]sarama.ConsumerMessage, error) {
-			records, err := reader.Fetch()
+		fetched, err := persist(s.ctx, func() (chunk, error) {
+			runs, loan, err := reader.FetchPacked(pool)
 			if changed, ok := errors.AsType[*logread.Changed](err); ok {
 				err = s.follow(reader, changed)
 			}
 			c.failure.Store(&err)
-			return records, err
+			return chunk{runs, loan, reader.Next, reader.Log}, err
 		})
 		if err != nil {
 			return
 		}
-		for i := range records {
-			s.config.intercept(&records[i])
-		}
 		select {
-		case c.chunks <- chunk{records, reader.Next, reader.Log}:
+		case c.chunks <- fetched:
 		case <-s.ctx.Done():
 			return
 		}
@@ -140,7 +142,7 @@ func (s *Snapshot) Peek() (*sarama.ConsumerMessage, error) {
 	if len(s.heads) == 0 {
 		return nil, nil
 	}
-	return &s.heads[0].records[0], nil
+	return &s.heads[0].cursor.records[0], nil
 }
 
 // refill waits until the cursor has records, and adds it to the heads, or until it has ended.
@@ -154,13 +156,14 @@ func (s *Snapshot) refill(c *cursor) error {
 			return context.Cause(s.ctx)
 		}
 		if open {
+			s.unpack(c)
 			c.mu.Lock()
 			c.log = c.from
 			c.settle()
 			c.mu.Unlock()
 		}
 		if len(c.records) > 0 {
-			s.heads.Push(c)
+			s.heads.push(c)
 			return nil
 		}
 	}
@@ -172,16 +175,32 @@ func (s *Snapshot) refill(c *cursor) error {
 
 // Advance counts the record from Peek as read.
 func (s *Snapshot) Advance() {
-	c := s.heads[0]
+	c := s.heads[0].cursor
 	c.records = c.records[1:]
+	if len(c.records) == 0 {
+		s.unpack(c)
+	}
 	c.settle()
 	if len(c.records) > 0 {
-		s.heads.Fix(0)
+		s.heads.update()
 		return
 	}
-	c.records = nil // frees the fetch
-	s.heads.Pop()
+	s.heads.pop()
 	s.empty = append(s.empty, c)
+}
+
+// unpack gives a cursor that has no records those of its next run, if its chunk has one.
+func (s *Snapshot) unpack(c *cursor) {
+	if len(c.runs) == 0 {
+		c.loan.Return()
+		c.records, c.runs, c.loan = nil, nil, nil
+		return
+	}
+	c.records = c.runs[0].Unpack(s.topic, c.partition)
+	c.runs[0], c.runs = fetch.Run{}, c.runs[1:]
+	for i := range c.records {
+		s.config.intercept(&c.records[i])
+	}
 }
 
 func (c *cursor) settle() {
@@ -190,7 +209,6 @@ func (c *cursor) settle() {
 		return
 	}
 	c.position.Store(c.records[0].Offset)
-	c.head = c.records[0].Timestamp.UnixMilli()
 }
 
 // err returns the error of the partition's latest fetch.
@@ -207,9 +225,4 @@ func (s *Snapshot) Release() {
 	s.client.Sever()
 	s.readers.Wait()
 	s.client.Release()
-}
-
-// Before orders cursors by their next record's timestamp.
-func (c *cursor) Before(other *cursor) bool {
-	return c.head < other.head || c.head == other.head && c.partition < other.partition
 }

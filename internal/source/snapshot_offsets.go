@@ -43,8 +43,8 @@ func (s *Snapshot) plan(ctx context.Context) ([]*logread.Reader, error) {
 		return nil, err
 	}
 
-	// A partition holds two fetches, which take about four times their size once decoded.
-	fetchBytes := min(int(config.Sarama.Consumer.Fetch.Default), max(config.MaxBufferedBytes/8/max(1, len(partitions)), smallestFetch))
+	// A partition holds two fetches, which are somewhat larger once packed.
+	fetchBytes := min(int(config.Sarama.Consumer.Fetch.Default), max(config.MaxBufferedBytes/3/max(1, len(partitions)), smallestFetch))
 	var readers []*logread.Reader
 	for _, partition := range partitions {
 		reader := &logread.Reader{
