@@ -33,7 +33,7 @@ func (m *member) ackSome(n int) (msgs []*message.Message) {
 }
 
 func TestManualCheckpointCommitsJustWhatItIsGiven(t *testing.T) {
-	each(t, everyModel, []membership{eager}, func(t *testing.T, s setup) {
+	each(t, andDirect(everyModel), []membership{eager}, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		tp.publish(10)
 		config := manual(tp.config(s))
@@ -59,7 +59,7 @@ func TestManualCheckpointCommitsJustWhatItIsGiven(t *testing.T) {
 }
 
 func TestCheckpointCountsAMessageInFlightAsDone(t *testing.T) {
-	each(t, everyModel, []membership{cooperative}, func(t *testing.T, s setup) {
+	each(t, andDirect(everyModel), []membership{cooperative}, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		tp.publish(1)
 		config := tp.config(s)
@@ -161,7 +161,7 @@ func TestCheckpointInsideARetryPassesNoRowThatIsLeftOut(t *testing.T) {
 
 func TestBufferIsCheckpointedFromAnIdleCall(t *testing.T) {
 	t.Parallel()
-	for _, s := range append(slices.Clip(eachKind), setup{model: millrace.Batch, perPartition: true}) {
+	for _, s := range append(andDirect(eachKind, millrace.Default), setup{model: millrace.Batch, perPartition: true}) {
 		for _, whole := range []bool{false, true}[:map[bool]int{true: 2, false: 1}[s.model == millrace.Batch]] {
 			t.Run(s.String()+strconv.FormatBool(whole), func(t *testing.T) {
 				t.Parallel()

@@ -42,7 +42,7 @@ func (q *queue) states() (all []string) {
 }
 
 func TestKeyIsHeldBehindItsFailureAndReleasedInOrder(t *testing.T) {
-	each(t, holdingModels, []membership{eager}, func(t *testing.T, s setup) {
+	each(t, andDirect(holdingModels), []membership{eager}, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		tp.publishKeys("aaba")
 		q, h := tp.queue(holdKeys), declining("0/0", "0/3")
@@ -55,7 +55,11 @@ func TestKeyIsHeldBehindItsFailureAndReleasedInOrder(t *testing.T) {
 		tp.awaitCommits(6)
 		require.Equal(t, []string{"0/0 pending", "0/1 held by 0-0", "0/3 held by 0-0", "0/4 held by 0-0"}, q.states())
 		require.Equal(t, []string{"0/2", "0/5"}, h.successes())
-		require.Regexp(t, `(?m)^4 +0 +3 behind 0-0 .* charge +card declined$`, q.command(0, "summary"))
+		handler := "charge"
+		if s.direct {
+			handler = "" // Only a Router's handlers have names.
+		}
+		require.Regexp(t, `(?m)^4 +0 +3 behind 0-0 .* `+handler+` +card declined$`, q.command(0, "summary"))
 		require.Regexp(t, `0-2 +held behind 0-0`, q.command(0, "preview"))
 		for _, o := range []dlq.ProcessOptions{{}, {Handler: h.handle}} {
 			_, err := q.Process(q.ctx(), dlq.Query{IDs: []dlq.ID{"0-2"}}, o)
@@ -169,7 +173,7 @@ func TestHoldKeysRefusesWhatCannotKeepOrder(t *testing.T) {
 }
 
 func TestEachKeySucceedsInOrderUnderFailuresOperatorsRebalancesAndRestarts(t *testing.T) {
-	each(t, holdingModels[1:], inGroup, func(t *testing.T, s setup) {
+	each(t, andDirect(holdingModels[1:]), inGroup, func(t *testing.T, s setup) {
 		tp := newTopic(t, 3)
 		var (
 			l     ledger

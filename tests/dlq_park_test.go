@@ -22,14 +22,17 @@ import (
 )
 
 func TestFailureIsRetriedParkedAndReplayed(t *testing.T) {
-	each(t, everyModel, []membership{eager}, func(t *testing.T, s setup) {
+	each(t, andDirect(everyModel, millrace.Batch), []membership{eager}, func(t *testing.T, s setup) {
 		tp := newTopic(t, 2)
 		tp.publish(5)
 		q, h, began := tp.queue(), declining("0/2", "1/4"), time.Now()
 		q.serve(tp.config(s), h.handle)
 		tp.awaitCommits(5, 5)
 
-		entries := q.awaitEntries(2)
+		entries, handler := q.awaitEntries(2), "charge"
+		if s.direct {
+			handler = "" // Only a Router's handlers have names.
+		}
 		require.ElementsMatch(t, []string{"0/2", "1/4"}, entryUUIDs(entries))
 		for i, e := range entries {
 			uuid := entryUUIDs(entries)[i]
@@ -37,7 +40,7 @@ func TestFailureIsRetriedParkedAndReplayed(t *testing.T) {
 			require.Equal(t, tp.name+"/"+uuid, fmt.Sprintf("%s/%d/%d", e.Record.Topic, e.Record.Partition, e.Record.Offset))
 			require.WithinRange(t, e.FailedAt, began, time.Now())
 			require.Equal(t, dlq.Entry{
-				ID: dlq.ID(fmt.Sprint("0-", i)), State: dlq.Pending, Record: e.Record, Group: tp.group, Handler: "charge",
+				ID: dlq.ID(fmt.Sprint("0-", i)), State: dlq.Pending, Record: e.Record, Group: tp.group, Handler: handler,
 				Error: "card declined", Attempts: 3, FailedAt: e.FailedAt, Replayable: true,
 			}, e)
 		}
@@ -107,7 +110,7 @@ func TestRecordComesBackByteForByte(t *testing.T) {
 }
 
 func TestShutdownParksNothing(t *testing.T) {
-	each(t, everyModel, withAndWithout, func(t *testing.T, s setup) {
+	each(t, andDirect(everyModel), withAndWithout, func(t *testing.T, s setup) {
 		tp := newTopic(t, 4)
 		tp.publish(20)
 		q, entered := tp.queue(func(c *dlq.Config) { c.MaxAttempts = 1 }), make(chan struct{}, 80)
@@ -302,7 +305,7 @@ func TestTopicsAreCreatedToLoseNothing(t *testing.T) {
 }
 
 func TestUndecodableRecordIsParkedRaw(t *testing.T) {
-	each(t, everyModel, withAndWithout, func(t *testing.T, s setup) {
+	each(t, andDirect(everyModel), withAndWithout, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		tp.publish(4)
 		q, h, config := tp.queue(), declining(), tp.config(s)

@@ -100,7 +100,7 @@ func TestRequestRunsWhenAnotherMemberComesAndGoesFirst(t *testing.T) {
 }
 
 func TestReplayGoesAheadOfARecordInBackOffAndANackIsNotRedelivered(t *testing.T) {
-	each(t, everyModel, []membership{eager}, func(t *testing.T, s setup) {
+	each(t, andDirect(everyModel), []membership{eager}, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		tp.publish(2)
 		tp.commit(0, 1, "")
@@ -121,7 +121,7 @@ func TestReplayGoesAheadOfARecordInBackOffAndANackIsNotRedelivered(t *testing.T)
 }
 
 func TestReplayCountsAgainstTheModelsLimit(t *testing.T) {
-	each(t, append(models[:2:2], anyOrder[0]), []membership{eager}, func(t *testing.T, s setup) {
+	each(t, andDirect(append(models[:2:2], anyOrder[0])), []membership{eager}, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		tp.publish(3)
 		tp.commit(0, 1, "")
@@ -162,7 +162,7 @@ func TestTwoOperatorsRequestsRunOnce(t *testing.T) {
 }
 
 func TestRebalancesRepeatNoReplay(t *testing.T) {
-	eachModel(t, inGroup, func(t *testing.T, s setup) {
+	each(t, andDirect(models), inGroup, func(t *testing.T, s setup) {
 		const n = 600
 		tp := newTopic(t, 4)
 		q := tp.queue()
@@ -198,7 +198,7 @@ func TestRebalancesRepeatNoReplay(t *testing.T) {
 }
 
 func TestReplayCutShortByAStopStaysQueued(t *testing.T) {
-	each(t, everyModel, []membership{eager}, func(t *testing.T, s setup) {
+	each(t, andDirect(everyModel), []membership{eager}, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		q, config := tp.queue(), tp.config(s)
 		q.fill(1, 10)
@@ -262,7 +262,7 @@ func TestUnreachableQueueStallsNoHealthyMessage(t *testing.T) {
 }
 
 func TestJobServesItsReplaysBeforeItEnds(t *testing.T) {
-	each(t, everyModel, []membership{eager}, func(t *testing.T, s setup) {
+	each(t, andDirect(everyModel), []membership{eager}, func(t *testing.T, s setup) {
 		tp := newTopic(t, 2)
 		q := tp.queue()
 		q.fill(600, 10)

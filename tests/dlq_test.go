@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strconv"
 	"sync"
@@ -172,9 +173,9 @@ func (tp *topic) refuseWrites() (allow func()) {
 	return tp.fake.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: tp.name, Err: kerr.TopicAuthorizationFailed, Count: -1}).Remove
 }
 
-// service is a Router with the queue's middleware, and one handler named "charge".
+// service is a Router with the queue's middleware, and one handler named "charge". For a direct setup it is a call of Consume.
 type service struct {
-	*message.Router
+	io.Closer
 	logs *logs
 }
 
@@ -182,6 +183,10 @@ func (q *queue) serve(config millrace.SubscriberConfig, handler message.NoPublis
 	t := q.source.t
 	t.Helper()
 	config.DeadLetters = q.Queue
+	if isDirect(config) {
+		m := q.source.consume(config, handler, append([]message.HandlerMiddleware{q.Middleware}, inner...)...)
+		return service{m, m.logs}
+	}
 	sub, logs := newSubscriber(t, config)
 	return service{q.route(sub, handler, inner...), logs}
 }

@@ -224,7 +224,7 @@ func TestJobWaitsForThePartitionsOfOtherMembersAndTakesThemOver(t *testing.T) {
 }
 
 func TestMembersOfAJobEndTogether(t *testing.T) {
-	eachModel(t, inGroup, func(t *testing.T, s setup) {
+	each(t, andDirect(models), inGroup, func(t *testing.T, s setup) {
 		tp := newTopic(t, 2) // one member gets none
 		tp.publish(200)
 		var l ledger

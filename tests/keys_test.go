@@ -21,7 +21,7 @@ import (
 var byKey = setup{model: millrace.KeyConcurrent, membership: eager}
 
 func TestKeysStayInOrderAndNoSuccessIsRepeatedThroughRebalancesAndRestarts(t *testing.T) {
-	each(t, anyOrder, inGroup, func(t *testing.T, s setup) {
+	each(t, andDirect(anyOrder), inGroup, func(t *testing.T, s setup) {
 		tp := newTopic(t, 4)
 		var (
 			l      ledger
@@ -74,7 +74,7 @@ func TestKeysStayInOrderAndNoSuccessIsRepeatedThroughRebalancesAndRestarts(t *te
 }
 
 func TestMaxInFlightIsReachedOnOnePartitionAndNeverPassed(t *testing.T) {
-	each(t, anyOrder, withAndWithout, func(t *testing.T, s setup) {
+	each(t, andDirect(anyOrder, millrace.Unordered), withAndWithout, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		tp.publishKeyed(200, strconv.Itoa)
 		config := tp.config(s)
@@ -132,7 +132,7 @@ func TestSlowPartitionCannotGatherTheSlots(t *testing.T) {
 }
 
 func TestEverySlotAndByteIsFreedByARevocation(t *testing.T) {
-	each(t, anyOrder, inGroup, func(t *testing.T, s setup) {
+	each(t, andDirect(anyOrder), inGroup, func(t *testing.T, s setup) {
 		tp := newTopic(t, 2)
 		tp.publishKeyed(100, strconv.Itoa)
 		config := tp.config(s)
@@ -173,7 +173,7 @@ func TestEverySlotAndByteIsFreedByARevocation(t *testing.T) {
 }
 
 func TestOldDeliveryNeitherHidesNorCompletesTheNewOne(t *testing.T) {
-	each(t, anyOrder, inGroup, func(t *testing.T, s setup) {
+	each(t, andDirect(anyOrder, millrace.Unordered), inGroup, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		tp.publishKeyed(1, strconv.Itoa)
 		m := tp.subscribe(tp.config(s))
@@ -259,7 +259,7 @@ func TestReplayWaitsForItsKeyAndGoesAheadOfItsBacklog(t *testing.T) {
 }
 
 func TestJobWaitsForTheAckThatLeavesAGap(t *testing.T) {
-	each(t, anyOrder, withAndWithout, func(t *testing.T, s setup) {
+	each(t, andDirect(anyOrder), withAndWithout, func(t *testing.T, s setup) {
 		tp := newTopic(t, 2)
 		tp.publishKeyed(100, strconv.Itoa)
 		var l ledger

@@ -97,7 +97,7 @@ func TestMemberWhoseJoinIsLostStopsBeforeTheNextOwnerBegins(t *testing.T) {
 }
 
 func TestMemberThatIsCutOffParksNothing(t *testing.T) {
-	each(t, eachKind, []membership{eager}, func(t *testing.T, s setup) {
+	each(t, andDirect(eachKind), []membership{eager}, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		tp.publish(1)
 		q := tp.queue(func(c *dlq.Config) { c.MaxAttempts = 1 })

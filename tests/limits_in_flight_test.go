@@ -21,7 +21,7 @@ func (m *member) inFlightLimits() (limits []int) {
 }
 
 func TestSetMaxInFlightRaisesLowersAndRestoresTheLimit(t *testing.T) {
-	each(t, anyOrder, withAndWithout, func(t *testing.T, s setup) {
+	each(t, andDirect(anyOrder), withAndWithout, func(t *testing.T, s setup) {
 		tp := newTopic(t, 2)
 		tp.publishKeyed(100, strconv.Itoa)
 		config := tp.config(s)

@@ -2,6 +2,7 @@ package tests
 
 import (
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -15,7 +16,7 @@ import (
 var oneByOne = models[:2]
 
 func TestMostInFlightOnEightPartitions(t *testing.T) {
-	eachModel(t, anyMembership, func(t *testing.T, s setup) {
+	each(t, andDirect(models, millrace.Default), anyMembership, func(t *testing.T, s setup) {
 		tp := newTopic(t, 8)
 		tp.publish(20)
 		config := tp.config(s)
@@ -35,7 +36,7 @@ func TestMostInFlightOnEightPartitions(t *testing.T) {
 }
 
 func TestOrderHoldsUnderRandomNacks(t *testing.T) {
-	eachModel(t, anyMembership, func(t *testing.T, s setup) {
+	each(t, andDirect(models, millrace.Default), anyMembership, func(t *testing.T, s setup) {
 		tp := newTopic(t, 4)
 		tp.publish(100)
 		random := rand.New(rand.NewPCG(1, 2))
@@ -61,7 +62,7 @@ func TestOrderHoldsUnderRandomNacks(t *testing.T) {
 }
 
 func TestNackedMessageComesAgainAsNewAfterItsPause(t *testing.T) {
-	eachModel(t, withAndWithout, func(t *testing.T, s setup) {
+	each(t, andDirect(models), withAndWithout, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		tp.publish(1)
 		config := tp.config(s)
@@ -84,7 +85,7 @@ func TestNackedMessageComesAgainAsNewAfterItsPause(t *testing.T) {
 }
 
 func TestNackedRecordStallsOnlyItsPartition(t *testing.T) {
-	eachModel(t, withAndWithout, func(t *testing.T, s setup) {
+	each(t, slices.Concat(models, directly(millrace.Default)), withAndWithout, func(t *testing.T, s setup) {
 		tp := newTopic(t, 4)
 		tp.publishSized(2000, 1000, 0) // far more than its share, and than sarama's channel
 		tp.publishSized(30, 100_000, 1)

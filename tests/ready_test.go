@@ -86,7 +86,7 @@ func TestMemberWithNoPartitionOrAStuckOneIsReady(t *testing.T) {
 }
 
 func TestStatsAgreeWithTheBrokerWhileAPartitionIsStuck(t *testing.T) {
-	each(t, eachKind, []membership{eager}, func(t *testing.T, s setup) {
+	each(t, andDirect(eachKind), []membership{eager}, func(t *testing.T, s setup) {
 		tp := newTopic(t, 2)
 		tp.publish(3)
 		config := tp.config(s)

@@ -16,7 +16,7 @@ import (
 )
 
 func TestJoinsAndLeavesRepeatNothing(t *testing.T) {
-	eachModel(t, inGroup, func(t *testing.T, s setup) {
+	each(t, andDirect(models), inGroup, func(t *testing.T, s setup) {
 		tp := newTopic(t, 8)
 		var l ledger
 		var hurry atomic.Bool
@@ -47,7 +47,7 @@ func TestJoinsAndLeavesRepeatNothing(t *testing.T) {
 }
 
 func TestMessageNackedForeverNeitherHoldsUpARebalanceNorIsCommitted(t *testing.T) {
-	eachModel(t, inGroup, func(t *testing.T, s setup) {
+	each(t, andDirect(models), inGroup, func(t *testing.T, s setup) {
 		tp := newTopic(t, 2)
 		tp.publish(600) // more than sarama's channel holds
 		config := tp.config(s)
@@ -78,7 +78,7 @@ func TestMessageNackedForeverNeitherHoldsUpARebalanceNorIsCommitted(t *testing.T
 }
 
 func TestHandlerThatOutlastsItsDrainIsCancelledAndItsAckChangesNothing(t *testing.T) {
-	each(t, oneByOne[1:], inGroup, func(t *testing.T, s setup) {
+	each(t, andDirect(oneByOne[1:]), inGroup, func(t *testing.T, s setup) {
 		tp := newTopic(t, 2)
 		tp.publish(1)
 		config := tp.config(s)
@@ -99,7 +99,7 @@ func TestHandlerThatOutlastsItsDrainIsCancelledAndItsAckChangesNothing(t *testin
 func TestHandlerThatOutlastsItsMembershipIsCancelledAndItsAckChangesNothing(t *testing.T) {
 	for name, draining := range map[string]bool{"live": false, "draining": true} {
 		t.Run(name, func(t *testing.T) {
-			eachModel(t, inGroup, func(t *testing.T, s setup) {
+			each(t, andDirect(models), inGroup, func(t *testing.T, s setup) {
 				tp := newTopic(t, 1)
 				tp.publish(1)
 				config := tp.config(s)
@@ -149,7 +149,7 @@ func TestCooperativeRebalanceLeavesKeptPartitionsRunning(t *testing.T) {
 }
 
 func TestRebalanceDoesNotWaitForAHookThatIgnoresItsContext(t *testing.T) {
-	eachModel(t, inGroup, func(t *testing.T, s setup) {
+	each(t, andDirect(models), inGroup, func(t *testing.T, s setup) {
 		tp := newTopic(t, 2)
 		tp.publish(1)
 		entered, release := make(chan struct{}, 10), make(chan struct{})
@@ -170,7 +170,7 @@ func TestRebalanceDoesNotWaitForAHookThatIgnoresItsContext(t *testing.T) {
 }
 
 func TestAcksAreCommittedWithAutoCommitOff(t *testing.T) {
-	eachModel(t, inGroup, func(t *testing.T, s setup) {
+	each(t, andDirect(models), inGroup, func(t *testing.T, s setup) {
 		tp := newTopic(t, 2)
 		config := tp.workload(s)
 		config.OverwriteSaramaConfig.Consumer.Offsets.AutoCommit.Enable = false

@@ -32,7 +32,7 @@ func (tp *topic) workload(s setup) millrace.SubscriberConfig {
 }
 
 func TestGracefulRestartsRepeatNothing(t *testing.T) {
-	eachModel(t, inGroup, func(t *testing.T, s setup) {
+	each(t, andDirect(models), inGroup, func(t *testing.T, s setup) {
 		tp := newTopic(t, 8)
 		var l ledger
 		for range 10 {
@@ -54,7 +54,7 @@ func TestDrainKeepsTheContextAliveAndCommitsTheAck(t *testing.T) {
 		"cancel": func(_ *member, cancel context.CancelFunc) { cancel() },
 	} {
 		t.Run(name, func(t *testing.T) {
-			eachModel(t, anyMembership, func(t *testing.T, s setup) {
+			each(t, andDirect(models), anyMembership, func(t *testing.T, s setup) {
 				tp := newTopic(t, 1)
 				tp.publish(1)
 				ctx, cancel := context.WithCancel(context.WithValue(context.Background(), key{}, "value"))
@@ -89,7 +89,7 @@ func TestDrainKeepsTheContextAliveAndCommitsTheAck(t *testing.T) {
 }
 
 func TestNackDuringTheDrainIsNotRedelivered(t *testing.T) {
-	eachModel(t, inGroup, func(t *testing.T, s setup) {
+	each(t, andDirect(models), inGroup, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		tp.publish(1)
 		config := tp.config(s)
@@ -108,7 +108,7 @@ func TestNackDuringTheDrainIsNotRedelivered(t *testing.T) {
 func TestAckAfterTheDrainIsIgnored(t *testing.T) {
 	for _, drain := range []time.Duration{200 * time.Millisecond, -1} {
 		t.Run(drain.String(), func(t *testing.T) {
-			eachModel(t, []membership{eager}, func(t *testing.T, s setup) {
+			each(t, andDirect(models), []membership{eager}, func(t *testing.T, s setup) {
 				tp := newTopic(t, 2)
 				tp.publish(50)
 				config := tp.config(s)
@@ -139,7 +139,7 @@ func TestAckAfterTheDrainIsIgnored(t *testing.T) {
 }
 
 func TestCloseDoesNotWaitForNackResendSleepAndTheCommitStays(t *testing.T) {
-	eachModel(t, anyMembership, func(t *testing.T, s setup) {
+	each(t, andDirect(models), anyMembership, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		tp.publish(5)
 		config := tp.config(s)

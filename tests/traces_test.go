@@ -50,7 +50,7 @@ func (tp *topic) tracedPublisher() *millrace.Publisher {
 }
 
 func TestOneTraceRunsFromThePublisherToTheReplay(t *testing.T) {
-	each(t, eachKind, []membership{eager}, func(t *testing.T, s setup) {
+	each(t, andDirect(eachKind), []membership{eager}, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		pub := tp.tracedPublisher()
 		ctx, request := otel.Tracer("shop").Start(t.Context(), "checkout")

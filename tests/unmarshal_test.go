@@ -103,7 +103,7 @@ func TestOnUnmarshalErrorSkipsARecordOnlyOnceItReturnsNil(t *testing.T) {
 }
 
 func TestOnUnmarshalErrorThatAnswersAfterTheDrainSkipsNothing(t *testing.T) {
-	eachModel(t, []membership{eager}, func(t *testing.T, s setup) {
+	each(t, andDirect(models), []membership{eager}, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		tp.publish(1)
 		entered := make(chan struct{})
@@ -149,7 +149,7 @@ func TestUnmarshalerThatMisbehavesLosesNothing(t *testing.T) {
 
 func TestContextThatTheUnmarshalerSetsKeepsItsValues(t *testing.T) {
 	type key string
-	eachModel(t, withAndWithout, func(t *testing.T, s setup) {
+	each(t, andDirect(models), withAndWithout, func(t *testing.T, s setup) {
 		tp := newTopic(t, 1)
 		tp.publish(1)
 		config := tp.config(s)
