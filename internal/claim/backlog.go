@@ -8,7 +8,8 @@ import (
 
 // backlog holds the fetched records that no view has asked for yet, oldest first. They stay packed until one does.
 type backlog struct {
-	front   []*sarama.ConsumerMessage
+	front   []sarama.ConsumerMessage // is what is left of the run that was unpacked last
+	traced  []*sarama.ConsumerMessage
 	runs    []fetch.Run // behind front
 	records int
 	bytes   int // as heldSize counts them
@@ -24,20 +25,31 @@ func (b *backlog) add(runs []fetch.Run) {
 
 // addUnpacked adds a record that a tracer has seen. A backlog gets either runs or such records, never both.
 func (b *backlog) addUnpacked(record *sarama.ConsumerMessage) {
-	b.front, b.records, b.bytes = append(b.front, record), b.records+1, b.bytes+heldSize(record)
+	b.traced, b.records, b.bytes = append(b.traced, record), b.records+1, b.bytes+heldSize(record)
 }
 
-// unpack makes the oldest run the front, which must be empty.
-func (b *backlog) unpack(topic string, partition int32) {
-	records := b.runs[0].Unpack(topic, partition)
-	b.runs[0], b.runs = fetch.Run{}, b.runs[1:]
-	b.front = make([]*sarama.ConsumerMessage, len(records))
-	for i := range records {
-		b.front[i] = &records[i]
+// oldest returns the first record of a backlog that has one, and whether it has unpacked a run for that.
+func (b *backlog) oldest(topic string, partition int32) (_ *sarama.ConsumerMessage, unpacked bool) {
+	if len(b.traced) > 0 {
+		return b.traced[0], false
 	}
+	unpacked = len(b.front) == 0
+	if unpacked {
+		b.front = b.runs[0].Unpack(topic, partition)
+		b.runs[0], b.runs = fetch.Run{}, b.runs[1:]
+	}
+	return &b.front[0], unpacked
 }
 
-// drop removes the first record of the front. size is its heldSize.
+// drop removes the record that oldest has returned. size is its heldSize.
 func (b *backlog) drop(size int) {
-	b.front[0], b.front, b.records, b.bytes = nil, b.front[1:], b.records-1, b.bytes-size
+	b.records, b.bytes = b.records-1, b.bytes-size
+	switch {
+	case len(b.traced) > 0:
+		b.traced[0], b.traced = nil, b.traced[1:]
+	case len(b.front) > 1:
+		b.front = b.front[1:]
+	default:
+		b.front = nil // An empty slice would keep the run in memory.
+	}
 }

@@ -162,11 +162,10 @@ func (b *Buffer) admitOne(force bool) bool {
 	if backlog.records == 0 {
 		return false
 	}
-	if len(backlog.front) == 0 {
-		backlog.unpack(b.config.Topic, b.config.Partition)
+	record, unpacked := backlog.oldest(b.config.Topic, b.config.Partition)
+	if unpacked {
 		b.intake.pace.age(b.config.Now())
 	}
-	record := backlog.front[0]
 	size := heldSize(record)
 	if to, finished := b.taken.tracker.Inherited(record.Offset); finished {
 		backlog.drop(size)

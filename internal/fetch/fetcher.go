@@ -47,6 +47,8 @@ type line struct {
 
 	// These are the goroutine's own.
 	packer Packer
+	share  int32                             // is the most that the next request asks of a partition
+	trip   time.Duration                     // is the shortest time that an answer has taken
 	turns  map[offsets.TopicPartition]*route // is scratch space for collect
 }
 
@@ -96,7 +98,7 @@ func (f *Fetcher) join(broker *sarama.Broker, r *route) {
 	defer f.mu.Unlock()
 	l := f.lines[broker]
 	if l == nil {
-		l = &line{broker: broker, wake: make(chan struct{}, 1), routes: map[*route]struct{}{}, turns: map[offsets.TopicPartition]*route{}}
+		l = &line{broker: broker, trip: time.Second, wake: make(chan struct{}, 1), routes: map[*route]struct{}{}, turns: map[offsets.TopicPartition]*route{}}
 		f.lines[broker] = l
 		f.running.Go(func() { f.serve(l) })
 	}
@@ -144,7 +146,11 @@ func (f *Fetcher) collect(l *line, asked []*route) (_ []*route, wait time.Durati
 	if f.expectedAt.After(changedAt) {
 		changedAt = f.expectedAt
 	}
+	behind := 0
 	for r := range l.routes {
+		if r.stream.behind.Load() {
+			behind++
+		}
 		if !r.stream.wanted.Load() || r.stream.route.Load() != r {
 			if r.answeredAt.After(changedAt) {
 				changedAt = r.answeredAt
@@ -163,8 +169,15 @@ func (f *Fetcher) collect(l *line, asked []*route) (_ []*route, wait time.Durati
 		}
 	}
 	for _, r := range l.turns {
-		r.askedAt = now
 		asked = append(asked, r)
+	}
+	l.share = min(f.config.Consumer.Fetch.Default, int32(max(mostBytes/max(behind, 1), fewestBytes)))
+	asked = l.ration(asked)
+	if len(asked) < len(l.turns) {
+		changedAt = now
+	}
+	for _, r := range asked {
+		r.askedAt = now
 	}
 	return asked, min(longest, max(shortestWait, now.Sub(changedAt)/4)), true
 }

@@ -12,8 +12,11 @@ import (
 
 const (
 	// mostBytes caps a response, which takes about three times its size while it is decoded.
-	// The partitions that are behind share it, down to fewestBytes each.
+	// A broker's partitions that are behind share it, down to fewestBytes each.
 	mostBytes, fewestBytes = 32 << 20, 64 << 10
+	// A near broker is asked for only nearBytes at a time, which is decoded while it is still in the processor's
+	// cache. Beyond a round trip of nearTrip that grows in proportion, so that the link is not left idle.
+	nearBytes, nearTrip = 8 << 20, time.Millisecond
 
 	// A fetch names its topics only by name, so the broker is asked for their ids after it has answered. That is
 	// left out for identifyRecords after the last time; for an answer with no records, for identifyIdle.
@@ -23,10 +26,13 @@ const (
 // fetch makes one request for the routes, and passes each its part of the answer.
 func (f *Fetcher) fetch(l *line, asked []*route, wait time.Duration) {
 	began := time.Now()
-	response, err := l.broker.Fetch(f.request(asked, wait))
+	response, err := l.broker.Fetch(f.request(asked, l.share, wait))
 	if f.client.Undecodable(l.broker, err) {
 		f.bisect(l, asked, err)
 		return
+	}
+	if err == nil {
+		l.trip = min(l.trip, time.Since(began))
 	}
 	if err == nil && response.ErrorCode != 0 {
 		err = sarama.KError(response.ErrorCode)
@@ -74,16 +80,26 @@ func (f *Fetcher) bisect(l *line, asked []*route, cause error) {
 	asked[0].end(fmt.Errorf("offset %d: %w", offset, cause))
 }
 
-func (f *Fetcher) request(asked []*route, wait time.Duration) *sarama.FetchRequest {
+// ration leaves out of a request the routes that are behind and do not fit in it. Those go first next time.
+func (l *line) ration(asked []*route) []*route {
+	left := min(mostBytes, int64(nearBytes*max(1, l.trip.Seconds()/nearTrip.Seconds())))
+	if int64(len(asked))*int64(l.share) <= left {
+		return asked
+	}
+	slices.SortFunc(asked, func(a, b *route) int { return a.askedAt.Compare(b.askedAt) })
+	return slices.DeleteFunc(asked, func(r *route) bool {
+		full := left <= 0
+		if !r.stream.behind.Load() {
+			return false
+		}
+		left -= min(int64(l.share), r.stream.bytes.Load())
+		return full
+	})
+}
+
+func (f *Fetcher) request(asked []*route, share int32, wait time.Duration) *sarama.FetchRequest {
 	request := conn.NewFetchRequest(f.config, 11)
 	request.MinBytes, request.MaxWaitTime, request.MaxBytes = f.config.Consumer.Fetch.Min, int32(wait.Milliseconds()), mostBytes
-	behind := 0
-	for _, r := range asked {
-		if r.stream.behind.Load() {
-			behind++
-		}
-	}
-	share := min(f.config.Consumer.Fetch.Default, int32(max(mostBytes/max(behind, 1), fewestBytes)))
 	for _, r := range asked {
 		offset, size, leaderOnly := r.stream.plan(share)
 		if leaderOnly {

@@ -42,6 +42,8 @@ func (h *habit) teach(s *Sizer) {
 type Sizer struct {
 	limit      int32
 	compressed bool // the partition has had a compressed batch
+	batch      int  // is the mean size of the last answer's batches, if they were of large records and not compressed
+	even       bool // says that the answer before had about the same
 }
 
 // Size returns what to ask for, up to most.
@@ -58,6 +60,7 @@ func (s *Sizer) Learn(size int32, room int, w Walked, behind bool) {
 	if w.Bytes == 0 {
 		return
 	}
+	s.learnBatch(w)
 	if w.Compressed && !s.compressed && !behind {
 		s.limit = firstSize
 	}
@@ -74,6 +77,26 @@ func (s *Sizer) Learn(size int32, room int, w Walked, behind bool) {
 	}
 	fitting := int64(float64(size) * float64(room) / float64(w.Bytes))
 	s.limit = int32(max(smallestSize, min(most, fitting)))
+}
+
+// learnBatch goes only by large records, because Walked.Bytes is then within 1% of what the broker has sent.
+func (s *Sizer) learnBatch(w Walked) {
+	last := s.batch
+	s.batch = 0
+	if !w.Compressed && w.Records > 0 && w.Bytes/w.Records > 2*LargeRecord {
+		s.batch = w.Bytes / w.Batches
+	}
+	s.even = s.batch > 0 && max(s.batch-last, last-s.batch) <= s.batch/64
+}
+
+// Trim returns the part of size that whole batches will fill, if they have been of one size, as a busy producer's are.
+// The broker would fill the rest with the beginning of one more, which is of no use and can be half of the answer.
+func (s *Sizer) Trim(size int32) int32 {
+	if !s.even || int(size) < s.batch {
+		return size
+	}
+	slack := s.batch / 64
+	return int32(min(int(size), int(size)/(s.batch-slack)*(s.batch+slack)))
 }
 
 // unlimited reports whether the partition has shown that its records are not compressed.

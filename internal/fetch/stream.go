@@ -239,7 +239,7 @@ func (s *Stream) plan(share int32) (offset int64, size int32, leaderOnly bool) {
 	defer s.mu.Unlock()
 	s.habit.teach(&s.sizer)
 	share = int32(min(int64(share), s.bytes.Load()))
-	s.share, s.size = share, max(s.sizer.Size(share), s.least)
+	s.share, s.size = share, max(s.sizer.Trim(s.sizer.Size(share)), s.least)
 	if s.singly > 0 {
 		s.size = max(1, s.least)
 	}

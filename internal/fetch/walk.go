@@ -28,11 +28,12 @@ type Span struct {
 
 // Walked is what Walk has found in a block.
 type Walked struct {
-	Next       int64       // the offset to go on from, if that is above the Span's From
-	Partial    bool        // the block ends in part of a batch
-	Log        offsets.Log // the Span's, with the epochs up to Next
-	Bytes      int         // of all the block's records, visited or not
-	Compressed bool        // some of those came so
+	Next             int64       // the offset to go on from, if that is above the Span's From
+	Partial          bool        // the block ends in part of a batch
+	Log              offsets.Log // the Span's, with the epochs up to Next
+	Bytes            int         // of all the block's records, visited or not
+	Compressed       bool        // some of those came so
+	Batches, Records int         // that Bytes counts, but for those of the old format
 }
 
 // Walk visits the visible records of a block that lie in the span.
@@ -86,6 +87,7 @@ func (w *walker) batch(batch *sarama.RecordBatch) {
 	}
 
 	w.found.Compressed = w.found.Compressed || batch.Codec != sarama.CompressionNone
+	w.found.Batches, w.found.Records = w.found.Batches+1, w.found.Records+len(batch.Records)
 	first, appended := batch.FirstTimestamp.UnixMilli(), batch.MaxTimestamp.UnixMilli()
 	for _, record := range batch.Records {
 		w.found.Bytes += recordFrame + sizeOf(record)

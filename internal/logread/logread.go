@@ -123,7 +123,7 @@ func (r *Reader) fetch(pool *Pool, walk func(answer) fetch.Walked) error {
 			return err
 		}
 	}
-	size := max(r.Sizer.Size(r.FetchBytes), r.least)
+	size := max(r.Sizer.Trim(r.Sizer.Size(r.FetchBytes)), r.least)
 	a := r.ask(l, pool, size)
 	defer a.loan.Return()
 	err = a.err
