@@ -54,10 +54,11 @@ type line struct {
 
 // route is a stream's place on a line, until the first fault.
 type route struct {
-	stream *Stream
-	line   *line
-	epoch  int32      // is the leader's
-	ended  chan error // has room for the one fault
+	stream   *Stream
+	line     *line
+	epoch    int32      // is the leader's
+	ended    chan error // has room for the one fault
+	joinedAt time.Time
 
 	// These are the line's goroutine's own.
 	askedAt, answeredAt time.Time
@@ -102,7 +103,8 @@ func (f *Fetcher) join(broker *sarama.Broker, r *route) {
 		f.lines[broker] = l
 		f.running.Go(func() { f.serve(l) })
 	}
-	r.line, l.routes[r], l.joinedAt = l, struct{}{}, time.Now()
+	r.line, r.joinedAt = l, time.Now()
+	l.routes[r], l.joinedAt = struct{}{}, r.joinedAt
 	r.stream.route.Store(r)
 	retry.Signal(l.wake)
 }

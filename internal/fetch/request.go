@@ -145,10 +145,14 @@ func (f *Fetcher) identify(l *line, asked []*route, response *sarama.FetchRespon
 		return err
 	}
 	for _, r := range asked {
-		switch info, ok := found[r.stream.partition.Topic]; {
-		case ok && info.Err != nil:
-			r.end(info.Err)
-		case ok:
+		if err := found[r.stream.partition.Topic].Err; err != nil {
+			r.end(err)
+		}
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for r := range l.routes { // Those that are in the next request then need not ask again.
+		if info, ok := found[r.stream.partition.Topic]; ok && info.Err == nil && !r.joinedAt.After(now) {
 			r.topic, r.identifiedAt = info.ID, now
 		}
 	}

@@ -49,7 +49,7 @@ type Reader struct {
 	// oldest. The Reader goes on from there, unless it returns an error.
 	OnDeleted func(oldest int64) error
 
-	least  int32 // what a broker that cuts batches off has needed
+	least  int32 // is what a batch has needed that did not come whole
 	alone  bool  // says that the last request failed, perhaps because of another partition
 	packer fetch.Packer
 }
@@ -143,6 +143,9 @@ func (r *Reader) fetch(pool *Pool, walk func(answer) fetch.Walked) error {
 		r.Next = min(w.Next, r.End)
 		r.Log = w.Log.Read(r.Log.Topic, l.epoch, r.Next)
 		return nil
+	case a.shared && size <= r.FetchBytes/2: // The next batch may be larger.
+		r.least = 2 * size
+		return r.fetch(pool, walk)
 	case a.shared: // Only a request for this partition alone shows why nothing came.
 		return r.fetch(nil, walk)
 	case w.Partial || len(a.block.RecordsSet) > 0: // only part of a batch, from a broker that does not return it whole
