@@ -48,10 +48,7 @@ func TestModelThatWantsManyRecordsAtOnceGetsThem(t *testing.T) {
 
 func TestLongPollIsShortWhileAPartitionIsLeftOut(t *testing.T) {
 	t.Parallel()
-	tp := newFakeTopic(t, 2)
-	for partition := range int32(2) {
-		require.NoError(t, tp.fake.MoveTopicPartition(tp.name, partition, 0))
-	}
+	tp := newTopicOfOneBroker(t, 2)
 	tp.publishBacklog(0)
 	config := tp.config(plain)
 	config.OverwriteSaramaConfig.Consumer.MaxWaitTime = 25 * time.Second

@@ -25,9 +25,10 @@ type Client struct {
 	refreshes singleflight.Group // is keyed by topic
 
 	mu        sync.Mutex
-	answers   map[question]*answer // is for Identify
-	addresses []string             // is what Addresses returns
-	seeded    []string             // holds the addresses that Seed has last set
+	answers   map[question]*answer        // is for Identify
+	spares    map[*sarama.Broker]struct{} // holds what Spare has opened
+	addresses []string                    // is what Addresses returns
+	seeded    []string                    // holds the addresses that Seed has last set
 }
 
 // New returns a Client that works on a copy of config, because sarama writes into it.
@@ -39,7 +40,7 @@ func New(brokers []string, config *sarama.Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{Client: client, dialer: d, seeds: brokers, answers: map[question]*answer{}}, nil
+	return &Client{Client: client, dialer: d, seeds: brokers, answers: map[question]*answer{}, spares: map[*sarama.Broker]struct{}{}}, nil
 }
 
 // fit returns a copy of config that dials through d, and does not back off once d is severed.
@@ -68,6 +69,7 @@ func (c *Client) Interrupt() { c.dialer.closeAll() }
 func (c *Client) Sever() {
 	c.dialer.sever()
 	WakeThrottled(c)
+	c.closeSpares()
 }
 
 // Release frees the Client. Nothing may be using it any more.

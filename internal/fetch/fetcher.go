@@ -23,7 +23,7 @@ const (
 	longestAbsence = 500 * time.Millisecond
 )
 
-// Fetcher has one request at a time with each broker, for all the streams that read from it, of whatever topic.
+// Fetcher has one request at a time with each broker, for all the streams that read from it, of whatever topic. In a backlog it has two.
 type Fetcher struct {
 	client  *conn.Client
 	config  *sarama.Config
@@ -31,25 +31,34 @@ type Fetcher struct {
 	running sync.WaitGroup
 
 	mu         sync.Mutex
-	lines      map[*sarama.Broker]*line
+	lines      map[way]*line
 	habits     map[string]*habit // is keyed by topic
 	expectedAt time.Time         // is when expect was last called
 }
 
-// line is the fetching from one broker. It has a goroutine, and lasts while it has routes.
-type line struct {
+// way names a line.
+type way struct {
 	broker *sarama.Broker
-	wake   chan struct{} // is signalled when a route asks for more, comes or goes
+	spare  bool // says that the line has a connection of its own
+}
+
+// line is the fetching over one connection. It has a goroutine, and lasts while it has routes.
+type line struct {
+	way
+	wake chan struct{} // is signalled when a route asks for more, comes or goes
 
 	// These are guarded by Fetcher.mu.
 	routes   map[*route]struct{}
 	joinedAt time.Time // is when a route last came
 
 	// These are the goroutine's own.
-	packer Packer
-	share  int32                             // is the most that the next request asks of a partition
-	trip   time.Duration                     // is the shortest time that an answer has taken
-	turns  map[offsets.TopicPartition]*route // is scratch space for collect
+	connection *sarama.Broker
+	backlogs   int // counts the routes that have shown one
+	packer     Packer
+	most       int32                             // is the most that the next request asks for in all
+	share      int32                             // is the most that the next request asks of a partition
+	trip       time.Duration                     // is the shortest time that an answer has taken
+	turns      map[offsets.TopicPartition]*route // is scratch space for collect
 }
 
 // route is a stream's place on a line, until the first fault.
@@ -59,6 +68,7 @@ type route struct {
 	epoch    int32      // is the leader's
 	ended    chan error // has room for the one fault
 	joinedAt time.Time
+	heavyAt  time.Time // is when an answer last showed a backlog, and is guarded by the stream's mutex
 
 	// These are the line's goroutine's own.
 	askedAt, answeredAt time.Time
@@ -68,7 +78,7 @@ type route struct {
 
 // New returns a Fetcher whose requests end when client's connections are closed.
 func New(client *conn.Client) *Fetcher {
-	return &Fetcher{client: client, config: client.Config(), lines: map[*sarama.Broker]*line{}, habits: map[string]*habit{}}
+	return &Fetcher{client: client, config: client.Config(), lines: map[way]*line{}, habits: map[string]*habit{}}
 }
 
 // Lender returns what decides whether large values stay in their responses. None do until it is given a limit.
@@ -94,13 +104,13 @@ func (f *Fetcher) expect() {
 	f.expectedAt = time.Now()
 }
 
-func (f *Fetcher) join(broker *sarama.Broker, r *route) {
+func (f *Fetcher) join(w way, r *route) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	l := f.lines[broker]
+	l := f.lines[w]
 	if l == nil {
-		l = &line{broker: broker, trip: time.Second, wake: make(chan struct{}, 1), routes: map[*route]struct{}{}, turns: map[offsets.TopicPartition]*route{}}
-		f.lines[broker] = l
+		l = &line{way: w, connection: w.broker, trip: time.Second, wake: make(chan struct{}, 1), routes: map[*route]struct{}{}, turns: map[offsets.TopicPartition]*route{}}
+		f.lines[w] = l
 		f.running.Go(func() { f.serve(l) })
 	}
 	r.line, r.joinedAt = l, time.Now()
@@ -118,6 +128,11 @@ func (f *Fetcher) leave(r *route) {
 
 // serve sends a line's requests, for as long as it has routes.
 func (f *Fetcher) serve(l *line) {
+	if l.spare {
+		var release func()
+		l.connection, release = f.client.Spare(l.broker)
+		defer release()
+	}
 	var asked []*route
 	for open := true; open; clear(asked) {
 		var wait time.Duration
@@ -140,7 +155,7 @@ func (f *Fetcher) collect(l *line, asked []*route) (_ []*route, wait time.Durati
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if len(l.routes) == 0 {
-		delete(f.lines, l.broker)
+		delete(f.lines, l.way)
 		return nil, 0, false
 	}
 	defer clear(l.turns)
@@ -148,7 +163,7 @@ func (f *Fetcher) collect(l *line, asked []*route) (_ []*route, wait time.Durati
 	if f.expectedAt.After(changedAt) {
 		changedAt = f.expectedAt
 	}
-	behind := 0
+	behind := int32(0)
 	for r := range l.routes {
 		if r.stream.behind.Load() {
 			behind++
@@ -173,7 +188,11 @@ func (f *Fetcher) collect(l *line, asked []*route) (_ []*route, wait time.Durati
 	for _, r := range l.turns {
 		asked = append(asked, r)
 	}
-	l.share = min(f.config.Consumer.Fetch.Default, int32(max(mostBytes/max(behind, 1), fewestBytes)))
+	l.most = mostBytes
+	if f.lines[way{l.broker, !l.spare}] != nil {
+		l.most /= 2
+	}
+	l.share = min(f.config.Consumer.Fetch.Default, max(l.most/max(behind, 1), fewestBytes))
 	asked = l.ration(asked)
 	if len(asked) < len(l.turns) {
 		changedAt = now

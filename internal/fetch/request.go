@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// mostBytes caps a response, which takes about three times its size while it is decoded.
-	// A broker's partitions that are behind share it, down to fewestBytes each.
+	// mostBytes caps a broker's responses together, which take about three times their size while they are decoded.
+	// Its partitions that are behind share it, down to fewestBytes each.
 	mostBytes, fewestBytes = 32 << 20, 64 << 10
 	// A near broker is asked for only nearBytes at a time, which is decoded while it is still in the processor's
 	// cache. Beyond a round trip of nearTrip that grows in proportion, so that the link is not left idle.
@@ -26,8 +26,8 @@ const (
 // fetch makes one request for the routes, and passes each its part of the answer.
 func (f *Fetcher) fetch(l *line, asked []*route, wait time.Duration) {
 	began := time.Now()
-	response, err := l.broker.Fetch(f.request(asked, l.share, wait))
-	if f.client.Undecodable(l.broker, err) {
+	response, err := l.connection.Fetch(f.request(l, asked, wait))
+	if f.client.Undecodable(l.connection, err) {
 		f.bisect(l, asked, err)
 		return
 	}
@@ -41,7 +41,7 @@ func (f *Fetcher) fetch(l *line, asked []*route, wait time.Duration) {
 		err = f.identify(l, asked, response)
 	}
 	if err != nil {
-		conn.Hangup(l.broker)
+		conn.Hangup(l.connection)
 		for _, r := range asked {
 			r.end(err)
 		}
@@ -82,7 +82,7 @@ func (f *Fetcher) bisect(l *line, asked []*route, cause error) {
 
 // ration leaves out of a request the routes that are behind and do not fit in it. Those go first next time.
 func (l *line) ration(asked []*route) []*route {
-	left := min(mostBytes, int64(nearBytes*max(1, l.trip.Seconds()/nearTrip.Seconds())))
+	left := min(int64(l.most), int64(nearBytes*max(1, l.trip.Seconds()/nearTrip.Seconds())))
 	if int64(len(asked))*int64(l.share) <= left {
 		return asked
 	}
@@ -97,11 +97,11 @@ func (l *line) ration(asked []*route) []*route {
 	})
 }
 
-func (f *Fetcher) request(asked []*route, share int32, wait time.Duration) *sarama.FetchRequest {
+func (f *Fetcher) request(l *line, asked []*route, wait time.Duration) *sarama.FetchRequest {
 	request := conn.NewFetchRequest(f.config, 11)
-	request.MinBytes, request.MaxWaitTime, request.MaxBytes = f.config.Consumer.Fetch.Min, int32(wait.Milliseconds()), mostBytes
+	request.MinBytes, request.MaxWaitTime, request.MaxBytes = f.config.Consumer.Fetch.Min, int32(wait.Milliseconds()), l.most
 	for _, r := range asked {
-		offset, size, leaderOnly := r.stream.plan(share)
+		offset, size, leaderOnly := r.stream.plan(l.share)
 		if leaderOnly {
 			request.RackID = "" // Otherwise the leader would name the same replica again.
 		}
@@ -140,7 +140,7 @@ func (f *Fetcher) identify(l *line, asked []*route, response *sarama.FetchRespon
 		topics[i] = r.stream.partition.Topic
 	}
 	slices.Sort(topics)
-	found, err := f.client.Describe(l.broker, slices.Compact(topics))
+	found, err := f.client.Describe(l.connection, slices.Compact(topics))
 	if err != nil {
 		return err
 	}

@@ -22,7 +22,7 @@ const (
 	// recheck is how often a stream compares its broker with the client's metadata. A leader that is cut off does not know it.
 	recheck = 10 * time.Second
 
-	// shunFor is how long a stream reads from the leader after a replica has failed it.
+	// shunFor is how long a stream reads from the leader after a replica has failed it, and by the first line after the spare one has.
 	shunFor = 10 * time.Minute
 
 	// singleFetches is how many sound batches are fetched one by one after an answer that could not be decoded.
@@ -95,7 +95,8 @@ type Stream struct {
 	failures         int       // since the last good answer
 	replica          int32     // where the leader has sent it
 	sentAt, failedAt time.Time // to that replica, and by one
-	told             bool      // the reader has had a Put, and so knows the partition's end
+	spareFailedAt    time.Time
+	told             bool // the reader has had a Put, and so knows the partition's end
 }
 
 // Open returns a Stream of a log's records from offset up to bound. It fetches nothing until Request and Run are called.
@@ -129,7 +130,10 @@ func (s *Stream) Run(ctx context.Context) error {
 			err = client.RefreshMetadata(topic)
 		}
 		if err == nil {
-			err = s.follow(ctx)
+			err = s.follow(ctx, false)
+		}
+		if errors.Is(err, errToSpare) {
+			err = s.followSpare(ctx)
 		}
 		switch stale = !errors.Is(err, errRerouted); {
 		case retry.Stopped(ctx.Done()):
@@ -143,7 +147,7 @@ func (s *Stream) Run(ctx context.Context) error {
 }
 
 // follow reads from one broker, for as long as that works.
-func (s *Stream) follow(ctx context.Context) error {
+func (s *Stream) follow(ctx context.Context, spare bool) error {
 	broker, epoch, err := s.source()
 	if err == nil {
 		err = s.check(epoch)
@@ -152,7 +156,7 @@ func (s *Stream) follow(ctx context.Context) error {
 		return err
 	}
 	r := &route{stream: s, epoch: epoch, ended: make(chan error, 1)}
-	s.fetcher.join(broker, r)
+	s.fetcher.join(way{broker, spare}, r)
 	defer s.fetcher.leave(r)
 	defer func() {
 		s.mu.Lock() // waits for a Put
@@ -166,7 +170,7 @@ func (s *Stream) follow(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		case <-time.After(recheck):
-			if now, _, err := s.source(); err == nil && now != broker {
+			if now, _, err := s.source(); err == nil && now != broker || spare && r.backlogIsOver() {
 				return errRerouted
 			}
 		}
@@ -231,105 +235,4 @@ func moved(err error) bool {
 		sarama.ErrNotLeaderForPartition, sarama.ErrFencedLeaderEpoch, sarama.ErrUnknownLeaderEpoch, sarama.ErrLeaderNotAvailable,
 		sarama.ErrReplicaNotAvailable, sarama.ErrOffsetNotAvailable, sarama.ErrUnknownTopicOrPartition,
 	}, code)
-}
-
-// plan returns what to request, given a share of the response.
-func (s *Stream) plan(share int32) (offset int64, size int32, leaderOnly bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.habit.teach(&s.sizer)
-	share = int32(min(int64(share), s.bytes.Load()))
-	s.share, s.size = share, max(s.sizer.Trim(s.sizer.Size(share)), s.least)
-	if s.singly > 0 {
-		s.size = max(1, s.least)
-	}
-	return s.offset, s.size, time.Since(s.failedAt) < shunFor
-}
-
-// narrow follows an undecodable answer for this partition alone. It has the next fetches ask for one batch each,
-// so that the sound batches before the damaged one are read. It reports false if the last fetch was already so.
-func (s *Stream) narrow() (offset int64, narrowed bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.singly, s.least = singleFetches, 0
-	return s.offset, s.size > 1
-}
-
-// receive takes the answer to a request on r, and reports whether the next request will differ.
-func (s *Stream) receive(r *route, block *sarama.FetchResponseBlock, packer *Packer) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch {
-	case s.route.Load() != r:
-		return true
-	case block.Err == sarama.ErrOffsetOutOfRange && s.replica != noReplica: // it may only lag
-		r.end(sarama.ErrReplicaNotAvailable)
-		return true
-	case block.Err == sarama.ErrOffsetOutOfRange:
-		r.end(OutOfRange(s.offset))
-		return true
-	case block.Err != sarama.ErrNoError:
-		r.end(block.Err)
-		return true
-	case s.log.Topic.Differs(r.topic):
-		r.end(ErrOtherLog)
-		return true
-	case block.PreferredReadReplica != noReplica && block.PreferredReadReplica != r.line.broker.ID():
-		s.replica, s.sentAt = block.PreferredReadReplica, time.Now()
-		r.end(errRerouted)
-		return true
-	}
-
-	s.failures = 0
-	return s.advance(r, block, packer)
-}
-
-func (s *Stream) advance(r *route, block *sarama.FetchResponseBlock, packer *Packer) (changed bool) {
-	config := s.fetcher.config.Consumer
-	room := max(int(s.share), int(s.room.Load()))
-	w := Walk(block, Span{Isolation: config.IsolationLevel, From: s.offset, To: s.bound, Room: room, Log: s.log}, packer.Add)
-	runs, loan := packer.Take()
-	behind := max(s.offset, w.Next) < VisibleEnd(block, config.IsolationLevel)
-	s.behind.Store(behind)
-	s.end.Store(block.HighWaterMarkOffset)
-
-	// A small first fetch that shows no compression is made again in full, or its few records would go out by themselves.
-	before := s.sizer.Size(s.share)
-	s.habit.learn(w)
-	if s.singly == 0 {
-		s.sizer.Learn(s.size, room, w, behind)
-	}
-	if s.sizer.unlimited() && s.sizer.Size(s.share) > max(before, s.size) && w.Bytes < int(s.share) {
-		loan.Return()
-		return true
-	}
-
-	known := s.log
-	s.log = w.Log.Read(r.topic, r.epoch, max(s.offset, w.Next))
-	learnt := s.log.Topic != known.Topic || s.log.End() != known.End()
-
-	largest, partial := config.Fetch.Default, w.Partial
-	switch {
-	case w.Next > s.offset || s.offset >= s.bound || learnt || !behind && !s.told: // that one request has shown that the offset is in the log
-		s.told = true
-		s.offset, s.least = max(s.offset, w.Next), min(s.least-s.least/16, largest)
-		if w.Compressed && w.Bytes > room {
-			s.least /= 2
-		}
-		s.singly = max(0, s.singly-1)
-		s.finished.Store(s.offset >= s.bound)
-		s.wanted.Store(false)
-		s.reader.Put(Fetched{runs, s.offset, block.HighWaterMarkOffset, s.log, loan})
-		return true
-	case partial && s.size >= sarama.MaxResponseSize:
-		r.end(errCutOff)
-		return true
-	case partial:
-		largest = sarama.MaxResponseSize
-	case !behind:
-		return false
-	}
-	// A batch that does not fit is cut off by an old broker, and left out by a newer one unless it is the response's first.
-	s.least = max(s.size, int32(min(2*int64(s.size), int64(largest))))
-	return s.least > s.size
 }
