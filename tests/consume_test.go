@@ -145,9 +145,33 @@ func TestHandlersOwnAnswerTakesEffectWhenItReturns(t *testing.T) {
 		h.expectNothing()
 		require.NoError(t, first.Context().Err())
 		require.Equal(t, []int64{0}, tp.commits())
+		require.Equal(t, 1, h.inFlight())
 		h.releaseAll()
 		tp.awaitCommits(2)
+		h.awaitNothingInFlight()
 	})
+}
+
+func TestPauseWithdrawsADirectCallThatWaitsForItsTurn(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 2)
+	tp.publish(1)
+	config := tp.config(setup{model: millrace.Default, membership: eager})
+	var admitted ledger
+	config.Unmarshaler = amending(func(msg *message.Message) (*message.Message, error) {
+		admitted.record(msg)
+		return msg, nil
+	})
+	m := tp.stubborn(config)
+	m.next()
+	admitted.await(tp, 2)
+	m.Pause("")
+	m.releaseAll()
+	m.expectNothing()
+	m.Resume("")
+	tp.awaitCommits(1, 1)
+	m.stop()
+	m.requireAnswers(2, 0)
 }
 
 func TestConsumeUnderBatchRunsInOrderAndRepeatsNothingBehindANack(t *testing.T) {
