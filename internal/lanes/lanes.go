@@ -3,6 +3,7 @@
 package lanes
 
 import (
+	"hash/maphash"
 	"iter"
 	"slices"
 	"time"
@@ -12,8 +13,11 @@ import (
 
 // Scheduler holds one partition's items in lanes. A lane runs its items in order: one at a time, or
 // several in one call. Each key has a lane of its own, so no key waits for another.
+//
+// A key is known by a seeded hash of 64 bits, which spares a copy of it. Two keys that collide only share a lane, and keep their order.
 type Scheduler[T any] struct {
-	byKey     map[string]*Lane[T] // the lanes that have items; nil if each item has a lane of its own
+	seed      maphash.Seed
+	byKey     map[uint64]*Lane[T] // the lanes that have items; nil if each item has a lane of its own
 	ready     queue[*Lane[T]]     // the lanes that can start an item, in the order in which they could
 	resting   heap.Of[*Lane[T]]   // the lanes whose oldest item waits for a retry
 	retryTurn bool                // a lane whose rest is over goes before the ready ones next time
@@ -26,7 +30,7 @@ const mostSpare = 512
 
 // Lane is the queue of one key's items.
 type Lane[T any] struct {
-	key           string
+	key           uint64
 	items, urgent queue[T]
 	one           [1]T // the memory of items while it has just one, which saves an allocation
 
@@ -43,14 +47,18 @@ func (l *Lane[T]) Before(other *Lane[T]) bool { return l.restUntil.Before(other.
 // NewScheduler returns a Scheduler that keeps each key in order if ordered is set, and otherwise ignores keys.
 func NewScheduler[T any](ordered bool) *Scheduler[T] {
 	if ordered {
-		return &Scheduler[T]{byKey: map[string]*Lane[T]{}}
+		return &Scheduler[T]{seed: maphash.MakeSeed(), byKey: map[uint64]*Lane[T]{}}
 	}
 	return &Scheduler[T]{}
 }
 
 // lane returns the key's lane, which is new if the key has no items.
 func (s *Scheduler[T]) lane(key []byte) *Lane[T] {
-	l := s.byKey[string(key)]
+	var hash uint64
+	if s.byKey != nil {
+		hash = maphash.Bytes(s.seed, key)
+	}
+	l := s.byKey[hash]
 	if l == nil {
 		if last := len(s.spare) - 1; last >= 0 {
 			l, s.spare[last], s.spare = s.spare[last], nil, s.spare[:last]
@@ -59,8 +67,7 @@ func (s *Scheduler[T]) lane(key []byte) *Lane[T] {
 		}
 		l.items = l.one[:0]
 		if s.byKey != nil {
-			l.key = string(key)
-			s.byKey[l.key] = l
+			l.key, s.byKey[hash] = hash, l
 		}
 	}
 	return l
@@ -282,7 +289,7 @@ func (s *Scheduler[T]) Waiting() iter.Seq[T] {
 
 // DropLast removes a key's last item, which must be one that Waiting yields.
 func (s *Scheduler[T]) DropLast(key []byte) {
-	l := s.byKey[string(key)]
+	l := s.byKey[maphash.Bytes(s.seed, key)]
 	last := len(l.items) - 1
 	clear(l.items[last:])
 	l.items = l.items[:last]
