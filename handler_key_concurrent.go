@@ -16,7 +16,9 @@ import (
 type concurrentHandler struct {
 	config keyed.Config
 
-	mu    sync.Mutex // guards the slots and every slotHolder
+	// mu guards the slots. It is held only briefly, and never across an allocation: thousands of goroutines would queue behind a holder
+	// that must help the garbage collector, and that queue would not clear.
+	mu    sync.Mutex
 	slots *lanes.Slots[*slotHolder]
 }
 
@@ -25,7 +27,8 @@ type slotHolder struct {
 	lanes.Holder[*slotHolder]
 	*keyed.Partition
 	claim   *deliver.Claim
-	running sync.WaitGroup
+	running sync.WaitGroup // one for each slot that it holds
+	wakes   uint64         // counts the calls of wake; guarded by concurrentHandler.mu
 }
 
 // worker is the goroutine of a slot that is taken.
@@ -54,77 +57,96 @@ func (h *concurrentHandler) handle(c *deliver.Claim) {
 	}
 	p := &slotHolder{Partition: keyed.NewPartition(c, &h.config), claim: c}
 	p.Value = p
-	defer p.Close()
 
 	h.mu.Lock()
 	h.slots.Join(&p.Holder)
+	h.mu.Unlock()
 	for !c.IsDraining() {
 		p.GiveBackWaiting()
-		p.Wants = true
-		h.slots.Resize(c.Slots())
-		h.fillSlots()
-		h.mu.Unlock()
-		c.Wait(nil)
 		h.mu.Lock()
+		h.wake(p)
+		h.mu.Unlock()
+		h.fillSlots()
+		c.Wait(nil)
 	}
+	h.mu.Lock()
 	h.slots.Leave(&p.Holder)
-	c.Withdraw()
 	h.mu.Unlock()
+	p.Close()
 	p.running.Wait()
 }
 
 func (h *concurrentHandler) idle(c *deliver.Claim) { c.CallOnIdle() }
 
-// fillSlots starts a goroutine for each run that can have a slot. The caller holds the mutex.
+// wake notes that the partition may have something new to start. The caller holds the mutex.
+func (h *concurrentHandler) wake(p *slotHolder) {
+	p.Wants = true
+	p.wakes++
+	h.slots.Resize(p.claim.Slots())
+}
+
+// fillSlots starts a goroutine for each run that can have a slot.
 func (h *concurrentHandler) fillSlots() {
-	for w := (worker{}); h.next(&w); {
-		go h.work(w)
+	for started, more := true, true; started && more; {
+		var w worker
+		h.mu.Lock()
+		started, more = h.nextAndUnlock(&w)
+		if started {
+			go h.work(w)
+		}
 	}
 }
 
-// next gives w a free slot, and a run of the partition that is due. It returns
-// false if no slot is free, or nothing can start. The caller holds the mutex.
-func (h *concurrentHandler) next(w *worker) bool {
+// nextAndUnlock gives w a free slot, and a run of the partition that is due, unless no slot is free or nothing can start.
+// more says that another slot is free. The caller holds the mutex, which is not held while a partition chooses its run.
+func (h *concurrentHandler) nextAndUnlock(w *worker) (started, more bool) {
 	for due := h.slots.Due(); due != nil; due = h.slots.Due() {
 		p := due.Value
+		h.slots.Take(due)
+		p.running.Add(1)
+		wakes := p.wakes
+		more = h.slots.AnyFree()
+		h.mu.Unlock()
 		if p.Start(&w.Run) {
-			h.slots.Take(due)
-			p.running.Add(1)
 			w.holder = p
-			return true
+			return true, more
 		}
-		p.Wants = false
+		h.mu.Lock()
+		h.slots.Free(due)
+		p.running.Done()
+		if p.wakes == wakes { // Otherwise Start may have looked too early.
+			p.Wants = false
+		}
 	}
-	return false
+	h.mu.Unlock()
+	return false, false
 }
 
 // work does a run, and then others for as long as one can start.
 func (h *concurrentHandler) work(w worker) {
-	more := true
+	busy := true
 	defer func() {
-		if more && h.advance(&w) { // The handler has ended this goroutine.
+		if busy && h.advance(&w) { // The handler has ended this goroutine.
 			go h.work(w)
 		}
 	}()
-	for more {
+	for busy {
 		w.Do()
-		more = h.advance(&w)
+		busy = h.advance(&w)
 	}
 }
 
 // advance finishes w's run, and reports whether w has another.
 func (h *concurrentHandler) advance(w *worker) bool {
 	p := w.holder
-	h.mu.Lock()
 	w.Finish()
+	h.mu.Lock()
 	h.slots.Free(&p.Holder)
-	h.slots.Resize(p.claim.Slots())
-	p.Wants = true
-	more := h.next(w)
+	h.wake(p)
+	started, more := h.nextAndUnlock(w)
+	p.running.Done()
 	if more {
 		h.fillSlots()
 	}
-	h.mu.Unlock()
-	p.running.Done()
-	return more
+	return started
 }

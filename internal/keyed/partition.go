@@ -1,12 +1,13 @@
 // Package keyed runs one claim's records for KeyConcurrent and Unordered: singly, or in batches by key.
 //
 // The model has a [Partition] for each claim. For each free slot it asks one for a [Run], does the Run in a
-// goroutine, and finishes it. One lock of the model's must guard every call but Run.Do.
+// goroutine, and finishes it.
 package keyed
 
 import (
 	"cmp"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -43,10 +44,12 @@ type Config struct {
 }
 
 // Partition is what has been taken from one claim and is not yet finished. A record is
-// taken only for a free slot, so only the records that must wait are queued here.
+// taken only for a free slot, so only the records that must wait are queued here. It is safe for concurrent use.
 type Partition struct {
-	config      *Config
-	claim       *deliver.Claim
+	config *Config
+	claim  *deliver.Claim
+
+	mu          sync.Mutex
 	scheduler   *lanes.Scheduler[task]
 	takeLive    func() bool // is take, in the form that the scheduler needs
 	taken       uint64      // counts the tasks so far
@@ -91,8 +94,13 @@ func NewPartition(c *deliver.Claim, config *Config) *Partition {
 	return p
 }
 
-// Close ends the Partition's timer.
-func (p *Partition) Close() { p.alarm.Stop() }
+// Close gives up the place at the gate, and the timer. The claim must be draining, so that nothing more starts.
+func (p *Partition) Close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.claim.Withdraw()
+	p.alarm.Stop()
+}
 
 // take moves a live record from the claim to the scheduler, and returns it. It returns nil if there is none.
 func (p *Partition) take() *sarama.ConsumerMessage {
@@ -221,6 +229,8 @@ func (p *Partition) GiveBackWaiting() {
 	if !p.claim.Unordered().Overdrawn() {
 		return
 	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	newestFirst := func(a, b task) int { return cmp.Compare(b.Record.Offset, a.Record.Offset) }
 	for _, t := range slices.SortedFunc(p.scheduler.Waiting(), newestFirst) {
 		if !p.claim.Unordered().GiveBack(t.Taken) {

@@ -24,6 +24,8 @@ type Run struct {
 // Start makes r the partition's next Run. Do and Finish must follow. It returns
 // false if nothing can start until the claim is woken, or one of the partition's Runs is finished.
 func (p *Partition) Start(r *Run) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	start := p.takeReplays()
 	if start == deliver.StartNothing {
 		return false
@@ -50,7 +52,7 @@ func (p *Partition) Start(r *Run) bool {
 	return true
 }
 
-// Do delivers the Run, and waits for the answer. It needs no lock. A handler that is called directly may end the goroutine.
+// Do delivers the Run, and waits for the answer. A handler that is called directly may end the goroutine.
 func (r *Run) Do() {
 	if r.call != nil {
 		r.call.do(r.partition)
@@ -83,6 +85,8 @@ func (r *Run) attempt() end {
 
 // Finish frees the Run's keys. What was not acked waits to come again.
 func (r *Run) Finish() {
+	r.partition.mu.Lock()
+	defer r.partition.mu.Unlock()
 	if r.call != nil {
 		r.call.finish(r.partition)
 		return

@@ -35,6 +35,9 @@ func (s *Slots[T]) Leave(h *Holder[T]) {
 	s.holders = slices.DeleteFunc(s.holders, func(other *Holder[T]) bool { return other == h })
 }
 
+// AnyFree reports whether a slot is free.
+func (s *Slots[T]) AnyFree() bool { return s.free > 0 }
+
 // Due returns the holder that is to have the next slot, or nil if none is free or wanted.
 func (s *Slots[T]) Due() (due *Holder[T]) {
 	if s.free <= 0 {
