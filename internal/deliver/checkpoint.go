@@ -20,7 +20,7 @@ var errNoGroup = errors.New("SubscriberConfig.ConsumerGroup is empty, so there i
 // Checkpoint commits the partitions of msgs up to those messages. With no messages, it commits all
 // that is acked in the subscription that ctx is from. millrace.Checkpoint gives the whole contract.
 func Checkpoint(ctx context.Context, msgs []*message.Message) error {
-	p := plan{marks: map[*Claim]*claim.Mark{}, covered: map[*batchLink]int{}}
+	p := plan{marks: map[*Claim]*claim.Mark{}, covered: map[*batchLink]int{}, nacked: map[Line]bool{}}
 	var err error
 	if len(msgs) == 0 {
 		err = p.addSubscription(ctx)
@@ -38,6 +38,19 @@ func Checkpoint(ctx context.Context, msgs []*message.Message) error {
 type plan struct {
 	marks   map[*Claim]*claim.Mark
 	covered map[*batchLink]int // how many leading items of each batch are in marks
+	nacked  map[Line]bool      // the keys that have a nacked message among those items
+}
+
+// followsNack reports whether an item of a batch by key is nacked, or behind a nacked one of its key. The
+// handler may have skipped such an item. followsNack must be called for a batch's items in their order.
+func (p plan) followsNack(item *Context) bool {
+	if !item.InKeyOrder() {
+		return false
+	}
+	if IsNacked(item.Message) {
+		p.nacked[item.Line()] = true
+	}
+	return len(p.nacked) > 0 && p.nacked[item.Line()]
 }
 
 // addSubscription adds all that is finished in each claim of the subscription that ctx is from.
@@ -79,7 +92,7 @@ func (p plan) addMessage(msg *message.Message) error {
 		uncovered := batch.items[p.covered[batch]:]
 		n := slices.Index(uncovered, delivery) + 1
 		for _, item := range uncovered[:n] {
-			p.add(item, !item.Aside.Load())
+			p.add(item, !item.Aside.Load() && !p.followsNack(item))
 		}
 		p.covered[batch] += n
 	}
