@@ -58,29 +58,31 @@ func (r *Run) Do() {
 		r.call.do(r.partition)
 		return
 	}
-	r.end = r.attempt()
-}
-
-func (r *Run) attempt() end {
 	c, t := r.partition.claim, &r.task
-	send := func(a deliver.Attempt) deliver.Outcome { return r.partition.config.sendQueue.Deliver(c, a) }
 	if t.replay != nil {
-		return end{result: c.RunReplay(t.replay, r.pass, send)}
+		r.end = end{result: c.RunReplay(t.replay, r.pass, r.send)}
+		return
 	}
 	a, rest := c.Prepare(t.Record, t.Version, r.pass, &t.rests)
 	if rest > 0 {
-		return end{result: deliver.Nacked, rest: rest}
+		r.end = end{result: deliver.Nacked, rest: rest}
+		return
 	}
 	if !a.Skipped() {
-		if answer := send(a); answer != deliver.Acked {
-			result, rest := c.End(a, answer)
-			return end{result: result, rest: rest, ran: answer == deliver.Nacked}
+		if answer := r.send(a); answer != deliver.Acked {
+			r.end.ran = answer == deliver.Nacked
+			r.end.result, r.end.rest = c.End(a, answer)
+			return
 		}
 	}
 	c.Unordered().Done(t.Taken)
 	c.End(a, deliver.Acked)
 	c.Sync()
-	return end{result: deliver.Acked}
+	r.end = end{result: deliver.Acked}
+}
+
+func (r *Run) send(a deliver.Attempt) deliver.Outcome {
+	return r.partition.config.sendQueue.Deliver(r.partition.claim, a)
 }
 
 // Finish frees the Run's keys. What was not acked waits to come again.

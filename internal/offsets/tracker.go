@@ -27,14 +27,20 @@ type Tracker struct {
 
 	ahead       []Range // inherited; the highest first, and none adjacent
 	aheadWeight int
+
+	spare []*Span // ended, and to be used again
 }
 
-// Span is admitted records at consecutive offsets, which finish in order.
+// mostSpare is how many ended spans are kept.
+const mostSpare = 512
+
+// Span is admitted records at consecutive offsets, which finish in order. Its holder must drop it once its own record is finished or given back.
 type Span struct {
 	start, next, end int64 // those from next on are unfinished
 	weight           int   // with the run before it
 	before, after    *Span
 	live             bool
+	truncated        bool // it has lost records that may still be finished, so it is not used again
 }
 
 func weigh(run int64) int { return 2 * bits.Len64(uint64(run)) }
@@ -116,7 +122,8 @@ func (t *Tracker) Admit(offset int64, follows bool, budget int) *Span {
 	if last != nil && follows {
 		last.end++
 	} else {
-		t.tail = &Span{start: offset, next: offset, end: offset + 1, before: last, live: true}
+		t.tail = t.newSpan()
+		*t.tail = Span{start: offset, next: offset, end: offset + 1, before: last, live: true}
 		if last == nil {
 			t.head = t.tail
 		} else {
@@ -125,6 +132,16 @@ func (t *Tracker) Admit(offset int64, follows bool, budget int) *Span {
 	}
 	t.reweigh(t.tail)
 	return t.tail
+}
+
+// newSpan seldom allocates, since its caller holds a lock that many goroutines need.
+func (t *Tracker) newSpan() (s *Span) {
+	last := len(t.spare) - 1
+	if last < 0 {
+		return &Span{}
+	}
+	s, t.spare = t.spare[last], t.spare[:last]
+	return s
 }
 
 // Finish notes that the span's oldest unfinished record is done. It ignores nil, and a span that Truncate has ended.
@@ -151,6 +168,9 @@ func (t *Tracker) dropIfEmpty(s *Span) {
 	}
 	t.weight -= s.weight
 	t.reweigh(s.after)
+	if !s.truncated && len(t.spare) < mostSpare {
+		t.spare = append(t.spare, s)
+	}
 	*s = Span{}
 }
 
@@ -180,7 +200,7 @@ func (t *Tracker) GiveBack(s *Span, offset, frontier int64) bool {
 // finished, which changes nothing. The next record must not be admitted as one that follows.
 func (t *Tracker) Truncate(offset int64) {
 	for s := t.tail; s != nil && s.end > offset; s = t.tail {
-		s.end = max(offset, s.next)
+		s.end, s.truncated = max(offset, s.next), true
 		t.reweigh(s)
 		t.dropIfEmpty(s)
 	}
