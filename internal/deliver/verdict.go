@@ -89,6 +89,7 @@ func (c *Context) outlook() flow.Outlook {
 		bisects := o.Beside && c.inWholeBatch() && other != c.Origin.claim && other.InFlight() > 0 // Its records have run, but only together.
 		if c.inBatchByKey() {                                                                      // Its other calls will tell.
 			bisects = other.InFlight() > 0 && (other != c.Origin.claim || other.InFlight() > len(c.batch.items))
+			o.OtherCalls = o.OtherCalls || bisects
 		}
 		if !other.IsDraining() && (bisects || e.partition.Waits() || other.MayHoldFrom(e.ranBelow.Load())) {
 			o.Behind = append(o.Behind, e.partition)

@@ -23,6 +23,8 @@ const (
 type Outlook struct {
 	// Running counts the messages that are with handlers. It is zero for a batch handler, whose batch would hold them up.
 	Running int
+	// OtherCalls says that other batches by key are in flight, which may be of the message's own partition.
+	OtherCalls bool
 	// Behind has the partitions that have records which have not run, or may have.
 	Behind []*Partition
 	// Lull is how long the message's partition has lately had to wait for new records.
@@ -89,7 +91,7 @@ func (g *Gate) Judge(h *History, outlook func() Outlook) Verdict {
 	exhausted := len(o.Behind) == 0 || o.Cramped && h.stepsAside > 0 // No record in hand can give better proof.
 	free := func(p *Partition) bool { return !p.paused && !s.partitions[p] }
 	switch {
-	case patient && o.Running > s.inFlight:
+	case patient && (o.Running > s.inFlight || o.OtherCalls && s.inFlight <= 1):
 		return Await
 	case patient && (o.Starting || slices.ContainsFunc(o.Behind, free)):
 		if o.Beside && b.ramp == 0 {
