@@ -79,6 +79,9 @@ func (s *consumer) consume(owned *source.Claim) {
 	defer tally.claims.Remove(c)
 	c.NoteDelivering()
 
+	if s.callers != nil && !s.callers.AwaitEarlier(c) { // Idle calls wait for this too.
+		return
+	}
 	if s.deliveries.HasOnIdle() {
 		var idling sync.WaitGroup
 		defer idling.Wait()

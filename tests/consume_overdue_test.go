@@ -107,17 +107,22 @@ func TestPartitionsNextClaimWaitsForAStubbornHandler(t *testing.T) {
 		tp := newTopic(t, 1)
 		tp.publish(2)
 		config := tp.config(s)
+		var idleCalls atomic.Int32
+		config.IdleInterval, config.OnIdle = 10*time.Millisecond, func(context.Context, string, int32) { idleCalls.Add(1) }
 		m := tp.stubborn(config)
 		old := m.next()
+		idleBefore := idleCalls.Load()
 		for range 2 { // A claim that ends while it waits must pass the wait on.
 			tp.loseClaims(m.member)
 		}
 		require.Error(t, old.Context().Err())
 		m.expectNothing()
+		require.Equal(t, idleBefore, idleCalls.Load(), "an idle call has run beside the handler")
 
 		m.releaseAll()
 		require.Equal(t, []string{"0/0", "0/1"}, uuids(m.take(2)))
 		tp.awaitCommits(2)
+		until(t, "idle calls go on", func() bool { return idleCalls.Load() > idleBefore })
 	})
 }
 

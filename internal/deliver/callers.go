@@ -27,11 +27,9 @@ type Callers struct {
 }
 
 // Run passes the claim to the model's handle. It returns when that has returned, or soon after the claim has expired.
+// AwaitEarlier must have returned true.
 func (s *Callers) Run(c *Claim, handle func(*Claim)) {
 	partition := offsets.TopicPartition{Topic: c.Topic(), Partition: c.Partition()}
-	if !s.AnyOrder && !s.awaitEarlier(partition, c) {
-		return
-	}
 	done := make(chan struct{})
 	s.mu.Lock()
 	if s.latest == nil {
@@ -62,12 +60,12 @@ func (s *Callers) Run(c *Claim, handle func(*Claim)) {
 	}
 }
 
-// awaitEarlier waits for the handlers of the partition's last claim. It returns false if c drains first.
-func (s *Callers) awaitEarlier(partition offsets.TopicPartition, c *Claim) bool {
+// AwaitEarlier waits for the handlers of the partition's last claim, unless AnyOrder is set. It returns false if c drains first.
+func (s *Callers) AwaitEarlier(c *Claim) bool {
 	s.mu.Lock()
-	earlier := s.latest[partition]
+	earlier := s.latest[offsets.TopicPartition{Topic: c.Topic(), Partition: c.Partition()}]
 	s.mu.Unlock()
-	if earlier == nil {
+	if earlier == nil || s.AnyOrder {
 		return true
 	}
 	select {
