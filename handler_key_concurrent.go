@@ -1,12 +1,21 @@
 package millrace
 
 import (
+	"runtime"
 	"sync"
+	"time"
 
 	"github.com/millrace/millrace/internal/batch"
 	"github.com/millrace/millrace/internal/deliver"
 	"github.com/millrace/millrace/internal/keyed"
 	"github.com/millrace/millrace/internal/lanes"
+)
+
+const (
+	// fillStep is how many goroutines start before others get to run.
+	fillStep = 8
+	// The cores count as busy when a goroutine waits longer than busyWait for one, and a run finishes every quickRun.
+	busyWait, quickRun = 50 * time.Microsecond, 20 * time.Microsecond
 )
 
 // concurrentHandler has up to MaxInFlight messages in flight, or that many calls of a batch handler. Under
@@ -18,8 +27,10 @@ type concurrentHandler struct {
 
 	// mu guards the slots. It is held only briefly, and never across an allocation: thousands of goroutines would queue behind a holder
 	// that must help the garbage collector, and that queue would not clear.
-	mu    sync.Mutex
-	slots *lanes.Slots[*slotHolder]
+	mu         sync.Mutex
+	slots      *lanes.Slots[*slotHolder]
+	fillsLater bool // fillLater has yet to look for free slots
+	finished   int  // counts the runs
 }
 
 // slotHolder is a claim as one of those that share the slots.
@@ -66,7 +77,7 @@ func (h *concurrentHandler) handle(c *deliver.Claim) {
 		h.mu.Lock()
 		h.wake(p)
 		h.mu.Unlock()
-		h.fillSlots()
+		h.fillSlots(fillStep)
 		c.Wait(nil)
 	}
 	h.mu.Lock()
@@ -85,16 +96,44 @@ func (h *concurrentHandler) wake(p *slotHolder) {
 	h.slots.Resize(p.claim.Slots())
 }
 
-// fillSlots starts a goroutine for each run that can have a slot.
-func (h *concurrentHandler) fillSlots() {
-	for started, more := true, true; started && more; {
-		var w worker
+// fillSlots starts a goroutine for each run that can have a slot. It leaves those beyond most to fillLater.
+func (h *concurrentHandler) fillSlots(most int) {
+	for n := 0; ; n++ {
 		h.mu.Lock()
-		started, more = h.nextAndUnlock(&w)
+		if n == most && !h.fillsLater {
+			h.fillsLater = true
+			go h.fillLater(h.finished)
+		}
+		if h.fillsLater {
+			h.mu.Unlock()
+			return
+		}
+		var w worker
+		started, more := h.nextAndUnlock(&w)
 		if started {
 			go h.work(w)
 		}
+		if !more {
+			return
+		}
 	}
+}
+
+// fillLater goes on filling after the goroutines that are ready to run. If that takes a while, and runs finish quickly meanwhile, the cores are
+// busy with this subscription. More goroutines would then finish nothing sooner, and each takes memory and time, so they come one by one.
+func (h *concurrentHandler) fillLater(finishedBefore int) {
+	began := time.Now()
+	runtime.Gosched()
+	waited := time.Since(began)
+	h.mu.Lock()
+	h.fillsLater = false
+	finished := h.finished - finishedBefore
+	h.mu.Unlock()
+	if waited > busyWait && time.Duration(finished)*quickRun > waited {
+		h.fillSlots(1)
+		return
+	}
+	h.fillSlots(fillStep + int(waited/quickRun))
 }
 
 // nextAndUnlock gives w a free slot, and a run of the partition that is due, unless no slot is free or nothing can start.
@@ -141,12 +180,13 @@ func (h *concurrentHandler) advance(w *worker) bool {
 	p := w.holder
 	w.Finish()
 	h.mu.Lock()
+	h.finished++
 	h.slots.Free(&p.Holder)
 	h.wake(p)
 	started, more := h.nextAndUnlock(w)
 	p.running.Done()
 	if more {
-		h.fillSlots()
+		h.fillSlots(fillStep)
 	}
 	return started
 }
