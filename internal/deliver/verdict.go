@@ -87,7 +87,7 @@ func (c *Context) outlook() flow.Outlook {
 		e := &other.entrance
 		o.Starting = o.Starting || e.passes.Load() > int64(other.InFlight())
 		bisects := o.Beside && c.inWholeBatch() && other != c.Origin.claim && other.InFlight() > 0 // Its records have run, but only together.
-		if c.inBatchByKey() {                                                                      // Its other calls will tell.
+		if c.inBatchByKey() {
 			bisects = other.InFlight() > 0 && (other != c.Origin.claim || other.InFlight() > len(c.batch.items))
 			o.OtherCalls = o.OtherCalls || bisects
 		}
