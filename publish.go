@@ -39,6 +39,11 @@ func (p *Publisher) PublishContext(ctx context.Context, topic string, msgs ...*m
 	if len(msgs) == 0 {
 		return p.producer.Err()
 	}
+	return p.send(ctx, topic, p.marshalAll(topic, msgs), nil)
+}
+
+// marshalAll marshals messages until one fails.
+func (p *Publisher) marshalAll(topic string, msgs []*message.Message) outgoing {
 	out := outgoing{msgs: msgs, records: make([]*sarama.ProducerMessage, 0, len(msgs))}
 	for _, msg := range msgs {
 		marshalled := out.add(p.marshal(topic, msg))
@@ -46,7 +51,7 @@ func (p *Publisher) PublishContext(ctx context.Context, topic string, msgs ...*m
 			break
 		}
 	}
-	return p.send(ctx, topic, out, nil)
+	return out
 }
 
 const (
@@ -127,7 +132,7 @@ func (o *outgoing) add(record *sarama.ProducerMessage, err error) bool {
 func (p *Publisher) send(ctx context.Context, topic string, out outgoing, onDelivery func(Delivery)) error {
 	var sends []trace.Span
 	if p.traced {
-		sends = startSends(ctx, out)
+		sends = startSends(ctx, &out)
 	}
 	began := time.Now()
 	errs := p.producer.SendWithin(ctx, p.deadline, out.records)
@@ -135,7 +140,12 @@ func (p *Publisher) send(ctx context.Context, topic string, out outgoing, onDeli
 	if errs == nil && out.stop == nil && onDelivery == nil {
 		return nil
 	}
+	return p.report(ctx, topic, &out, errs, began, onDelivery)
+}
 
+// report tells onDelivery, which may be nil, of each message of a call, and returns the call's error.
+// errs has each record's error, or is nil if none has one.
+func (p *Publisher) report(ctx context.Context, topic string, out *outgoing, errs []error, began time.Time, onDelivery func(Delivery)) error {
 	var failed []Delivery
 	var hopeless *Delivery // the first failure that another try would repeat
 	for i, msg := range out.msgs {
@@ -203,7 +213,7 @@ func (p *Publisher) marshal(topic string, msg *message.Message) (*sarama.Produce
 }
 
 // startSends gives each record a span, which its headers then name.
-func startSends(ctx context.Context, out outgoing) []trace.Span {
+func startSends(ctx context.Context, out *outgoing) []trace.Span {
 	sends := make([]trace.Span, len(out.records))
 	for i, record := range out.records {
 		var sending context.Context

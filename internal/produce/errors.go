@@ -71,9 +71,17 @@ func unknown(err error) error { return fmt.Errorf("%w: %w", ErrUnknown, err) }
 // beforeSending describes the failure of a record that sarama never took.
 func beforeSending(err error) error { return fmt.Errorf("not sent: %w", err) }
 
+// notSent gives n records the same failure from before sarama took them.
+func notSent(n int, err error) []error { return each(n, beforeSending(err)) }
+
 // unsent describes a record that sarama had not taken when ctx ended.
 func unsent(ctx context.Context) error {
 	return fmt.Errorf("%w: %w", beforeSending(whyEnded(ctx)), sarama.ErrMessageNotSubmitted)
+}
+
+// heldBack describes n records that were still waiting behind unanswered ones when ctx ended.
+func heldBack(ctx context.Context, n int) []error {
+	return each(n, fmt.Errorf("earlier messages are still unanswered: %w", unsent(ctx)))
 }
 
 // whyEnded returns ctx's cause, and with it ctx's error if the caller has given a cause that hides that.

@@ -22,21 +22,29 @@ func (p *Producer) Send(ctx context.Context, records []*sarama.ProducerMessage) 
 // the Partition and Offset of the written records. A record that fails with ErrUnknown may still be in sarama's hands.
 //
 // SendWithin sends consecutive records that can share batches together, as one run. It begins no run after a failure.
+//
+// A Router gives each message a new goroutine, and a call that outgrows that goroutine's 4 kB of stack costs a sixth
+// more. So the functions on the way to submission.wait keep their frames small, and leave failures to others.
 func (p *Producer) SendWithin(ctx context.Context, deadline *Deadline, records []*sarama.ProducerMessage) []error {
 	c, err := p.begin(ctx, deadline)
 	if err != nil {
-		return each(len(records), beforeSending(err))
+		return notSent(len(records), err)
 	}
 	defer c.end()
 
 	for done := 0; done < len(records); {
 		n, failed := p.sendRun(c.ctx, records[done:])
 		if failed != nil {
-			return slices.Concat(make([]error, done), failed, each(len(records)-done-n, ErrStopped))
+			return stoppedAt(done, failed, len(records))
 		}
 		done += n
 	}
 	return nil
+}
+
+// stoppedAt returns the errors of a call's n records, of which the first done were written, and the next run failed.
+func stoppedAt(done int, failed []error, n int) []error {
+	return slices.Concat(make([]error, done), failed, each(n-done-len(failed), ErrStopped))
 }
 
 // sendRun sends the leading records that can share batches, or else the first alone.
@@ -44,7 +52,7 @@ func (p *Producer) sendRun(ctx context.Context, records []*sarama.ProducerMessag
 	name := records[0].Topic // A Marshaler may choose the topic for each record.
 	t, err := p.topic(ctx, name)
 	if err != nil {
-		return len(records), each(len(records), beforeSending(err))
+		return len(records), notSent(len(records), err)
 	}
 
 	// This leaves room for the batch header, and for headers that tracers and interceptors add.
@@ -145,10 +153,10 @@ func (p *Producer) resend(ctx context.Context, records []*sarama.ProducerMessage
 func (p *Producer) sendThrough(ctx context.Context, size int, records []*sarama.ProducerMessage) []error {
 	out, err := p.senderFor(ctx, size)
 	if err != nil {
-		return each(len(records), beforeSending(err))
+		return notSent(len(records), err)
 	}
 	if !p.unanswered.await(ctx, records) {
-		return each(len(records), fmt.Errorf("earlier messages are still unanswered: %w", unsent(ctx)))
+		return heldBack(ctx, len(records))
 	}
 	if ctx.Err() != nil {
 		return each(len(records), unsent(ctx))
@@ -163,14 +171,19 @@ func (p *Producer) sendThrough(ctx context.Context, size int, records []*sarama.
 	}
 	failed, pending := sub.wait(ctx)
 	if pending {
-		remove := p.unanswered.add(name, sub)
-		p.busy.Go(func() {
-			select {
-			case <-sub.answered:
-				remove()
-			case <-p.lifetime.Context().Done():
-			}
-		})
+		p.leaveUnanswered(name, sub)
 	}
 	return failed
+}
+
+// leaveUnanswered keeps track of a submission whose call has given up, until sarama has answered for it.
+func (p *Producer) leaveUnanswered(topic string, sub *submission) {
+	remove := p.unanswered.add(topic, sub)
+	p.busy.Go(func() {
+		select {
+		case <-sub.answered:
+			remove()
+		case <-p.lifetime.Context().Done():
+		}
+	})
 }

@@ -3,6 +3,7 @@ package produce
 import "github.com/IBM/sarama"
 
 // hideStandIns makes config's interceptors and partitioner see each record with its own Value.
+// A partitioner that reads only the key becomes a keylessPartitioner instead.
 func hideStandIns(config *sarama.Config) {
 	var interceptors []sarama.ProducerInterceptor
 	for _, interceptor := range config.Producer.Interceptors {
@@ -11,7 +12,12 @@ func hideStandIns(config *sarama.Config) {
 	config.Producer.Interceptors = interceptors
 
 	newPartitioner := config.Producer.Partitioner
-	config.Producer.Partitioner = func(topic string) sarama.Partitioner { return plainPartitioner{newPartitioner(topic)} }
+	config.Producer.Partitioner = func(topic string) sarama.Partitioner {
+		if hashesKeys(newPartitioner) {
+			return &keylessPartitioner{Partitioner: newPartitioner(topic)}
+		}
+		return plainPartitioner{newPartitioner(topic)}
+	}
 }
 
 // takeStandIn gives the record its own Value back, and returns its stand-in. sarama's own marker records have none.

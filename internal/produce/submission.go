@@ -17,6 +17,7 @@ type submission struct {
 	retriesBefore uint64        // the sender's count of retries when the submission began
 	open          atomic.Int64  // counts the stand-ins that are not settled
 	answered      chan struct{} // is closed when every stand-in is settled
+	only          [1]standIn    // holds standIns if there is one, which saves the commonest call an allocation
 }
 
 // standIn is one record of a submission. It stands in for the record's Value while
@@ -32,7 +33,10 @@ type standIn struct {
 }
 
 func newSubmission(records []*sarama.ProducerMessage) *submission {
-	sub := &submission{standIns: make([]standIn, len(records)), answered: make(chan struct{})}
+	sub := &submission{answered: make(chan struct{})}
+	if sub.standIns = sub.only[:]; len(records) != 1 {
+		sub.standIns = make([]standIn, len(records))
+	}
 	sub.open.Store(int64(len(records)))
 	for i, record := range records {
 		s := &sub.standIns[i]
@@ -63,12 +67,21 @@ func (s *standIn) settle(err error) {
 
 // wait returns each record's error, or nil if all were written. It also reports whether sarama still has any of the records.
 func (sub *submission) wait(ctx context.Context) (failed []error, pending bool) {
-	var gaveUp error
 	select {
 	case <-sub.answered:
+		return sub.outcomes(nil)
 	case <-ctx.Done():
-		gaveUp = unknown(whyEnded(ctx)) // The cause may be another call's refusal, which says nothing of these records.
+		return sub.giveUp(ctx)
 	}
+}
+
+// giveUp is the result of wait once ctx has ended. The cause may be another call's refusal, which says nothing of these records.
+func (sub *submission) giveUp(ctx context.Context) (failed []error, pending bool) {
+	return sub.outcomes(unknown(whyEnded(ctx)))
+}
+
+// outcomes is the result of wait, with gaveUp as the error of each record that is not settled.
+func (sub *submission) outcomes(gaveUp error) (failed []error, pending bool) {
 	for i := range sub.standIns {
 		err := gaveUp
 		if s := &sub.standIns[i]; s.settled.Load() {
