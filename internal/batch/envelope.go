@@ -86,14 +86,18 @@ func Run[E IndexedError](ctx context.Context, e *Envelope, handle func(context.C
 	defer e.mu.Unlock()
 	if !e.closed {
 		e.ran, e.failedWhole, e.lastErr = true, results.All != nil, err
-		for i, index := range indexes {
+		for i := range msgs {
+			index := i
+			if indexes != nil {
+				index = indexes[i]
+			}
 			e.results[index] = results.Of(i)
 		}
 	}
 	return err
 }
 
-// begin returns the messages for a call of the handler, with their indexes in the Envelope.
+// begin returns the messages for a call of the handler, with their indexes in the Envelope. Those are nil if it returns all.
 func (e *Envelope) begin() (indexes []int, msgs []*message.Message, err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -103,6 +107,9 @@ func (e *Envelope) begin() (indexes []int, msgs []*message.Message, err error) {
 	if !e.begun {
 		e.begun = true
 		close(e.started)
+	}
+	if !e.ran && !slices.ContainsFunc(e.msgs, deliver.IsNacked) {
+		return nil, e.msgs, nil
 	}
 	indexes, msgs = make([]int, 0, len(e.msgs)), make([]*message.Message, 0, len(e.msgs))
 	var overtaking map[int]bool

@@ -1,6 +1,7 @@
 package deliver
 
 import (
+	"runtime"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -8,11 +9,16 @@ import (
 	"github.com/millrace/millrace/internal/replay"
 )
 
+// yieldEvery is after how many direct calls a claim's goroutine lets others run. With a quick handler it would
+// otherwise never wait, and the fetches and the garbage collector would get a core only every 10 ms.
+const yieldEvery = 128
+
 // RunInOrder passes the claim's records to send one at a time, each until it is acked. Replays go
 // first, also while a nacked record rests. RunInOrder returns once the claim is draining and has nothing in flight.
 func (c *Claim) RunInOrder(send func(Attempt) Outcome) {
 	var (
 		rests    Rests
+		runs     int
 		restOver <-chan time.Time // nil unless the oldest record rests
 		due      *replay.Replay   // taken, and not yet settled
 		dueFate  = Abandoned      // is its outcome if this goroutine ends first, which a handler can make it do
@@ -57,6 +63,10 @@ func (c *Claim) RunInOrder(send func(Attempt) Outcome) {
 			result, rest := c.runOldest(record, pass, &rests, send)
 			if result == Abandoned {
 				return
+			}
+			runs++
+			if runs%yieldEvery == 0 && c.callsDirectly() {
+				runtime.Gosched()
 			}
 			if rest > 0 {
 				restOver = time.After(rest)
