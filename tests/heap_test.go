@@ -23,6 +23,7 @@ var aloneTests = map[string]func(*testing.T){
 	"HalfOfTheKeysStuckNeitherFailsACommitNorFillsMemory": testHalfOfTheKeysStuck,
 	"CompressedBacklogStaysNearTheBound":                  testCompressedBacklog,
 	"RecordsThatWaitPinNoNeighbours":                      testRecordsThatWaitPinNoNeighbours,
+	"StuckKeyInBatchesStaysWithinTheBound":                testStuckKeyInBatchesStaysWithinTheBound,
 }
 
 func TestMemoryIsBounded(t *testing.T) {

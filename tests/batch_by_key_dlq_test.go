@@ -1,0 +1,224 @@
+package tests
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
+	"github.com/stretchr/testify/require"
+
+	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/dlq"
+)
+
+// wayToPark starts a batch handler under a queue's middleware.
+type wayToPark func(q *queue, config millrace.SubscriberConfig, h millrace.BatchHandlerFunc) *member
+
+func withBatchMiddleware(q *queue, config millrace.SubscriberConfig, h millrace.BatchHandlerFunc) *member {
+	config.DeadLetters = q.Queue
+	return q.source.consumeBacklog(config, q.BatchMiddleware(h))
+}
+
+func withRouterMiddleware(q *queue, config millrace.SubscriberConfig, h millrace.BatchHandlerFunc) *member {
+	config.DeadLetters = q.Queue
+	return q.source.consumeBacklog(config, h, q.Middleware, middleware.Timeout(patience))
+}
+
+func eachWayToParkByKey(t *testing.T, test func(*testing.T, wayToPark)) {
+	t.Parallel()
+	for name, way := range map[string]wayToPark{"BatchMiddleware": withBatchMiddleware, "Router": withRouterMiddleware} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, way)
+		})
+	}
+}
+
+func TestFailedMessageIsRetriedAloneOrParkedBeforeItsKeyGoesOn(t *testing.T) {
+	eachWayToParkByKey(t, func(t *testing.T, start wayToPark) {
+		tp, d := topicOfKeys(t, "abcabca"), newDesk(t)
+		q := tp.queue()
+		m := start(q, tp.config(byKey), d.handle)
+		d.expect(0, 1, 2, 3, 4, 5, 6).answer(millrace.BatchError{0: errDeclined, 1: errDeclined, 3: dlq.Permanent(errUndecodable)})
+		d.expect(0, 1).answer(millrace.BatchError{0: errDeclined})
+		d.expect(0).answer(errDeclined)
+		c := d.expect(3, 4, 6)
+		require.Equal(t, []int{1, 1, 1}, attemptNumbers(c.msgs))
+		c.answer(nil)
+		tp.awaitCommits(7)
+
+		entries := q.awaitEntries(1)
+		require.Equal(t, []any{"0/0", 3, "card declined"}, []any{entryUUIDs(entries)[0], entries[0].Attempts, entries[0].Error})
+		require.Empty(t, m.errorsOfCalls())
+		require.Zero(t, m.Totals()[0].Nacked)
+	})
+}
+
+func TestUnorderedCallParksItsFailureAndRepeatsNothingElse(t *testing.T) {
+	t.Parallel()
+	tp, d := topicOfKeys(t, "aaa"), newDesk(t)
+	q := tp.queue(func(c *dlq.Config) { c.MaxAttempts = 2 })
+	withBatchMiddleware(q, tp.config(inNoOrder), d.handle)
+	d.expect(0, 1, 2).answer(millrace.BatchError{0: errDeclined})
+	d.expect(0).answer(errDeclined)
+	tp.awaitCommits(3)
+	require.Equal(t, []string{"0/0 pending"}, q.states())
+	require.Empty(t, d.calls)
+}
+
+func TestMessagesBehindAParkedOneOfTheirKeyAreHeldAndReleasedInOrder(t *testing.T) {
+	eachWayToParkByKey(t, func(t *testing.T, start wayToPark) {
+		tp, d := topicOfKeys(t, "aababa"), newDesk(t)
+		q, config := tp.queue(holdKeys), tp.keyBatches(byKey, 6)
+		start(q, config, d.handle)
+		d.expect(0, 1, 2, 3, 4, 5).answer(millrace.BatchError{1: errDeclined})
+		tp.awaitCommits(6)
+		tp.publishKeys("ab")
+		d.expect(7).answer(nil)
+		tp.awaitCommits(8)
+		require.Equal(t, []string{"0/1 pending", "0/3 held by 0-0", "0/5 held by 0-0", "0/6 held by 0-0"}, q.states())
+
+		q.process(dlq.Query{IDs: []dlq.ID{"0-0"}}, dlq.ProcessOptions{})
+		for _, n := range []int{1, 3, 5, 6} {
+			d.expect(n).answer(nil)
+		}
+		q.awaitEntries(0)
+	})
+}
+
+func TestHalvingKeepsKeyOrderAndRunsNothingBehindAHeldKey(t *testing.T) {
+	eachWayToParkByKey(t, func(t *testing.T, start wayToPark) {
+		for name, c := range map[string]struct {
+			holds  bool
+			stored []int
+			states []string
+		}{
+			"free": {false, []int{0, 1, 3, 4, 5, 6, 7}, []string{"0/2 pending"}},
+			"held": {true, []int{0, 1, 4, 6}, []string{"0/2 pending", "0/3 held by 0-0", "0/5 held by 0-0", "0/7 held by 0-0"}},
+		} {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				tp := topicOfKeys(t, "abaababa")
+				q := tp.queue(func(config *dlq.Config) { config.HoldKeys = c.holds })
+				stored := make(chan []int, 100)
+				start(q, tp.config(byKey), func(_ context.Context, msgs []*message.Message) error {
+					if slices.Contains(numbersOf(msgs), 2) {
+						return errDeclined
+					}
+					stored <- numbersOf(msgs)
+					return nil
+				})
+				tp.awaitCommits(8)
+				var all []int
+				for len(stored) > 0 {
+					all = append(all, <-stored...)
+				}
+				require.Equal(t, c.stored, all)
+				require.Equal(t, c.states, q.states())
+			})
+		}
+	})
+}
+
+func TestSecondHalfRunsNothingBehindAMessageThatTheFirstHasSkipped(t *testing.T) {
+	t.Parallel()
+	tp, d := topicOfKeys(t, "aabab"), newDesk(t)
+	withBatchMiddleware(tp.queue(), tp.config(byKey), d.handle)
+	d.expect(0, 1, 2, 3, 4).answer(dlq.Permanent(errDeclined))
+	d.expect(0, 1).answer(millrace.BatchError{0: errDeclined})
+	d.expect(0).answer(nil)
+	d.expect(2, 4).answer(nil)
+	d.expect(1, 3).answer(nil)
+	tp.awaitCommits(5)
+}
+
+func TestRetryAroundTheQueueRunsNothingBehindAHeldKey(t *testing.T) {
+	t.Parallel()
+	tp, d := topicOfKeys(t, "abab"), newDesk(t)
+	q, config := tp.queue(holdKeys), tp.config(byKey)
+	config.DeadLetters = q.Queue
+	tp.consumeBacklog(config, d.handle, middleware.Retry{MaxRetries: 3}.Middleware, q.Middleware)
+	d.expect(0, 1, 2, 3).answer(millrace.BatchError{0: errDeclined, 1: dlq.Transient(errDeclined)})
+	d.expect(1, 3).answer(nil)
+	tp.awaitCommits(4)
+	require.Equal(t, []string{"0/0 pending", "0/2 held by 0-0"}, q.states())
+	require.Empty(t, d.calls)
+}
+
+func TestFailureThatIsNotParkedIsLoggedThoughMessagesAreBehindIt(t *testing.T) {
+	t.Parallel()
+	tp, d := topicOfKeys(t, "aab"), newDesk(t)
+	m := withBatchMiddleware(tp.queue(), tp.config(byKey), d.handle)
+	d.expect(0, 1, 2).answer(millrace.BatchError{0: dlq.Transient(errDeclined)})
+	c := d.expect(0, 1)
+	require.Equal(t, []int{2, 1}, attemptNumbers(c.msgs))
+	c.answer(nil)
+	m.stop()
+	require.Contains(t, m.errorsOfCalls(), "1 of the batch failed; message 0: card declined")
+}
+
+func TestUndecodableRecordIsParkedOnlyAsTheOldestOfItsKey(t *testing.T) {
+	t.Parallel()
+	tp, d := topicOfKeys(t, "aaab"), newDesk(t)
+	q, config := tp.queue(holdKeys), tp.config(byKey)
+	config.Unmarshaler = rejecting("0/1")
+	withBatchMiddleware(q, config, d.handle)
+	c := d.expect(0, 3)
+	require.Zero(t, q.Totals().Parked)
+	c.answer(nil)
+	tp.awaitCommits(4)
+	require.Equal(t, []string{"0/1 pending", "0/2 held by 0-0"}, q.states())
+	require.Empty(t, d.calls)
+}
+
+// requestReplays parks a message for each letter, which is its key, and asks for their replay. Their numbers begin at 100.
+func (q *queue) requestReplays(keys string) {
+	q.letters.create(1)
+	var letters []*sarama.ProducerMessage
+	for i, key := range strings.Split(keys, "") {
+		letters = append(letters, q.letter(0, 100+i, nil))
+		letters[i].Key = sarama.StringEncoder(key)
+	}
+	q.letters.send(letters...)
+	q.process(everything, dlq.ProcessOptions{})
+}
+
+func TestReplaysGoFirstInTheirCallAndBeforeTheLiveRecordsOfTheirKeys(t *testing.T) {
+	t.Parallel()
+	tp, d := topicOfKeys(t, "acacc"), newDesk(t)
+	q, config := tp.queue(), tp.keyBatches(byKey, 10)
+	config.DeadLetters, config.BatchConsumerConfig.MaxWaitTime = q.Queue, time.Hour
+	tp.consumeBatches(config, d.handle).awaitBuffered(5)
+	q.requestReplays("aba")
+	d.expect(100, 101, 102, 1, 3, 4).answer(nil)
+	tp.publishKeys("aaaaaaaa")
+	d.expect(0, 2, 5, 6, 7, 8, 9, 10, 11, 12)
+}
+
+func TestReplayBehindAFailedOneOfItsKeyComesAgainAndIsNotCountedAsFailed(t *testing.T) {
+	t.Parallel()
+	bare := func(q *queue, config millrace.SubscriberConfig, h millrace.BatchHandlerFunc) *member {
+		config.DeadLetters = q.Queue
+		return q.source.consumeBacklog(config, h)
+	}
+	for name, start := range map[string]wayToPark{"with the middleware": withBatchMiddleware, "without": bare} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			tp, d := newTopic(t, 1), newDesk(t)
+			q, config := tp.queue(), tp.keyBatches(byKey, 100)
+			config.BatchConsumerConfig.MaxWaitTime = time.Hour // Replays have waited already.
+			q.requestReplays("abab")
+			start(q, config, d.handle)
+			d.expect(100, 101, 102, 103).answer(millrace.BatchError{0: errUndecodable, 2: errDeclined})
+			d.expect(102).answer(nil)
+			until(t, "the failure is stored", func() bool { return q.awaitEntries(1)[0].Replays == 1 })
+			entries := q.awaitEntries(1)
+			require.Equal(t, []string{"0/100", "undecodable"}, []string{entryUUIDs(entries)[0], entries[0].Error})
+		})
+	}
+}
