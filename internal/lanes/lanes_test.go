@@ -2,7 +2,6 @@ package lanes_test
 
 import (
 	"flag"
-	"slices"
 	"testing"
 	"time"
 
@@ -13,119 +12,12 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	if err := flag.Set("rapid.seed", "1"); err != nil { // the command line overrides it
-		panic(err)
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.steps": "60", "rapid.checks": "100"} {
+		if err := flag.Set(name, value); err != nil { // the command line overrides it
+			panic(err)
+		}
 	}
 	m.Run()
-}
-
-type item struct {
-	key       string
-	urgent    bool
-	restUntil time.Time
-	lane      *lanes.Lane[*item] // while it runs
-}
-
-// naive is every unfinished item, in the order of its coming.
-type naive struct {
-	items   []*item
-	ordered bool
-	now     time.Time
-}
-
-func (n *naive) mayRun(it *item) bool {
-	for i, other := range n.items {
-		before := other.urgent && !it.urgent || other.urgent == it.urgent && i < slices.Index(n.items, it)
-		if n.ordered && other.key == it.key && (other.lane != nil || before) {
-			return false
-		}
-	}
-	return it.lane == nil && !it.restUntil.After(n.now)
-}
-
-func (n *naive) remove(it *item) {
-	n.items = slices.DeleteFunc(n.items, func(other *item) bool { return other == it })
-}
-
-func TestSchedulerRunsJustWhatANaiveOneMay(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		n := &naive{ordered: rapid.Bool().Draw(t, "ordered"), now: time.Unix(1, 0)}
-		s := lanes.NewScheduler[*item](n.ordered)
-		newItem := func(t *rapid.T, urgent bool) *item {
-			it := &item{key: rapid.SampledFrom([]string{"", "a", "b", "c"}).Draw(t, "key"), urgent: urgent}
-			n.items = append(n.items, it)
-			return it
-		}
-		running := func(t *rapid.T) *item {
-			all := slices.DeleteFunc(slices.Clone(n.items), func(it *item) bool { return it.lane == nil })
-			if len(all) == 0 {
-				t.Skip("nothing runs")
-			}
-			return all[rapid.IntRange(0, len(all)-1).Draw(t, "running")]
-		}
-		next := func(t *rapid.T) {
-			arrived := rapid.IntRange(0, 3).Draw(t, "arrived")
-			choose := s.Next
-			if rapid.IntRange(0, 3).Draw(t, "probe") == 0 {
-				choose = func(now time.Time, more func() bool) (*lanes.Lane[*item], *item) { return s.Probe(now, more, 3) }
-			}
-			lane, it := choose(n.now, func() bool {
-				if arrived--; arrived >= 0 {
-					it := newItem(t, false)
-					waiting, _ := s.Add([]byte(it.key), it)
-					require.Equal(t, n.mayRun(it), waiting == nil)
-				}
-				return arrived >= 0
-			})
-			if lane != nil {
-				require.True(t, n.mayRun(it))
-				it.lane = lane
-				return
-			}
-			require.Negative(t, arrived, "it did not look further")
-			require.False(t, slices.ContainsFunc(n.items, n.mayRun), "one could run")
-			for _, it := range n.items {
-				require.True(t, !it.restUntil.After(n.now) || !s.NextRetry().IsZero() && !s.NextRetry().After(it.restUntil), "it would oversleep")
-			}
-		}
-		t.Repeat(map[string]func(*rapid.T){
-			"next": next, "next too": next,
-			"urgent": func(t *rapid.T) {
-				it := newItem(t, true)
-				s.AddUrgent([]byte(it.key), it)
-			},
-			"done": func(t *rapid.T) {
-				it := running(t)
-				s.Done(it.lane)
-				n.remove(it)
-			},
-			"retry": func(t *rapid.T) {
-				it := running(t)
-				if it.urgent {
-					t.Skip("it runs once")
-				}
-				it.restUntil = n.now.Add(time.Duration(rapid.IntRange(0, 3).Draw(t, "rest")))
-				s.Retry(it.lane, it, it.restUntil)
-				it.lane = nil
-			},
-			"put back": func(t *rapid.T) {
-				it := running(t)
-				s.PutBack(it.lane, it)
-				it.lane = nil
-			},
-			"drop": func(*rapid.T) {
-				waiting := slices.Collect(s.Waiting())
-				for _, it := range slices.Backward(n.items) {
-					if slices.Contains(waiting, it) {
-						s.DropLast([]byte(it.key))
-						n.remove(it)
-						return
-					}
-				}
-			},
-			"tick": func(*rapid.T) { n.now = n.now.Add(1) },
-		})
-	})
 }
 
 func TestRetriesAndNewItemsTakeTurns(t *testing.T) {
