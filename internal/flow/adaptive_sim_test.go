@@ -3,11 +3,11 @@ package flow
 import (
 	"math"
 	"math/rand/v2"
-	"slices"
 	"time"
-
-	"github.com/millrace/millrace/internal/heap"
 )
+
+// A simulation is one goroutine with millions of events. The race detector would make it many
+// times slower and could find nothing in it, so the functions that run for each event are marked go:norace.
 
 // simOverload is what a simulated dependency does with calls beyond its capacity.
 type simOverload string
@@ -62,6 +62,7 @@ type simClient struct {
 	waking          bool
 }
 
+//go:norace
 func (c *simClient) limit() int {
 	if c.adaptive == nil {
 		return c.fixed
@@ -76,8 +77,6 @@ type simEvent struct {
 	failed, wake bool
 }
 
-func (e simEvent) Before(other simEvent) bool { return e.at < other.at }
-
 // simResult describes one phase. The limits are those of the first client.
 type simResult struct {
 	perSecond, failing, meanLimit float64
@@ -91,7 +90,7 @@ type sim struct {
 	clients []*simClient
 	phase   simPhase
 	now     time.Duration
-	events  heap.Of[simEvent]
+	events  simEvents
 	queue   []simEvent
 	serving int
 }
@@ -106,6 +105,7 @@ func (s *sim) join(ceiling int) *adaptive {
 
 func (s *sim) joinFixed(limit int) { s.clients = append(s.clients, &simClient{fixed: limit}) }
 
+//go:norace
 func (s *sim) run(phase simPhase) simResult {
 	s.phase = phase
 	end, first := s.now+phase.lasts, s.clients[0]
@@ -120,7 +120,7 @@ func (s *sim) run(phase simPhase) simResult {
 		if e.at > end {
 			break
 		}
-		s.events.Pop()
+		s.events.pop()
 		switch {
 		case e.wake:
 			e.client.waking = false
@@ -138,13 +138,13 @@ func (s *sim) run(phase simPhase) simResult {
 		result.lowest, result.highest = min(result.lowest, first.limit()), max(result.highest, first.limit())
 	}
 	if n := len(latencies); n > 0 {
-		slices.Sort(latencies)
-		result.median, result.perSecond = latencies[n/2], float64(n)/phase.lasts.Seconds()
+		result.median, result.perSecond = simMedian(latencies), float64(n)/phase.lasts.Seconds()
 	}
 	result.failing = float64(failures) / float64(failures+len(latencies))
 	return result
 }
 
+//go:norace
 func (s *sim) startCalls() {
 	for len(s.queue) > 0 && !s.full() {
 		s.serve(s.queue[0])
@@ -164,8 +164,10 @@ func (s *sim) startCalls() {
 	}
 }
 
+//go:norace
 func (s *sim) full() bool { return s.phase.capacity > 0 && s.serving >= s.phase.capacity }
 
+//go:norace
 func (s *sim) call(e simEvent) {
 	switch {
 	case s.random.Float64() < s.phase.failing:
@@ -181,6 +183,7 @@ func (s *sim) call(e simEvent) {
 	}
 }
 
+//go:norace
 func (s *sim) serve(e simEvent) {
 	s.serving++
 	took := s.phase.latency(s.random)
@@ -194,7 +197,8 @@ func (s *sim) serve(e simEvent) {
 	s.schedule(e, took)
 }
 
+//go:norace
 func (s *sim) schedule(e simEvent, after time.Duration) {
 	e.at = s.now + after
-	s.events.Push(e)
+	s.events.push(e)
 }
