@@ -53,6 +53,9 @@ type Partition struct {
 	pausedAt   time.Duration
 	start      Request // for the partition's next message
 
+	lastCall uint32         // numbers the permits that Ask has returned for start
+	riders   map[uint32]int // for each call that has several permits out, how many beside one
+
 	// These describe its last success. A later record that fails just after an outage suggests that the outage is back.
 	goodOffset int64
 	goodEra    uint32
@@ -74,9 +77,10 @@ type Permit struct {
 	run       uint64        // the number of its latest run
 	began     time.Duration // when that began; only with Config.Adaptive
 	era       uint32        // the breaker's, when the permit was given
+	call      uint32        // is the same for a permit from Ask and those that extend it; zero until Ask has returned it
 	probe     bool
 	counted   bool // it is from Ask or Extend, and so counts against the limits
-	rides     bool // it is from Extend: its call has a place in flight through another permit
+	rides     bool // it is from Extend
 }
 
 // New returns a Gate that has no pause and no rate.
@@ -124,8 +128,7 @@ func (g *Gate) Ask(r *Request) (Permit, bool) {
 	if r.granted {
 		permit := r.permit
 		g.dequeue(r)
-		g.Begin(&permit)
-		return permit, true
+		return g.handOut(r, permit), true
 	}
 	if r.queued || r.partition.paused {
 		return Permit{}, false
@@ -143,31 +146,17 @@ func (g *Gate) Ask(r *Request) (Permit, bool) {
 		g.queue = slices.Insert(g.queue, at, r)
 		return Permit{}, false
 	}
-	permit := g.issue(r)
-	g.Begin(&permit)
-	return permit, true
+	return g.handOut(r, g.issue(r)), true
 }
 
-// Extend returns a permit for one more message in a call whose first message has one from Ask. The rates and the breaker count
-// messages, and the limits on what is in flight count the call once. The message may use a rate up to ahead early. Extend never queues.
-func (g *Gate) Extend(p *Partition, ahead time.Duration) (Permit, bool) {
-	g.Serve() // Those that wait go first.
-	if p.paused || g.pausedUntil != 0 || g.IsOpen() || g.breaker != nil && !g.breaker.hasRoom() {
-		return Permit{}, false
+// handOut makes an issued permit the one that Ask returns.
+func (g *Gate) handOut(r *Request, permit Permit) Permit {
+	if r.retries == 0 {
+		r.partition.lastCall = max(1, r.partition.lastCall+1)
+		permit.call = r.partition.lastCall
 	}
-	if due := g.due(&p.start); due != 0 && due > g.config.Now()+ahead {
-		return Permit{}, false
-	}
-	permit := Permit{partition: p, counted: true, rides: true, run: g.NextRun()}
-	for _, s := range g.scopes(p) {
-		if s.limits.Rate > 0 {
-			s.charge(1, g.config.Now()-g.config.CatchUp)
-		}
-	}
-	if g.breaker != nil {
-		g.breaker.admit(&permit)
-	}
-	return permit, true
+	g.Begin(&permit)
+	return permit
 }
 
 // Begin notes that the permit's message begins a run now. Ask does this for the first.
@@ -310,14 +299,8 @@ func (g *Gate) Release(p Permit, acked bool) {
 	if !p.counted {
 		return
 	}
-	for _, s := range g.scopes(p.partition) {
-		if p.rides {
-			break
-		}
-		s.inFlight--
-		if s.inFlight == 0 && s.limits.Rate > 0 {
-			s.idleSince = g.config.Now()
-		}
+	if !p.partition.leaveCall(p.call) {
+		g.freePlace(p.partition)
 	}
 	if g.breaker != nil {
 		g.breaker.release(p, g.config.Now)

@@ -46,6 +46,8 @@ type world struct {
 	gate       *flow.Gate
 	partitions []*partition
 	alarm      time.Duration
+	batches    bool // a call may have several messages
+	extensions int
 	naive
 }
 
@@ -58,15 +60,50 @@ func (w *world) ask(p *partition) {
 	p.waiting, p.woken = !ok, false
 	if ok {
 		require.Empty(w.t, w.forbids(p), "the gate has admitted a run")
-		m := &message{history: flow.History{Offset: int64(len(w.runs))}}
-		if len(p.failed) > 0 && rapid.Bool().Draw(w.t, "again") {
-			m, p.failed = p.failed[0], p.failed[1:]
-		}
-		w.begin(p, m, permit)
+		first := w.begin(p, w.nextMessage(p), permit)
 		require.Equal(w.t, w.open, w.gate.IsProbe(permit))
 		w.checkRates(w.t, len(w.partitions))
+		if w.batches {
+			w.fillCall(first)
+		}
 	}
 	w.serve()
+}
+
+func (w *world) nextMessage(p *partition) (m *message) {
+	if len(p.failed) > 0 && rapid.Bool().Draw(w.t, "again") {
+		m, p.failed = p.failed[0], p.failed[1:]
+		return m
+	}
+	return &message{history: flow.History{Offset: int64(len(w.runs))}}
+}
+
+// fillCall asks for more messages in the call that has just begun. Then it may find that one of them needs no run.
+func (w *world) fillCall(first *run) {
+	p, call := first.partition, []*run{first}
+	ahead := rapid.SampledFrom([]time.Duration{0, 20 * time.Millisecond, 250 * time.Millisecond}).Draw(w.t, "ahead")
+	for range rapid.IntRange(0, 4).Draw(w.t, "more") {
+		permit, ok := w.gate.Extend(p.Partition, ahead)
+		if !ok {
+			granted := slices.ContainsFunc(w.partitions, func(other *partition) bool { return other.waiting && other.woken })
+			require.True(w.t, w.forbidsMore(p) || w.mayBePaced(p, ahead) || granted, "the gate has refused a message for nothing")
+			break
+		}
+		require.False(w.t, w.forbidsMore(p), "the gate has extended a call")
+		r := w.begin(p, w.nextMessage(p), permit)
+		r.first, r.ahead = first, ahead
+		call = append(call, r)
+		w.checkRates(w.t, len(w.partitions))
+		w.extensions++
+	}
+	if skipped := rapid.IntRange(0, 7).Draw(w.t, "skipped"); skipped < len(call) {
+		r := call[skipped]
+		w.gate.Refund(r.permit)
+		r.ended, r.refunded = true, true
+		if r.message.first != nil {
+			p.failed = append(p.failed, r.message)
+		}
+	}
 }
 
 // fetchAll lets every partition that was woken ask again. Whoever still waits must then have a reason.
@@ -82,7 +119,7 @@ func (w *world) fetchAll(t *rapid.T) {
 	}
 	for _, p := range w.partitions {
 		if p.waiting {
-			require.True(t, w.forbids(p) != "" || w.mayBePaced(p), "a partition waits for nothing")
+			require.True(t, w.forbids(p) != "" || w.mayBePaced(p, 0), "a partition waits for nothing")
 		}
 	}
 }
@@ -179,9 +216,14 @@ func (w *world) actions() map[string]func(*rapid.T) {
 }
 
 func TestGateAgreesWithANaiveModel(t *testing.T) {
-	openings := 0
+	t.Run("single messages", func(t *testing.T) { checkAgainstNaive(t, false) })
+	t.Run("calls of several", func(t *testing.T) { checkAgainstNaive(t, true) })
+}
+
+func checkAgainstNaive(t *testing.T, batches bool) {
+	openings, extensions := 0, 0
 	rapid.Check(t, func(t *rapid.T) {
-		w := &world{t: t, naive: naive{now: time.Second, limits: map[string]limits{}, lastGood: map[*partition]success{}}}
+		w := &world{t: t, batches: batches, naive: naive{now: time.Second, limits: map[string]limits{}, lastGood: map[*partition]success{}}}
 		w.gate = flow.New(flow.Config{Breaker: &breakerConfig, MaxInFlight: maxInFlight, CatchUp: catchUp, Now: func() time.Duration { return w.now }})
 		for _, topic := range []string{"a", "a", "b"} {
 			p := &partition{topic: topic}
@@ -189,9 +231,10 @@ func TestGateAgreesWithANaiveModel(t *testing.T) {
 			w.partitions = append(w.partitions, p)
 		}
 		t.Repeat(w.actions())
-		openings += w.flips / 2
+		openings, extensions = openings+w.flips/2, extensions+w.extensions
 	})
 	require.Greater(t, openings, 100, "the random runs must open and close the breaker")
+	require.Equal(t, batches, extensions > 1000)
 }
 
 // clocked is a Gate on a clock that the test moves.

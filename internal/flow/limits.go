@@ -50,6 +50,16 @@ func (g *Gate) refundRate(p *Partition, n int) {
 	}
 }
 
+// freePlace takes one of the partition's messages or calls out of flight.
+func (g *Gate) freePlace(p *Partition) {
+	for _, s := range g.scopes(p) {
+		s.inFlight--
+		if s.inFlight == 0 && s.limits.Rate > 0 {
+			s.idleSince = g.config.Now()
+		}
+	}
+}
+
 // skipIdleTime keeps the time in which there was nothing to run from counting as lateness.
 func (g *Gate) skipIdleTime(p *Partition) {
 	for _, s := range g.scopes(p) {

@@ -55,6 +55,10 @@ type run struct {
 	at                         time.Duration
 	flips                      int
 	probe, ended, good, blamed bool
+
+	first    *run          // of its call; a message that runs alone has itself
+	ahead    time.Duration // how early it may have used a rate
+	refunded bool          // it was admitted, and has not run
 }
 
 func (n *naive) setLimits(scope string, l flow.Limits) {
@@ -70,26 +74,49 @@ func (n *naive) inFlight(match func(*run) bool) []*run {
 	return slices.DeleteFunc(slices.Clone(n.runs), func(r *run) bool { return r.ended || !match(r) })
 }
 
-func (n *naive) begin(p *partition, m *message, permit flow.Permit) {
-	n.runs = append(n.runs, &run{number: len(n.runs) + 1, partition: p, message: m, permit: permit, at: n.now, flips: n.flips, probe: n.open})
+// places counts the calls that have a message in flight which matches.
+func (n *naive) places(match func(*run) bool) int {
+	calls := map[*run]bool{}
+	for _, r := range n.inFlight(match) {
+		calls[r.first] = true
+	}
+	return len(calls)
+}
+
+func (n *naive) begin(p *partition, m *message, permit flow.Permit) *run {
+	r := &run{number: len(n.runs) + 1, partition: p, message: m, permit: permit, at: n.now, flips: n.flips, probe: n.open}
+	r.first = r
+	n.runs = append(n.runs, r)
+	return r
+}
+
+// recent counts the messages in flight that began since the breaker last opened or closed.
+func (n *naive) recent() int { return len(n.inFlight(func(r *run) bool { return r.flips == n.flips })) }
+
+func (n *naive) rampIsFull() bool {
+	return !n.open && n.flips > 0 && n.acks >= 0 && n.recent() >= 2+n.acks
+}
+
+// forbidsMore reports whether a rule other than a rate keeps one more message from joining a call of the partition.
+func (n *naive) forbidsMore(p *partition) bool {
+	return p.paused || n.now < n.pausedUntil || n.open || n.rampIsFull()
 }
 
 // forbids names a rule other than a rate that keeps the partition from starting a message, or returns "".
 func (n *naive) forbids(p *partition) string {
-	recent := len(n.inFlight(func(r *run) bool { return r.flips == n.flips }))
 	topicLimit := n.limits[p.topic].InFlight
 	switch {
 	case p.paused || n.now < n.pausedUntil:
 		return "a pause"
-	case topicLimit > 0 && len(n.inFlight(func(r *run) bool { return r.partition.topic == p.topic })) >= topicLimit:
+	case topicLimit > 0 && n.places(func(r *run) bool { return r.partition.topic == p.topic }) >= topicLimit:
 		return "the topic's limit"
-	case n.open && recent > 0:
+	case n.open && n.recent() > 0:
 		return "a probe is running"
 	case n.open && n.now < n.probes[len(n.probes)-1]+min(breakerConfig.MinWait<<min(10, len(n.probes)-1), breakerConfig.MaxWait):
 		return "the wait for the next probe"
-	case !n.open && n.flips > 0 && n.acks >= 0 && recent >= 2+n.acks:
+	case n.rampIsFull():
 		return "the ramp"
-	case len(n.inFlight(func(*run) bool { return true })) >= n.slots():
+	case n.places(func(*run) bool { return true }) >= n.slots():
 		return "the subscription's limit"
 	}
 	return ""
@@ -99,30 +126,32 @@ func (n *naive) slots() int { return cmp.Or(n.limits[""].InFlight, maxInFlight) 
 
 // under returns the runs that a scope's present rate has applied to.
 func (n *naive) under(scope string) []*run {
-	return slices.DeleteFunc(slices.Clone(n.runs[n.limits[scope].from:]), func(r *run) bool { return scope != "" && r.partition.topic != scope })
+	return slices.DeleteFunc(slices.Clone(n.runs[n.limits[scope].from:]), func(r *run) bool { return r.refunded || scope != "" && r.partition.topic != scope })
 }
 
 // mayBePaced reports whether a rate may be what the partition waits for: too little time has passed since its last run, or its setting.
-func (n *naive) mayBePaced(p *partition) bool {
+// ahead is how early the partition may use a rate.
+func (n *naive) mayBePaced(p *partition, ahead time.Duration) bool {
 	return slices.ContainsFunc([]string{"", p.topic}, func(scope string) bool {
 		l := n.limits[scope]
 		last := l.at
-		if runs := n.under(scope); len(runs) > 0 {
-			last = runs[len(runs)-1].at
+		for _, r := range n.under(scope) {
+			last = max(last, r.at+r.ahead)
 		}
-		return l.Rate > 0 && (n.now-last).Seconds() < 1/l.Rate
+		return l.Rate > 0 && (n.now+ahead-last).Seconds() < 1/l.Rate
 	})
 }
 
-// checkRates checks every window that ends now. Each partition may have been granted one run before the window.
+// checkRates checks every window that ends now, or as far ahead as a run has reached. Each partition may have been granted one run before the window.
 func (n *naive) checkRates(t *rapid.T, partitions int) {
 	for scope, l := range n.limits {
 		if l.Rate == 0 {
 			continue
 		}
-		runs := n.under(scope)
-		for i, r := range runs {
-			require.LessOrEqual(t, float64(len(runs)-i), float64(1+partitions)+l.Rate*(n.now-r.at+catchUp).Seconds(), "the rate of %q", scope)
+		runs, end := n.under(scope), n.now
+		for i, r := range slices.Backward(runs) {
+			end = max(end, r.at+r.ahead)
+			require.LessOrEqual(t, float64(len(runs)-i), float64(1+partitions)+l.Rate*(end-r.at+catchUp).Seconds(), "the rate of %q", scope)
 		}
 	}
 }
