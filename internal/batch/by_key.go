@@ -2,6 +2,7 @@ package batch
 
 import (
 	"fmt"
+	"maps"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 
@@ -11,6 +12,20 @@ import (
 
 // ErrBehind is the result of a message that comes again because an earlier one of its key has failed. It spends no attempt.
 var ErrBehind = fmt.Errorf("an earlier message of its key has failed: %w", deliver.ErrGivenBack)
+
+// withoutFollowers takes each ErrBehind out of an E that has other errors too. An error that wraps ErrBehind is not logged.
+func withoutFollowers[E IndexedError](err error) error {
+	named, ok := err.(E) //nolint:errorlint // the dead-letter middleware does not wrap it
+	if !ok {
+		return err
+	}
+	own := maps.Clone(named)
+	maps.DeleteFunc(own, func(_ int, failure error) bool { return failure == ErrBehind }) //nolint:errorlint // it is this very value
+	if len(own) == 0 {
+		return err
+	}
+	return own
+}
 
 // KeySender sends the batches of KeyConcurrent and Unordered, each of one claim and as one message. It is safe for concurrent use.
 type KeySender struct {

@@ -94,7 +94,7 @@ func Run[E IndexedError](ctx context.Context, e *Envelope, handle func(context.C
 			e.results[index] = results.Of(i)
 		}
 	}
-	return err
+	return withoutFollowers[E](err)
 }
 
 // begin returns the messages for a call of the handler, with their indexes in the Envelope. Those are nil if it returns all.
@@ -122,7 +122,19 @@ func (e *Envelope) begin() (indexes []int, msgs []*message.Message, err error) {
 			indexes, msgs = append(indexes, i), append(msgs, e.msgs[i])
 		}
 	}
+	if e.ran {
+		bringBack(msgs)
+	}
 	return indexes, msgs, nil
+}
+
+// bringBack lets a checkpoint cover messages again that the dead-letter middleware has set aside in an earlier call.
+func bringBack(msgs []*message.Message) {
+	for _, msg := range msgs {
+		if delivery := deliver.ContextOf(msg.Context()); delivery != nil {
+			delivery.Aside.Store(false)
+		}
+	}
 }
 
 // await closes the Envelope and returns each message's result, once the carrier

@@ -64,8 +64,9 @@ func (p *Partition) startCall(start deliver.Start) *call {
 
 // complete reports whether the records that could start make a batch that is not worth waiting for any more.
 func (p *Partition) complete() bool {
+	// Replays do not wait for more: a held key's next one comes only after this one, and live records stop while too many wait.
 	// While the breaker ramps up, it would admit only a part of a larger batch.
-	if p.scheduler.Load() >= p.config.Limits.MaxSize || p.claim.Ramping() || p.claim.Unordered().Exhausted() {
+	if p.scheduler.Load() >= p.config.Limits.MaxSize || p.replays > 0 || p.claim.Ramping() || p.claim.Unordered().Exhausted() {
 		return true
 	}
 	bytes := 0
@@ -109,7 +110,8 @@ func (p *Partition) gather(start deliver.Start, first deliver.Pass) *call {
 	g.add(t, first)
 	g.follow(lane)
 
-	for len(c.members) < p.config.Limits.MaxSize && !g.closed {
+	// A probe goes alone. To pick another task in vain would use up the turn of the next probe's.
+	for len(c.members) < p.config.Limits.MaxSize && !g.closed && !p.claim.Probing() {
 		lane, t = p.pick(deliver.StartTaken)
 		if lane == nil {
 			break
