@@ -34,20 +34,30 @@ func topicOfKeys(t *testing.T, keys string) *topic {
 // So the batches do not depend on the fetches. With middleware, the handler runs on a Router.
 func (tp *topic) consumeBacklog(config millrace.SubscriberConfig, h millrace.BatchHandlerFunc, chain ...message.HandlerMiddleware) *member {
 	tp.t.Helper()
-	m := &member{t: tp.t}
-	tp.t.Cleanup(m.handlers.Wait)
-	m.Subscriber, m.logs = newSubscriber(tp.t, config)
-	m.Pause("")
+	m := tp.pausedMember(config)
 	if len(chain) > 0 {
 		runRouter(tp.t, func(router *message.Router) {
 			millrace.AddBatchHandler(router, "load", tp.name, m.Subscriber, h).AddMiddleware(chain...)
 		})
 	} else {
-		m.handlers.Go(func() { assert.NoError(tp.t, m.ConsumeBatches(context.Background(), tp.name, h)) })
+		m.consumeBatchesOf(tp.name, h)
 	}
 	m.awaitBuffered(tp.total())
 	m.Resume("")
 	return m
+}
+
+// pausedMember returns a member that has no subscription yet.
+func (tp *topic) pausedMember(config millrace.SubscriberConfig) *member {
+	m := &member{t: tp.t}
+	tp.t.Cleanup(m.handlers.Wait)
+	m.Subscriber, m.logs = newSubscriber(tp.t, config)
+	m.Pause("")
+	return m
+}
+
+func (m *member) consumeBatchesOf(topics string, h millrace.BatchHandlerFunc) {
+	m.handlers.Go(func() { assert.NoError(m.t, m.ConsumeBatches(context.Background(), topics, h)) })
 }
 
 func (m *member) awaitBuffered(n int) {

@@ -150,6 +150,19 @@ func TestRetryAroundTheQueueRunsNothingBehindAHeldKey(t *testing.T) {
 	require.Empty(t, d.calls)
 }
 
+func TestCheckpointInARetryAroundTheQueueCoversTheMessagesThatWereBehind(t *testing.T) {
+	t.Parallel()
+	tp, d := topicOfKeys(t, "aaa"), newDesk(t)
+	q, config := tp.queue(), manual(tp.config(byKey))
+	config.DeadLetters = q.Queue
+	tp.consumeBacklog(config, d.handle, middleware.Retry{MaxRetries: 1}.Middleware, q.Middleware)
+	d.expect(0, 1, 2).answer(millrace.BatchError{0: errDeclined})
+	d.expect(0).answer(nil)
+	c := d.expect(1, 2)
+	require.NoError(t, millrace.Checkpoint(c.ctx, c.msgs[1]))
+	require.Equal(t, []int64{3}, tp.commits())
+}
+
 func TestFailureThatIsNotParkedIsLoggedThoughMessagesAreBehindIt(t *testing.T) {
 	t.Parallel()
 	tp, d := topicOfKeys(t, "aab"), newDesk(t)

@@ -44,12 +44,9 @@ func TestLimitOfOneTopicCountsACallWhoseFirstRecordIsSkipped(t *testing.T) {
 	config := tp.keyBatches(byKey, 3)
 	config.Unmarshaler = rejecting("0/0")
 	config.OnUnmarshalError = func(context.Context, *sarama.ConsumerMessage, error) error { return nil }
-	m := &member{t: t}
-	t.Cleanup(m.handlers.Wait)
-	m.Subscriber, m.logs = newSubscriber(t, config)
+	m := tp.pausedMember(config)
 	require.NoError(t, m.SetMaxInFlight(tp.name, 1))
-	m.Pause("")
-	m.handlers.Go(func() { assert.NoError(t, m.ConsumeBatches(context.Background(), tp.name+","+other.name, d.handle)) })
+	m.consumeBatchesOf(tp.name+","+other.name, d.handle)
 	m.awaitBuffered(6)
 	m.Resume("")
 
@@ -103,18 +100,16 @@ func TestMaxRateCountsTheMessagesOfCallsByKey(t *testing.T) {
 				log   callLog
 				times []time.Time // one for each message
 			)
-			m := &member{t: t}
-			t.Cleanup(m.handlers.Wait)
-			m.Subscriber, m.logs = newSubscriber(t, config)
+			m := tp.pausedMember(config)
+			m.consumeBatchesOf(tp.name, log.around(func(_ int, _ context.Context, msgs []*message.Message) error {
+				mu.Lock()
+				defer mu.Unlock()
+				times = append(times, slices.Repeat([]time.Time{time.Now()}, len(msgs))...)
+				return nil
+			}))
+			m.awaitBuffered(200)
 			began := time.Now()
-			m.handlers.Go(func() {
-				assert.NoError(t, m.ConsumeBatches(context.Background(), tp.name, log.around(func(_ int, _ context.Context, msgs []*message.Message) error {
-					mu.Lock()
-					defer mu.Unlock()
-					times = append(times, slices.Repeat([]time.Time{time.Now()}, len(msgs))...)
-					return nil
-				})))
-			})
+			m.Resume("")
 			tp.awaitCommits(100, 100)
 			m.stop()
 

@@ -26,6 +26,7 @@ var byKeySeed = flag.Uint64("bykey.seed", 1, "the seed of the random test of bat
 type fickleStore struct {
 	keyOrder bool // no key is in two calls, and a key's live records succeed in order
 	holds    bool // its replays do too
+	poisoned bool // some records fail until they are replayed
 	size     int
 
 	mu      sync.Mutex
@@ -111,6 +112,8 @@ func (s *fickleStore) storeSome(msgs []*message.Message) error {
 			}
 			continue
 		case deliveryIsNacked(msg): // An earlier call has nacked it, which cannot be taken back.
+		case s.poisoned && idOf(msg).n%23 == 5 && !isReplayed(msg):
+			failed[i] = errUndecodable
 		case s.healed || roll > 3:
 			s.store(msg)
 			continue
@@ -226,7 +229,7 @@ func (p fickleProgram) run(t *testing.T, seed uint64) {
 	const rounds, perRound = 6, 25
 	tp, dice := newTopic(t, 2), rand.New(rand.NewPCG(seed, 1))
 	store := &fickleStore{
-		keyOrder: p.model == millrace.KeyConcurrent, holds: p.holds, size: 12, dice: rand.New(rand.NewPCG(seed, 2)),
+		keyOrder: p.model == millrace.KeyConcurrent, holds: p.holds, poisoned: p.parks, size: 12, dice: rand.New(rand.NewPCG(seed, 2)),
 		running: map[string]bool{}, last: map[string]int{}, stored: map[id]bool{},
 	}
 	operator := tp.queue()

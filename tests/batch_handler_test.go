@@ -144,20 +144,36 @@ func TestBatchHandlerRepeatsNothingThroughJoinsAndLeaves(t *testing.T) {
 	})
 }
 
-func TestConsumeBatchesEndsWithAJobAndNamesWhatIsWrong(t *testing.T) {
-	t.Parallel()
-	tp := newTopic(t, 2)
-	tp.publish(400)
-	var db table
-	handler := db.handler(func(int, []string) error { return nil })
-	sub, _ := newSubscriber(t, tp.job(inBatches))
-	require.NoError(t, sub.ConsumeBatches(t.Context(), tp.name, handler))
-	require.Equal(t, []int64{400, 400}, tp.commits())
-	db.requireEachOnceInOrder(tp)
+func TestConsumeBatchesEndsWithAJob(t *testing.T) {
+	each(t, append([]setup{inBatches}, anyOrder...), []membership{eager}, func(t *testing.T, s setup) {
+		tp := newTopic(t, 2)
+		tp.publish(400)
+		var db table
+		sub, _ := newSubscriber(t, tp.job(s))
+		require.NoError(t, sub.ConsumeBatches(t.Context(), tp.name, db.handler(func(int, []string) error { return nil })))
+		require.Equal(t, []int64{400, 400}, tp.commits())
+		db.requireEachOnce(tp)
+		if s.model != millrace.Unordered {
+			db.requireAllInOrder(tp)
+		}
+		require.ErrorContains(t, sub.ConsumeBatches(t.Context(), tp.name, nil), "nil")
+	})
+}
 
-	require.ErrorContains(t, sub.ConsumeBatches(t.Context(), tp.name, nil), "nil")
-	sub, _ = newSubscriber(t, tp.config(plain))
-	require.ErrorContains(t, sub.ConsumeBatches(t.Context(), tp.name, handler), "ConsumerModel: a batch handler needs Batch")
+func TestBatchHandlerIsRefusedUnderAModelThatFormsNoBatches(t *testing.T) {
+	t.Parallel()
+	tp := newCluster(t).missingTopic()
+	handler := func(context.Context, []*message.Message) error { return nil }
+	for _, s := range models[:2] {
+		want := "ConsumerModel: a batch handler needs Batch, KeyConcurrent or Unordered, not " + s.model.String()
+		sub, _ := newSubscriber(t, tp.config(s))
+		require.ErrorContains(t, sub.ConsumeBatches(t.Context(), tp.name, handler), want)
+
+		router, err := message.NewRouter(message.RouterConfig{}, nil)
+		require.NoError(t, err)
+		millrace.AddBatchHandler(router, "load", tp.name, sub, handler)
+		require.ErrorContains(t, router.Run(t.Context()), want)
+	}
 }
 
 func TestBatchThatOutlastsTheDrainIsCancelledAndNotCommitted(t *testing.T) {

@@ -50,6 +50,18 @@ func TestBadConfigIsRefusedWithTheFieldsName(t *testing.T) {
 		{"MaxBatchSize", func(c *config) { c.ConsumerModel, c.BatchConsumerConfig = millrace.Batch, &batch{MaxBatchSize: -1} }},
 		{"MaxBatchBytes", func(c *config) { c.ConsumerModel, c.BatchConsumerConfig = millrace.Batch, &batch{MaxBatchBytes: -1} }},
 		{"MaxWaitTime", func(c *config) { c.ConsumerModel, c.BatchConsumerConfig = millrace.Batch, &batch{MaxWaitTime: -1} }},
+		{"MaxBatchSize", func(c *config) {
+			c.ConsumerModel, c.BatchConsumerConfig = millrace.KeyConcurrent, &batch{MaxBatchSize: -1}
+		}},
+		{"MaxBatchBytes", func(c *config) {
+			c.ConsumerModel, c.BatchConsumerConfig = millrace.Unordered, &batch{MaxBatchBytes: -1}
+		}},
+		{"MaxWaitTime", func(c *config) {
+			c.ConsumerModel, c.BatchConsumerConfig = millrace.KeyConcurrent, &batch{MaxWaitTime: -1}
+		}},
+		{"MaxInFlight", func(c *config) { c.ConsumerModel, c.MaxInFlight = millrace.Batch, 8 }},
+		{"IdleInterval", func(c *config) { c.ConsumerModel, c.IdleInterval = millrace.KeyConcurrent, 1 }},
+		{"IdleInterval", func(c *config) { c.ConsumerModel, c.IdleInterval = millrace.Unordered, 1 }},
 		{"MaxRate", func(c *config) { c.MaxRate = -1 }},
 		{"MaxRate", func(c *config) { c.MaxRate = math.NaN() }},
 		{"AdaptiveInFlight", func(c *config) { c.AdaptiveInFlight = true }},
@@ -84,6 +96,20 @@ func TestBadConfigIsRefusedWithTheFieldsName(t *testing.T) {
 
 	_, err := millrace.NewPublisher(millrace.PublisherConfig{}, nil)
 	require.ErrorContains(t, err, "Brokers")
+}
+
+func TestSettingsOfBatchesByKeyAreTakenAndLeftAsTheyWere(t *testing.T) {
+	t.Parallel()
+	for _, s := range anyOrder {
+		shape := millrace.BatchConsumerConfig{PerPartition: true}
+		config := millrace.SubscriberConfig{
+			Brokers: []string{"127.0.0.1:1"}, ConsumerModel: s.model, BatchConsumerConfig: &shape,
+			IdleInterval: time.Second, MaxInFlight: 8, AdaptiveInFlight: true,
+		}
+		require.NoError(t, config.Validate())
+		newSubscriber(t, config)
+		require.Equal(t, millrace.BatchConsumerConfig{PerPartition: true}, shape)
+	}
 }
 
 func TestBrokersAloneAreEnough(t *testing.T) {
