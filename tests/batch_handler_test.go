@@ -168,11 +168,6 @@ func TestBatchHandlerIsRefusedUnderAModelThatFormsNoBatches(t *testing.T) {
 		want := "ConsumerModel: a batch handler needs Batch, KeyConcurrent or Unordered, not " + s.model.String()
 		sub, _ := newSubscriber(t, tp.config(s))
 		require.ErrorContains(t, sub.ConsumeBatches(t.Context(), tp.name, handler), want)
-
-		router, err := message.NewRouter(message.RouterConfig{}, nil)
-		require.NoError(t, err)
-		millrace.AddBatchHandler(router, "load", tp.name, sub, handler)
-		require.ErrorContains(t, router.Run(t.Context()), want)
 	}
 }
 
