@@ -156,13 +156,13 @@ type callLog struct {
 }
 
 // around returns a batch handler that notes each call, and passes it to h with its number, from 1.
-func (l *callLog) around(h func(call int, ctx context.Context, msgs []*message.Message) error) millrace.BatchHandlerFunc {
+func (l *callLog) around(h func(ctx context.Context, call int, msgs []*message.Message) error) millrace.BatchHandlerFunc {
 	return func(ctx context.Context, msgs []*message.Message) error {
 		l.mu.Lock()
 		l.calls = append(l.calls, slices.Clone(msgs))
 		call := len(l.calls)
 		l.mu.Unlock()
-		return h(call, ctx, msgs)
+		return h(ctx, call, msgs)
 	}
 }
 
@@ -186,7 +186,7 @@ func (l *callLog) sizes() (sizes []int) {
 	return sizes
 }
 
-func succeedAlways(int, context.Context, []*message.Message) error { return nil }
+func succeedAlways(context.Context, int, []*message.Message) error { return nil }
 
 // naming returns a BatchError that gives err to the messages with these numbers.
 func naming(msgs []*message.Message, err error, numbers ...int) millrace.BatchError {

@@ -225,13 +225,18 @@ func TestReplayBehindAFailedOneOfItsKeyComesAgainAndIsNotCountedAsFailed(t *test
 			tp, d := newTopic(t, 1), newDesk(t)
 			q, config := tp.queue(), tp.keyBatches(byKey, 100)
 			config.BatchConsumerConfig.MaxWaitTime = time.Hour // Replays have waited already.
-			q.requestReplays("abab")
+			q.requestReplays("ababa")
 			start(q, config, d.handle)
-			d.expect(100, 101, 102, 103).answer(millrace.BatchError{0: errUndecodable, 2: errDeclined})
-			d.expect(102).answer(nil)
-			until(t, "the failure is stored", func() bool { return q.awaitEntries(1)[0].Replays == 1 })
-			entries := q.awaitEntries(1)
-			require.Equal(t, []string{"0/100", "undecodable"}, []string{entryUUIDs(entries)[0], entries[0].Error})
+			d.expect(100, 101, 102, 103, 104).answer(millrace.BatchError{0: errUndecodable, 2: errUndecodable, 4: errDeclined})
+			d.expect(102, 104).answer(millrace.BatchError{0: errDeclined})
+			d.expect(104).answer(nil)
+			var entries []dlq.Entry
+			until(t, "the failures are stored", func() bool {
+				entries = q.awaitEntries(2)
+				return entries[0].Replays == 1 && entries[1].Replays == 1
+			})
+			require.Equal(t, []string{"0/100", "0/102"}, entryUUIDs(entries))
+			require.Equal(t, []string{"undecodable", "card declined"}, []string{entries[0].Error, entries[1].Error})
 		})
 	}
 }

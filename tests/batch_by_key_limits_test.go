@@ -101,7 +101,7 @@ func TestMaxRateCountsTheMessagesOfCallsByKey(t *testing.T) {
 				times []time.Time // one for each message
 			)
 			m := tp.pausedMember(config)
-			m.consumeBatchesOf(tp.name, log.around(func(_ int, _ context.Context, msgs []*message.Message) error {
+			m.consumeBatchesOf(tp.name, log.around(func(_ context.Context, _ int, msgs []*message.Message) error {
 				mu.Lock()
 				defer mu.Unlock()
 				times = append(times, slices.Repeat([]time.Time{time.Now()}, len(msgs))...)
@@ -171,7 +171,6 @@ func testStuckKeyInBatchesStaysWithinTheBound(t *testing.T) {
 		records[n].Key = sarama.StringEncoder(key(n))
 	}
 	tp.send(records...)
-	records = nil
 
 	config := tp.config(byKey)
 	config.MaxBufferedBytes, config.NackResendSleep = bound, 50*time.Millisecond

@@ -75,7 +75,7 @@ func TestCallByKeyIsOfOnePartitionInOffsetOrderAndNeedsNoConfig(t *testing.T) {
 			log callLog
 			l   ledger
 		)
-		tp.consumeBacklog(tp.config(s), log.around(func(_ int, ctx context.Context, msgs []*message.Message) error {
+		tp.consumeBacklog(tp.config(s), log.around(func(ctx context.Context, _ int, msgs []*message.Message) error {
 			partition, named := millrace.MessagePartitionFromCtx(ctx)
 			assert.True(t, named && slices.IsSorted(numbersOf(msgs)), "%v", uuids(msgs))
 			for _, msg := range msgs {
@@ -163,7 +163,7 @@ func TestResultOfACallByKeyDecidesWhatComesAgainAndWhatSpendsAnAttempt(t *testin
 			t.Parallel()
 			tp := topicOfKeys(t, "abacbab")
 			var log callLog
-			m := tp.consumeBacklog(tp.config(c.setup), log.around(func(call int, _ context.Context, msgs []*message.Message) error {
+			m := tp.consumeBacklog(tp.config(c.setup), log.around(func(_ context.Context, call int, msgs []*message.Message) error {
 				if call > 1 {
 					return nil
 				}
@@ -286,6 +286,47 @@ func TestCheckpointInACallByKeyCoversOnlyThatCall(t *testing.T) {
 	config.BatchConsumerConfig = &millrace.BatchConsumerConfig{MaxBatchSize: 4, MaxWaitTime: time.Hour}
 	tp.consumeBatches(config, d.handle)
 	d.expect(1, 2, 5, 6)
+}
+
+func TestCheckpointCoversNoMessageThatIsSkippedBehindANackOfItsKey(t *testing.T) {
+	t.Parallel()
+	for _, where := range []string{"in the call", "in a retry"} {
+		t.Run(where, func(t *testing.T) {
+			t.Parallel()
+			tp, d := topicOfKeys(t, "aab"), newDesk(t)
+			config := tp.config(byKey)
+			config.NackResendSleep = time.Hour
+			m := tp.consumeBacklog(config, d.handle, middleware.Retry{MaxRetries: 1}.Middleware)
+			c := d.expect(0, 1, 2)
+			c.msgs[0].Nack()
+			if where == "in a retry" {
+				c.answer(millrace.BatchError{2: errDeclined})
+				c = d.expect(2)
+			}
+			require.NoError(t, millrace.Checkpoint(c.ctx, c.msgs[len(c.msgs)-1]))
+			c.answer(nil)
+			m.stop()
+
+			tp.publishKeys("a")
+			config.BatchConsumerConfig = &millrace.BatchConsumerConfig{MaxBatchSize: 2, MaxWaitTime: time.Hour}
+			tp.consumeBatches(config, d.handle)
+			d.expect(0, 1)
+		})
+	}
+}
+
+func TestKeyEndsInOrderThoughAMessageBehindANackIsCheckpointed(t *testing.T) {
+	t.Parallel()
+	tp, d := topicOfKeys(t, "aa"), newDesk(t)
+	tp.consumeBacklog(tp.config(byKey), d.handle)
+	c := d.expect(0, 1)
+	c.msgs[0].Nack()
+	require.NoError(t, millrace.Checkpoint(c.ctx, c.msgs[1]))
+	c.answer(nil)
+	d.expect(0, 1).answer(nil)
+	tp.publishKeys("a")
+	d.expect(2).answer(nil)
+	tp.awaitCommits(3)
 }
 
 func TestIdleCallByKeyTakesASlotAndRunsBesideNoCallOfItsPartition(t *testing.T) {
