@@ -41,7 +41,7 @@ func withMiddleware(h message.NoPublishHandlerFunc, middleware []message.Handler
 	if len(middleware) == 0 {
 		return h, nil
 	}
-	wrapped := func(msg *message.Message) ([]*message.Message, error) { return nil, h(msg) }
+	wrapped := message.HandlerFunc(func(msg *message.Message) ([]*message.Message, error) { return nil, h(msg) })
 	for i, wrap := range slices.Backward(middleware) {
 		if wrap == nil {
 			return nil, fmt.Errorf("middleware %d of %d is nil", i+1, len(middleware))

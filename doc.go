@@ -16,8 +16,8 @@
 // [SubscriberConfig.Breaker] waits out a dependency that is down. [SubscriberConfig.MaxRate],
 // [SubscriberConfig.AdaptiveInFlight], [PauseFor] and [Subscriber.Pause] spare one that is busy.
 //
-// [AddBatchHandler] and [Subscriber.ConsumeBatches] hand over whole batches, and
-// [Checkpoint] commits by hand.
+// [Subscriber.Consume] calls a handler without a Router. [AddBatchHandler] and
+// [Subscriber.ConsumeBatches] hand over whole batches, and [Checkpoint] commits by hand.
 //
 // [Subscriber.Snapshot] and [SubscriberConfig.StopAtEnd] read a topic to its end.
 // [Publisher.PublishAll] and [Publisher.NewBatch] write in bulk. Package

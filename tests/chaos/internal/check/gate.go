@@ -25,7 +25,7 @@ func (c *checker) checkTrials() {
 
 // catchUp is how much lateness a rate may make up for.
 func (c *checker) catchUp() time.Duration {
-	if c.Scenario.Model == millrace.Batch {
+	if c.Scenario.Model == millrace.Batch || c.Scenario.BatchHandler {
 		return time.Second
 	}
 	return 50 * time.Millisecond
