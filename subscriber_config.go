@@ -88,8 +88,8 @@ type SubscriberConfig struct {
 	StuckAfter time.Duration
 
 	// MaxBufferedBytes bounds the unacked records that one subscription holds,
-	// in equal shares per partition. There is about one fetch per partition
-	// on top. A record larger than its share travels alone. Zero means 64 MiB.
+	// in equal shares per partition. Within that, it reads about 2 s ahead of the handler. On top come about one fetch per partition,
+	// and up to half as much again in responses that hold large values. A record larger than its share travels alone. Zero means 64 MiB.
 	MaxBufferedBytes int
 
 	// DrainTimeout is how long messages in flight may go on, with a live

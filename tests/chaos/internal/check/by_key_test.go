@@ -199,8 +199,8 @@ func TestFlowControlCountsTheCallsOfBatchesByKey(t *testing.T) {
 	judge(t, []verdict{
 		{"at the limit", allByKey, limited(2), "", ""},
 		{"above it", allByKey, limited(3), check.InFlight, "made 3 in flight"},
-		{"at the rate", allByKey, rated(15), "", ""},
-		{"a rate counts messages", allByKey, rated(16), check.Rate, "32 calls begin where 31 may"},
+		{"at the rate", allByKey, rated(20), "", ""},
+		{"a rate counts messages", allByKey, rated(21), check.Rate, "42 calls begin where 41 may"},
 		{"all in flight, and probes", allByKey, down(22), "", ""},
 		{"one more", allByKey, down(23), check.Probes, "23 calls"},
 	})
