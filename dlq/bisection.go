@@ -170,6 +170,9 @@ func (b *bisection) judge(members []*member, excused, whole bool) []*member {
 			failure = deliver.ErrGivenBack
 		case isReplay:
 			failure = b.queue.failReplay(m.delivery, m.cause)
+			if deliver.IsNacked(m.msg) { // The nack stands, so the later replays of its key will come again.
+				b.cutBehind(m)
+			}
 		case verdict != permanent && m.attempts < b.queue.config.MaxAttempts && !overdue:
 			// A retry would overtake an earlier member that is given back.
 			if !m.own.Gated() || !leaving[m.own.Line()] || !m.giveBack(0) {

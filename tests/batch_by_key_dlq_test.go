@@ -240,3 +240,19 @@ func TestReplayBehindAFailedOneOfItsKeyComesAgainAndIsNotCountedAsFailed(t *test
 		})
 	}
 }
+
+func TestReplayBehindOneThatIsNackedInAHalfRunsOnlyOnce(t *testing.T) {
+	t.Parallel()
+	tp, d := newTopic(t, 1), newDesk(t)
+	q := tp.queue()
+	q.requestReplays("aa")
+	m := withBatchMiddleware(q, tp.config(byKey), d.handle)
+	d.expect(100, 101).answer(dlq.Permanent(errDeclined))
+	c := d.expect(100)
+	c.msgs[0].Nack()
+	c.answer(nil)
+	d.expect(101).answer(nil)
+	m.awaitNothingInFlight()
+	d.expectNone()
+	require.Equal(t, []string{"0/100"}, entryUUIDs(q.awaitEntries(1)))
+}

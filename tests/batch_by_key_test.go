@@ -318,15 +318,15 @@ func TestCheckpointCoversNoMessageThatIsSkippedBehindANackOfItsKey(t *testing.T)
 func TestKeyEndsInOrderThoughAMessageBehindANackIsCheckpointed(t *testing.T) {
 	t.Parallel()
 	tp, d := topicOfKeys(t, "aa"), newDesk(t)
-	tp.consumeBacklog(tp.config(byKey), d.handle)
+	m := tp.consumeBacklog(tp.config(byKey), d.handle)
 	c := d.expect(0, 1)
 	c.msgs[0].Nack()
 	require.NoError(t, millrace.Checkpoint(c.ctx, c.msgs[1]))
 	c.answer(nil)
 	d.expect(0, 1).answer(nil)
-	tp.publishKeys("a")
-	d.expect(2).answer(nil)
-	tp.awaitCommits(3)
+	m.stop()
+	require.Equal(t, []int64{2}, tp.commits())
+	require.EqualValues(t, 2, m.Totals()[0].Acked, "each record is finished once")
 }
 
 func TestIdleCallByKeyTakesASlotAndRunsBesideNoCallOfItsPartition(t *testing.T) {
