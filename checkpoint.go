@@ -20,6 +20,7 @@ var ErrPartitionRevoked = deliver.ErrRevoked
 // It counts msgs as done, whatever their handler goes on to return, with all before them in their
 // batch, in any partition. (Where a Router runs a batch's messages side by side, only msgs
 // count.) Their partitions are committed up to them; with ManualCheckpoint, no further.
+// In a batch under KeyConcurrent, a message behind a nacked one of its key never counts.
 //
 // With no msgs it commits all that is acked in the subscription that ctx is from: that of a
 // message, a batch or an idle call. Either way it neither passes nor waits for an unfinished message.

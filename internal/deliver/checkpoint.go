@@ -96,7 +96,7 @@ func (p plan) addMessage(msg *message.Message) error {
 		}
 		p.covered[batch] += n
 	}
-	p.add(delivery, true)
+	p.add(delivery, !p.followsNack(delivery))
 	return nil
 }
 
