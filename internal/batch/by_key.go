@@ -1,6 +1,8 @@
 package batch
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"maps"
 
@@ -79,13 +81,19 @@ func (s *KeySender) Send(c *deliver.Claim, contexts []*deliver.Context, stop <-c
 type keyedDeliveries []*deliver.Context
 
 // inKeyOrder returns the deliveries of msgs, or nil if they are not of a batch that keeps key order.
-func inKeyOrder(msgs []*message.Message) keyedDeliveries {
-	if len(msgs) < 2 || !deliver.ContextOf(msgs[0].Context()).InKeyOrder() {
+// ctx is that of their call, which still knows a message whose own context has been replaced.
+func inKeyOrder(ctx context.Context, msgs []*message.Message) keyedDeliveries {
+	call := deliver.ContextOf(ctx)
+	if len(msgs) < 2 || !call.InKeyOrder() && !deliver.ContextOf(msgs[0].Context()).InKeyOrder() {
 		return nil
 	}
 	keyed := make(keyedDeliveries, len(msgs))
 	for i, msg := range msgs {
-		if delivery := deliver.ContextOf(msg.Context()); delivery.InKeyOrder() {
+		delivery := deliver.ContextOf(msg.Context())
+		if delivery == nil || delivery.Message != msg {
+			delivery = cmp.Or(call.ItemWith(msg), delivery) // Middleware may pass on a copy of the message.
+		}
+		if delivery.InKeyOrder() && delivery.Record != nil {
 			keyed[i] = delivery
 		}
 	}

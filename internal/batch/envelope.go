@@ -76,7 +76,7 @@ func EnvelopeOf(msg *message.Message) *Envelope {
 func Run[E IndexedError](ctx context.Context, e *Envelope, handle func(context.Context, []*message.Message) error) error {
 	_ = e.turn.Acquire(context.Background(), 1) // it fails only when its context ends
 	defer e.turn.Release(1)
-	indexes, msgs, err := e.begin()
+	indexes, msgs, err := e.begin(ctx)
 	if err != nil || len(msgs) == 0 && len(e.msgs) > 0 {
 		return err
 	}
@@ -98,7 +98,7 @@ func Run[E IndexedError](ctx context.Context, e *Envelope, handle func(context.C
 }
 
 // begin returns the messages for a call of the handler, with their indexes in the Envelope. Those are nil if it returns all.
-func (e *Envelope) begin() (indexes []int, msgs []*message.Message, err error) {
+func (e *Envelope) begin(ctx context.Context) (indexes []int, msgs []*message.Message, err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.closed {
@@ -114,7 +114,7 @@ func (e *Envelope) begin() (indexes []int, msgs []*message.Message, err error) {
 	indexes, msgs = make([]int, 0, len(e.msgs)), make([]*message.Message, 0, len(e.msgs))
 	var overtaking map[int]bool
 	if e.ran { // The subscriber must first have the earlier message again, or learn that its key is held.
-		keyed := inKeyOrder(e.msgs)
+		keyed := inKeyOrder(ctx, e.msgs)
 		overtaking = keyed.behind(func(i int) bool { return deliver.IsNacked(e.msgs[i]) || keyed[i].Parked.Load() })
 	}
 	for i, result := range e.results {

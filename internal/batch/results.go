@@ -37,7 +37,7 @@ func (r Results) Of(i int) error {
 // Call runs a batch handler on a copy of msgs. The error is the handler's, or nil if nothing failed.
 // In a batch by key, the messages behind a failed one of their key get ErrBehind, whatever the handler has said of them.
 func Call[E IndexedError](ctx context.Context, msgs []*message.Message, handle func(context.Context, []*message.Message) error) (Results, error) {
-	lent, keyed := slices.Clone(msgs), inKeyOrder(msgs)
+	lent, keyed := slices.Clone(msgs), inKeyOrder(ctx, msgs)
 	err := func() (err error) {
 		defer Recover(&err)
 		return handle(ctx, lent)

@@ -2,6 +2,7 @@ package deliver
 
 import (
 	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millrace/millrace/internal/claim"
 	"github.com/millrace/millrace/internal/replay"
@@ -99,6 +100,19 @@ func LinkBatch(items []*Context, whole bool, order Order) {
 	for _, item := range items {
 		item.batch = link
 	}
+}
+
+// ItemWith returns the delivery in c's batch that has this very message, or nil. c may be nil.
+func (c *Context) ItemWith(msg *message.Message) *Context {
+	if c == nil || c.batch == nil {
+		return nil
+	}
+	for _, item := range c.batch.items {
+		if item.Message == msg {
+			return item
+		}
+	}
+	return nil
 }
 
 // inWholeBatch reports whether a batch handler gets the delivery.
