@@ -118,6 +118,13 @@ func (v Unordered) Overdrawn() bool {
 	return was
 }
 
+// AboveShare reports whether the taken records still outweigh a share that has shrunk.
+func (v Unordered) AboveShare() bool {
+	v.b.mu.Lock()
+	defer v.b.mu.Unlock()
+	return v.b.taken.aboveShare
+}
+
 // GiveBack drops a taken record that has not begun, to be fetched again. It refuses
 // unless the Buffer is above its share, and the record is its newest unfinished one.
 func (v Unordered) GiveBack(t Taken) bool {

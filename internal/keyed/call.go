@@ -164,6 +164,7 @@ func settle(owner *deliver.Claim, members []member) {
 
 // finish frees the call's keys.
 func (c *call) finish(p *Partition) {
+	unfinished := false
 	for _, part := range c.parts {
 		members := c.members[part.from:part.to]
 		for len(members) > 1 && members[0].over(members[0].end) {
@@ -175,12 +176,16 @@ func (c *call) finish(p *Partition) {
 		if first.replay != nil {
 			p.replays += len(members) - 1
 		} else if !first.over(first.end) {
+			unfinished = true
 			waiting := part.lane.Items()
 			for i := 1; i < len(members); i++ {
 				waiting[i].keep()
 			}
 		}
 		p.release(part.lane, &first.task, first.end)
+	}
+	if unfinished && p.claim.Unordered().AboveShare() { // The call's records could not be given back while it ran.
+		p.giveBack()
 	}
 
 	p.calls.running--

@@ -5,8 +5,6 @@
 package keyed
 
 import (
-	"cmp"
-	"slices"
 	"sync"
 	"time"
 
@@ -220,22 +218,5 @@ func (p *Partition) release(lane *lanes.Lane[task], t *task, e end) {
 		if e.result == deliver.Withheld { // It was given back so that another can run.
 			p.scheduler.Yield()
 		}
-	}
-}
-
-// GiveBackWaiting returns to the claim the newest records that wait behind their keys, if its
-// share has shrunk. A stuck key could otherwise keep the bytes that newer claims are due.
-func (p *Partition) GiveBackWaiting() {
-	if !p.claim.Unordered().Overdrawn() {
-		return
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	newestFirst := func(a, b task) int { return cmp.Compare(b.Record.Offset, a.Record.Offset) }
-	for _, t := range slices.SortedFunc(p.scheduler.Waiting(), newestFirst) {
-		if !p.claim.Unordered().GiveBack(t.Taken) {
-			return
-		}
-		p.scheduler.DropLast(t.Record.Key)
 	}
 }

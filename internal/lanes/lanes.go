@@ -296,6 +296,24 @@ func (s *Scheduler[T]) DropLast(key []byte) {
 	s.recount(l)
 }
 
+// Heads yields each ready lane that has no urgent item, with its oldest item.
+func (s *Scheduler[T]) Heads() iter.Seq2[*Lane[T], T] {
+	return func(yield func(*Lane[T], T) bool) {
+		for _, l := range s.ready {
+			if len(l.urgent) == 0 && !yield(l, l.items[0]) {
+				return
+			}
+		}
+	}
+}
+
+// Drop removes a lane that Heads yields, and that has no other item.
+func (s *Scheduler[T]) Drop(l *Lane[T]) {
+	s.ready = slices.DeleteFunc(s.ready, func(other *Lane[T]) bool { return other == l })
+	s.load -= l.load
+	delete(s.byKey, l.key)
+}
+
 // queue is first in, first out.
 type queue[T any] []T
 
