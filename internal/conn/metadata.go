@@ -122,12 +122,13 @@ func (c *Client) askAny(q Question) (map[string]TopicInfo, error) {
 		if broker == nil || tried[broker.Addr()] {
 			continue
 		}
-		tried[broker.Addr()] = true
 		_ = broker.Open(c.Config()) // A failure shows in the request.
 		found, err := c.ask(broker, q)
 		if err == nil || errors.Is(err, sarama.ErrSASLAuthenticationFailed) {
 			return found, err
 		}
+		// Another user of the connection has closed it, and sarama has forgotten why. A seed's own connection can still tell.
+		tried[broker.Addr()] = !errors.Is(err, sarama.ErrNotConnected)
 		failures = append(failures, err)
 	}
 	return nil, sarama.Wrap(sarama.ErrOutOfBrokers, failures...)

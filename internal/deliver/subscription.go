@@ -73,7 +73,7 @@ type Subscription struct {
 // NewSubscription returns a Subscription whose messages have the values of ctx, but not its cancellation.
 func NewSubscription(ctx context.Context, config Config, output *Output) *Subscription {
 	if config.Handler != nil {
-		ctx = context.WithValue(ctx, subscribeTopicKey, config.Name) //nolint:staticcheck // the key is Watermill's
+		ctx = context.WithValue(ctx, subscribeTopicKey, config.Name)
 	}
 	s := &Subscription{config: config, decoder: NewDecoder(ctx, config.DecoderConfig), output: output}
 	s.gate.init(&s.config)

@@ -31,6 +31,7 @@ func (m *member) awaitJoinDue() bool {
 		}
 		at := m.joinTime(why, neededSince)
 		if !at.After(time.Now()) {
+			m.heldBack = neededSince.Before(m.heartbeats.notBefore)
 			return true
 		}
 		r.await(time.After(time.Until(at)))

@@ -49,6 +49,7 @@ type member struct {
 	rebalancing bool  // says that the coordinator has asked for a join
 	joining     bool  // is set from the first try of a join until one succeeds
 	ahead       int32 // is the generation that the member has joined and has no assignment for yet, or zero
+	heldBack    bool  // says that the join has waited for a predecessor to stop, as the partitions have
 	fenced      bool  // says that another process has taken the static member's place since the last join
 	failure     error // is why the last join has failed, or the member was fenced
 }
@@ -128,6 +129,7 @@ func (m *member) wasFenced() bool {
 //
 // A cooperative member keeps its partitions, since every leader that it can have respects that. An eager
 // one keeps them only if it leads and the rebalance is its own. It then makes the plan, and gives away nothing that it holds.
+// That costs a second round if a partition must move, which is not worth it for partitions that have at most just begun.
 func (m *member) prepareJoin() (request joinRequest, ok bool) {
 	r := m.roster
 	r.mu.Lock()
@@ -135,7 +137,7 @@ func (m *member) prepareJoin() (request joinRequest, ok bool) {
 	if m.rebalancing && m.assignment != nil {
 		r.awaitLookup()
 	}
-	keeps := m.assignment != nil && (m.cooperative || m.leads && !m.rebalancing) && m.lease.Holds()
+	keeps := m.assignment != nil && (m.cooperative || m.leads && !m.rebalancing && !m.heldBack) && m.lease.Holds()
 	if !keeps {
 		m.assignment = nil
 		r.dealAgain()

@@ -82,6 +82,7 @@ func (p *Partition) startIdleCall(now time.Time) *call {
 	if interval := p.config.Limits.IdleInterval; interval > 0 && p.calls.running == 0 {
 		due = p.calls.quietSince.Add(interval)
 		if !due.After(now) {
+			p.claim.Withdraw() // A permit that it was granted during the call would be kept from the other partitions.
 			p.calls.running, p.calls.idling = 1, true
 			return &call{stop: p.claim.Draining()}
 		}
