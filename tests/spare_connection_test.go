@@ -2,6 +2,7 @@ package tests
 
 import (
 	"errors"
+	"maps"
 	"sync/atomic"
 	"testing"
 
@@ -18,6 +19,12 @@ func newTopicOfOneBroker(t *testing.T, partitions int) *topic {
 	return tp
 }
 
+func (w *wire) connections() map[*wireConn]bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return maps.Clone(w.open)
+}
+
 func TestBacklogIsFetchedOverASecondConnectionUntilItIsOver(t *testing.T) {
 	t.Parallel()
 	tp := newTopicOfOneBroker(t, 4)
@@ -27,18 +34,27 @@ func TestBacklogIsFetchedOverASecondConnectionUntilItIsOver(t *testing.T) {
 	var l ledger
 	m := tp.subscribe(config)
 	held := m.takeExactly(4)
-	before := wire.sockets()
+	before := wire.connections()
 
 	tp.publishSized(40, 100_000)
 	for _, msg := range held {
 		l.ack(msg)
 	}
 	m.handle(l.ack)
-	until(t, "there is a second connection", func() bool { return wire.sockets() == before+1 })
+	var second *wireConn // A count would not do: a later refresh of the metadata may connect to another broker.
+	until(t, "there is a second connection", func() bool {
+		for c := range wire.connections() {
+			if !before[c] {
+				second = c
+			}
+		}
+		return second != nil
+	})
 	l.await(tp, tp.total())
-	until(t, "the second connection is closed", func() bool { return wire.sockets() == before })
+	until(t, "the second connection is closed", func() bool { return !wire.connections()[second] })
 	tp.publish(1)
 	l.requireEachOnceInOrder(tp)
+	require.NotNil(t, config.OverwriteSaramaConfig.MetricRegistry.Get("incoming-byte-rate"), "sarama's totals outlast it")
 }
 
 func TestBacklogIsReadQuietlyIfTheSecondConnectionIsRefused(t *testing.T) {

@@ -25,6 +25,11 @@ func (r noMetrics) GetOrRegister(name string, metric any) any {
 	}
 }
 
+// keptMetrics is for a connection that comes and goes. sarama would take the totals that all connections share out of the registry when it closes.
+type keptMetrics struct{ metrics.Registry }
+
+func (keptMetrics) Unregister(string) {}
+
 // CheapMetrics returns a registry that adds to the user's, with histograms that take
 // their values in bulk. A request updates a dozen, each of which has left the CPU's cache by then.
 func CheapMetrics(user metrics.Registry) metrics.Registry { return cheapMetrics{user} }

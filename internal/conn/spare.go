@@ -11,7 +11,9 @@ import (
 // A failure to connect shows in the first request. The connection does not know its broker's id.
 func (c *Client) Spare(broker *sarama.Broker) (spare *sarama.Broker, release func()) {
 	spare = sarama.NewBroker(broker.Addr())
-	_ = spare.Open(c.Config())
+	config := *c.Config()
+	config.MetricRegistry = keptMetrics{config.MetricRegistry}
+	_ = spare.Open(&config)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.spares[spare] = struct{}{}

@@ -7,6 +7,7 @@ package fetch
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -45,7 +46,8 @@ type way struct {
 // line is the fetching over one connection. It has a goroutine, and lasts while it has routes.
 type line struct {
 	way
-	wake chan struct{} // is signalled when a route asks for more, comes or goes
+	wake  chan struct{} // is signalled when a route asks for more, comes or goes
+	heard atomic.Bool   // says that the broker has answered on a spare line
 
 	// These are guarded by Fetcher.mu.
 	routes   map[*route]struct{}
@@ -132,6 +134,8 @@ func (f *Fetcher) serve(l *line) {
 		var release func()
 		l.connection, release = f.client.Spare(l.broker)
 		defer release()
+		_, err := f.client.Describe(l.connection, nil) // A failure shows again in the first fetch.
+		l.heard.Store(err == nil)
 	}
 	var asked []*route
 	for open := true; open; clear(asked) {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/IBM/sarama"
 )
 
 // sarama holds a connection from a request until its answer is decoded, so the broker, the link and the client take turns.
@@ -13,8 +15,14 @@ import (
 // An answer shows a backlog if it has heavyBytes, the partition goes on beyond it, and the reader is fast enough to want hungryBytes.
 const heavyBytes, hungryBytes = 48 << 10, 1 << 20
 
-// errToSpare ends a route whose stream is to go on by the spare line.
-var errToSpare = errors.New("the partition is to be read by the spare line")
+// spareTrial is how long a stream waits for the spare line to connect. A broker at its max.connections neither answers nor refuses.
+const spareTrial = time.Second
+
+var (
+	// errToSpare ends a route whose stream is to go on by the spare line.
+	errToSpare     = errors.New("the partition is to be read by the spare line")
+	errSpareSilent = errors.New("the spare line has had no answer")
+)
 
 // noteBacklog follows an answer of so many bytes, beyond which the partition goes on. The caller holds the stream's mutex.
 func (r *route) noteBacklog(bytes int) {
@@ -39,9 +47,13 @@ func (r *route) backlogIsOver() bool {
 	return time.Since(r.heavyAt) > recheck/2
 }
 
-// followSpare is follow by the spare line. It returns errRerouted, whatever has ended it.
+// followSpare is follow by the spare line. It returns errRerouted, unless the log is in doubt: by the next fetch, a new log could have the offset too.
 func (s *Stream) followSpare(ctx context.Context) error {
-	if err := s.follow(ctx, true); !errors.Is(err, errRerouted) {
+	err := s.follow(ctx, true)
+	if errors.Is(err, sarama.ErrOffsetOutOfRange) || errors.Is(err, ErrOtherLog) {
+		return err
+	}
+	if !errors.Is(err, errRerouted) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.spareFailedAt = time.Now()

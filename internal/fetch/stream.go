@@ -163,10 +163,18 @@ func (s *Stream) follow(ctx context.Context, spare bool) error {
 		defer s.mu.Unlock()
 		s.route.Store(nil)
 	}()
+	var trial <-chan time.Time
+	if spare {
+		trial = time.After(spareTrial)
+	}
 	for {
 		select {
 		case err := <-r.ended:
 			return err
+		case <-trial:
+			if !r.line.heard.Load() {
+				return errSpareSilent
+			}
 		case <-ctx.Done():
 			return nil
 		case <-time.After(recheck):
