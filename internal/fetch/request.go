@@ -105,6 +105,9 @@ func (f *Fetcher) request(l *line, asked []*route, wait time.Duration) *sarama.F
 		if leaderOnly {
 			request.RackID = "" // Otherwise the leader would name the same replica again.
 		}
+		if r.stream.behind.Load() { // It may ask for less than Fetch.Min, and Kafka would then sit out the wait.
+			request.MinBytes = min(request.MinBytes, 1)
+		}
 		request.AddBlock(r.stream.partition.Topic, r.stream.partition.Partition, offset, size, r.epoch)
 		request.MaxBytes = max(request.MaxBytes, size)
 	}
