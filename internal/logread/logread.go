@@ -140,6 +140,9 @@ func (r *Reader) fetch(pool *Pool, walk func(answer) fetch.Walked) error {
 	switch w := walk(a); {
 	case w.Next > r.Next:
 		r.Sizer.Learn(size, int(r.FetchBytes), w, w.Next < fetch.VisibleEnd(a.block, l.isolation))
+		if w.Compressed && w.Bytes > int(r.FetchBytes) { // Much of that answer was decompressed only to be dropped.
+			r.least /= int32(max(w.Batches, 1))
+		}
 		r.Next = min(w.Next, r.End)
 		r.Log = w.Log.Read(r.Log.Topic, l.epoch, r.Next)
 		return nil
