@@ -70,7 +70,11 @@ func (s *Subscriber) ConsumeBatches(ctx context.Context, topic string, h BatchHa
 		handlers.Go(func() {
 			defer msg.Nack() // ends the wait for the batch, also if h ends its goroutine; only h's results settle the messages
 			if err := h.open(msg); err != nil && !errors.Is(err, deliver.ErrGivenBack) {
-				s.logger.Error("The batch handler failed", err, watermill.LogFields{"topic": topic})
+				fields := watermill.LogFields{"topic": topic}
+				if partition, ok := MessagePartitionFromCtx(msg.Context()); ok {
+					fields["kafka_partition"] = partition
+				}
+				s.logger.Error("The batch handler failed", err, fields)
 			}
 		})
 	}

@@ -14,7 +14,8 @@ func Permanent(err error) error { return mark(err, permanent) }
 
 // Transient marks an error that will pass, such as an outage: the message is never
 // parked, but nacked at once, so that the subscriber delivers it again. Set
-// millrace.SubscriberConfig.Breaker too, or it does so at full speed. Nil stays nil.
+// millrace.SubscriberConfig.Breaker too, or it does so at full speed. A replay
+// that fails so stays in the queue, unless the breaker is open. Nil stays nil.
 func Transient(err error) error { return mark(err, transient) }
 
 type verdict int

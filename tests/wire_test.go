@@ -135,23 +135,10 @@ func (w *wire) sockets() int {
 	return len(w.open)
 }
 
-// fetchSockets counts the open connections that have carried a fetch.
-func (w *wire) fetchSockets() (n int) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for c := range w.open {
-		if c.fetched {
-			n++
-		}
-	}
-	return n
-}
-
 type wireConn struct {
 	net.Conn
-	wire    *wire
-	fetched bool // guarded by the wire's mutex
-	deaf    atomic.Bool
+	wire *wire
+	deaf atomic.Bool
 }
 
 func (c *wireConn) Read(buffer []byte) (int, error) {
@@ -167,7 +154,6 @@ func (c *wireConn) Write(request []byte) (int, error) {
 	key := kmsg.Key(binary.BigEndian.Uint16(request[4:]))
 	c.wire.mu.Lock()
 	c.wire.requests[key]++
-	c.fetched = c.fetched || key == kmsg.Fetch
 	if c.wire.unanswered != nil && c.wire.unanswered(key, c.wire.requests[key]) {
 		c.deaf.Store(true)
 	}

@@ -36,6 +36,7 @@ type hub struct {
 	store            *commit.Store     // is nil without a group
 	committer        *commit.Committer // is nil without a group
 	watcher          *watcher
+	watch            func() // starts the watcher. Before a subscription has opened, its polls would only repeat a login that is being refused.
 
 	stop    context.CancelFunc
 	workers sync.WaitGroup // counts the goroutines that use a client
@@ -100,7 +101,7 @@ func newHub(pool *Pool, config group.Config) (_ *hub, err error) {
 
 	ctx, stop := context.WithCancel(context.Background())
 	h.stop, h.fetcher, h.watcher = stop, fetch.New(h.fetches), newWatcher(h.control)
-	h.workers.Go(func() { h.watcher.run(ctx.Done()) })
+	h.watch = sync.OnceFunc(func() { h.workers.Go(func() { h.watcher.run(ctx.Done()) }) })
 	if config.Group != "" {
 		h.store = commit.NewStore(h.control, config.Group, config.Sarama, config.Logger)
 		h.committer = commit.NewCommitter(h.store, h.roster)

@@ -90,6 +90,7 @@ func Open(ctx context.Context, pool *Pool, config Config) (*Source, error) {
 		h.release(nil)
 		return nil, conn.Explain(config.Brokers, config.Sarama, err)
 	}
+	h.watch()
 	return s, nil
 }
 
