@@ -1,7 +1,9 @@
 package deliver
 
 import (
+	"runtime"
 	"sync"
+	"sync/atomic"
 
 	"github.com/ThreeDotsLabs/watermill/message"
 )
@@ -12,7 +14,7 @@ import (
 type SendQueue struct {
 	mu      sync.Mutex
 	queue   []*queuedSend // at most one for each goroutine in Deliver, besides those that are withdrawn
-	sending bool          // sendAll is running
+	sending atomic.Bool   // sendAll is running; changed only under the mutex
 }
 
 // queuedSend is a message that waits in a SendQueue.
@@ -36,6 +38,16 @@ func (q *SendQueue) Deliver(c *Claim, a Attempt) Outcome {
 	return c.await(a)
 }
 
+// Yield lets other goroutines run if messages are queued. A sender calls it before it makes its next message.
+//
+// Go runs the goroutine that an ack wakes at once, ahead of those that pass messages on in a Router. So when many
+// handlers return together, all their next messages would be made and queued before the first is received.
+func (q *SendQueue) Yield() {
+	if q.sending.Load() {
+		runtime.Gosched()
+	}
+}
+
 // send reports whether the message was sent, and so counts as in flight. If the message
 // has to queue, send returns only once it is answered or stop is closed.
 func (q *SendQueue) send(c *Claim, msg *message.Message, stop <-chan struct{}) bool {
@@ -46,8 +58,8 @@ func (q *SendQueue) send(c *Claim, msg *message.Message, stop <-chan struct{}) b
 	queued := &queuedSend{claim: c, stop: stop, msg: msg}
 	q.mu.Lock()
 	q.queue = append(q.queue, queued)
-	if !q.sending {
-		q.sending = true
+	if !q.sending.Load() {
+		q.sending.Store(true)
 		go q.sendAll()
 	}
 	q.mu.Unlock()
@@ -70,7 +82,7 @@ func (q *SendQueue) sendAll() {
 	for {
 		q.mu.Lock()
 		round, q.queue = q.queue, round[:0]
-		q.sending = len(round) > 0
+		q.sending.Store(len(round) > 0)
 		q.mu.Unlock()
 		if len(round) == 0 {
 			return

@@ -79,6 +79,7 @@ func (r *Run) Do() {
 	c.End(a, deliver.Acked)
 	c.Sync()
 	r.end = end{result: deliver.Acked}
+	r.partition.config.sendQueue.Yield()
 }
 
 func (r *Run) send(a deliver.Attempt) deliver.Outcome {
