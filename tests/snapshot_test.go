@@ -78,6 +78,22 @@ func TestSnapshotReadsWhatIsThereAndNothingLater(t *testing.T) {
 	})
 }
 
+// A topic's only partition is read without packing its records.
+func TestSnapshotInterceptsEachRecordOnce(t *testing.T) {
+	t.Parallel()
+	for _, partitions := range []int{1, 3} {
+		tp := newTopic(t, partitions)
+		for range 3 {
+			tp.publish(100)
+		}
+		config := tight(tp.config(plain))
+		var interceptor countingInterceptor
+		config.OverwriteSaramaConfig.Consumer.Interceptors = []sarama.ConsumerInterceptor{&interceptor}
+		require.Len(t, tp.readSnapshot(config, 0), tp.total())
+		require.Equal(t, tp.total(), int(interceptor.calls.Load()), "%d partitions", partitions)
+	}
+}
+
 // It needs no fetch, and so no wait.
 func TestSnapshotOfAnEmptyTopicEndsAtOnce(t *testing.T) {
 	t.Parallel()

@@ -59,15 +59,18 @@ func (r *Reader) Done() bool { return r.Next >= r.End }
 
 // Fetch returns the next records, perhaps none, and moves Next on. The records
 // share memory. After an error nothing has moved; see Retriable and Changed.
-func (r *Reader) Fetch() (records []sarama.ConsumerMessage, err error) {
-	err = r.fetch(nil, func(a answer) (w fetch.Walked) {
+func (r *Reader) Fetch() ([]sarama.ConsumerMessage, error) { return r.FetchWith(nil) }
+
+// FetchWith is Fetch in a request of the pool's, which may be nil.
+func (r *Reader) FetchWith(pool *Pool) (records []sarama.ConsumerMessage, err error) {
+	err = r.fetch(pool, func(a answer) (w fetch.Walked) {
 		records, w = r.decode(a.block)
 		return w
 	})
 	return records, r.explain(err)
 }
 
-// FetchPacked is Fetch in a request of the pool's. The runs share no memory but that of the loan, which is the caller's to return.
+// FetchPacked is FetchWith for records that are to pin no response. The runs share no memory but that of the loan, which is the caller's to return.
 func (r *Reader) FetchPacked(pool *Pool) (runs []fetch.Run, loan *fetch.Loan, err error) {
 	err = r.fetch(pool, func(a answer) fetch.Walked {
 		r.packer.Loan = a.loan

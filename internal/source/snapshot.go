@@ -50,15 +50,15 @@ type cursor struct {
 	log offsets.Log
 
 	chunk
-	records []sarama.ConsumerMessage // are unpacked, and come before the chunk's runs
 }
 
 // chunk is the result of one fetch.
 type chunk struct {
-	runs []fetch.Run
-	loan *fetch.Loan
-	next int64
-	from offsets.Log
+	records []sarama.ConsumerMessage // are unpacked, and come before the runs
+	runs    []fetch.Run
+	loan    *fetch.Loan
+	next    int64
+	from    offsets.Log
 }
 
 // OpenSnapshot finds where each partition begins and ends. Reading goes on until ctx ends; Release must follow.
@@ -85,23 +85,24 @@ func OpenSnapshot(ctx context.Context, config Config, topic string, timeout time
 		c := &cursor{partition: reader.Partition, chunks: make(chan chunk), log: reader.Log}
 		c.position.Store(reader.Next)
 		s.cursors = append(s.cursors, c)
-		s.readers.Go(func() { s.read(reader, pool, c) })
+		s.readers.Go(func() { s.read(reader, pool, c, len(readers) == 1) })
 	}
 	s.empty = slices.Clone(s.cursors)
 	return s, nil
 }
 
 // read keeps one fetch ahead of the cursor.
-func (s *Snapshot) read(reader *logread.Reader, pool *logread.Pool, c *cursor) {
+func (s *Snapshot) read(reader *logread.Reader, pool *logread.Pool, c *cursor, only bool) {
 	defer close(c.chunks)
 	for !reader.Done() {
 		fetched, err := persist(s.ctx, func() (chunk, error) {
-			runs, loan, err := reader.FetchPacked(pool)
+			fetched, err := fetchChunk(reader, pool, only)
 			if changed, ok := errors.AsType[*logread.Changed](err); ok {
 				err = s.follow(reader, changed)
 			}
 			c.failure.Store(&err)
-			return chunk{runs, loan, reader.Next, reader.Log}, err
+			fetched.next, fetched.from = reader.Next, reader.Log
+			return fetched, err
 		})
 		if err != nil {
 			return
@@ -112,6 +113,17 @@ func (s *Snapshot) read(reader *logread.Reader, pool *logread.Pool, c *cursor) {
 			return
 		}
 	}
+}
+
+// fetchChunk returns the reader's next records. only says that it reads a topic's only partition. Its
+// records then pin no other partition's, so packing them would be a copy for nothing.
+func fetchChunk(reader *logread.Reader, pool *logread.Pool, only bool) (c chunk, err error) {
+	if only {
+		c.records, err = reader.FetchWith(pool)
+	} else {
+		c.runs, c.loan, err = reader.FetchPacked(pool)
+	}
+	return c, err
 }
 
 // follow moves a reader into the log that its partition has now, and has it read to that one's end.
@@ -156,6 +168,7 @@ func (s *Snapshot) refill(c *cursor) error {
 			return context.Cause(s.ctx)
 		}
 		if open {
+			s.intercept(c.records)
 			s.unpack(c)
 			c.mu.Lock()
 			c.log = c.from
@@ -177,9 +190,7 @@ func (s *Snapshot) refill(c *cursor) error {
 func (s *Snapshot) Advance() {
 	c := s.heads[0].cursor
 	c.records = c.records[1:]
-	if len(c.records) == 0 {
-		s.unpack(c)
-	}
+	s.unpack(c)
 	c.settle()
 	if len(c.records) > 0 {
 		s.heads.update()
@@ -191,6 +202,9 @@ func (s *Snapshot) Advance() {
 
 // unpack gives a cursor that has no records those of its next run, if its chunk has one.
 func (s *Snapshot) unpack(c *cursor) {
+	if len(c.records) > 0 {
+		return
+	}
 	if len(c.runs) == 0 {
 		c.loan.Return()
 		c.records, c.runs, c.loan = nil, nil, nil
@@ -198,8 +212,12 @@ func (s *Snapshot) unpack(c *cursor) {
 	}
 	c.records = c.runs[0].Unpack(s.topic, c.partition)
 	c.runs[0], c.runs = fetch.Run{}, c.runs[1:]
-	for i := range c.records {
-		s.config.intercept(&c.records[i])
+	s.intercept(c.records)
+}
+
+func (s *Snapshot) intercept(records []sarama.ConsumerMessage) {
+	for i := range records {
+		s.config.intercept(&records[i])
 	}
 }
 
