@@ -137,6 +137,20 @@ func TestSecondHalfRunsNothingBehindAMessageThatTheFirstHasSkipped(t *testing.T)
 	tp.awaitCommits(5)
 }
 
+func TestQueuesRetryOfAWholeCallRunsNothingBehindANackedMessage(t *testing.T) {
+	t.Parallel()
+	tp, d := topicOfKeys(t, "aab"), newDesk(t)
+	q, config := tp.queue(func(c *dlq.Config) { c.MaxAttempts = 3 }), tp.config(byKey)
+	config.DeadLetters = q.Queue
+	tp.consumeBacklog(config, d.handle, q.Middleware)
+	c := d.expect(0, 1, 2)
+	c.msgs[0].Nack()
+	c.answer(errDeclined)
+	d.expect(2).answer(nil)
+	d.expect(0, 1).answer(nil)
+	tp.awaitCommits(3)
+}
+
 func TestRetryAroundTheQueueRunsNothingBehindAHeldKey(t *testing.T) {
 	t.Parallel()
 	tp, d := topicOfKeys(t, "abab"), newDesk(t)

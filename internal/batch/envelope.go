@@ -112,11 +112,10 @@ func (e *Envelope) begin(ctx context.Context) (indexes []int, msgs []*message.Me
 		return nil, e.msgs, nil
 	}
 	indexes, msgs = make([]int, 0, len(e.msgs)), make([]*message.Message, 0, len(e.msgs))
-	var overtaking map[int]bool
-	if e.ran { // The subscriber must first have the earlier message again, or learn that its key is held.
-		keyed := inKeyOrder(ctx, e.msgs)
-		overtaking = keyed.behind(func(i int) bool { return deliver.IsNacked(e.msgs[i]) || keyed[i].Parked.Load() })
-	}
+	// The subscriber must first have the earlier message again, or learn that its key is held. That holds for a first
+	// call too: the dead-letter middleware makes a new Envelope for each retry.
+	keyed := inKeyOrder(ctx, e.msgs)
+	overtaking := keyed.behind(func(i int) bool { return deliver.IsNacked(e.msgs[i]) || keyed[i].Parked.Load() })
 	for i, result := range e.results {
 		if result != nil && !deliver.IsNacked(e.msgs[i]) && !overtaking[i] { // a nack cannot be taken back
 			indexes, msgs = append(indexes, i), append(msgs, e.msgs[i])
