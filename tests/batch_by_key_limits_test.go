@@ -170,14 +170,18 @@ func testStuckKeyInBatchesStaysWithinTheBound(t *testing.T) {
 		records = append(records, tp.nextRecord(0, value))
 		records[n].Key = sarama.StringEncoder(key(n))
 	}
-	tp.send(records...)
+	// A buffer holds one fetch beyond its share, and kfake keeps its largest response in this heap. Small batches and fetches keep both small.
+	for batch := range slices.Chunk(records, 200) {
+		tp.send(batch...)
+	}
 
 	config := tp.config(byKey)
 	config.MaxBufferedBytes, config.NackResendSleep = bound, 50*time.Millisecond
+	config.OverwriteSaramaConfig.Consumer.Fetch.Default = megabyte / 4
 	before := liveHeap()
 	var others atomic.Int32
 	m := tp.consumeBatches(config, failStuckKey(&others))
 	require.Contains(t, m.logs.await("Intake pauses"), "MaxBufferedBytes")
 	until(t, "the other keys are done", func() bool { return others.Load() == 9800 })
-	require.Less(t, liveHeap()-before, bound+3*megabyte)
+	require.Less(t, liveHeap()-before, bound+5*megabyte/2)
 }
