@@ -9,6 +9,7 @@ import (
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/internal/batch"
+	"github.com/millrace/millrace/internal/deliver"
 )
 
 // BatchMiddleware is Middleware for a batch handler. On a Router, Middleware acts as this by itself.
@@ -27,6 +28,7 @@ func (q *Queue) BatchMiddleware(h millrace.BatchHandlerFunc) millrace.BatchHandl
 		}
 		originals := make([]*original, len(msgs))
 		for i, msg := range msgs {
+			forgetReturnedFailure(deliver.ContextOf(msg.Context()), msg)
 			originals[i] = keep(msg)
 		}
 		defer func() {

@@ -33,7 +33,9 @@ func (q *Queue) Middleware(h message.HandlerFunc) message.HandlerFunc {
 		if envelope := batch.EnvelopeOf(msg); envelope != nil {
 			return nil, q.openEnvelope(envelope, msg, h)
 		}
-		if heldBack(msg) {
+		own := deliver.ContextOf(msg.Context())
+		forgetReturnedFailure(own, msg)
+		if heldBack(own, msg) {
 			return nil, deliver.ErrGivenBack
 		}
 		original := keep(msg)
@@ -92,13 +94,31 @@ func (q *Queue) failReplay(d delivery, err error) error {
 	if d.own.Replay.Entry != "" && d.answered(deliver.IsAcked) { // The handler's ack has resolved the entry, so the failure needs a new one.
 		return q.park(d, err, 1)
 	}
-	d.own.FailReplay(err)
 	d.noteFailure("replay_failed", err)
 	if d.stopping() {
+		d.own.FailReplay(returnedFailure{err})
 		return err
 	}
+	d.own.FailReplay(err)
 	q.logger.Error("A replay failed; its entry stays", err, watermill.LogFields{"id": d.own.Replay.Entry})
 	return nil
+}
+
+// returnedFailure is a replay's failure that the middleware has returned as well as noted. The note
+// keeps the entry if outer middleware swallows the error.
+type returnedFailure struct{ error }
+
+func (f returnedFailure) Unwrap() error { return f.error }
+
+// forgetReturnedFailure takes such a note back when outer middleware runs the replay again, so that a success resolves its entry.
+// own is the Context that the message's context derives from, or nil.
+func forgetReturnedFailure(own *deliver.Context, msg *message.Message) {
+	if own == nil || own.Replay == nil {
+		return
+	}
+	if _, returned := errors.AsType[returnedFailure](own.Replay.Failure()); returned && deliveryOf(msg).own != nil {
+		own.FailReplay(nil)
+	}
 }
 
 func run(h message.HandlerFunc, msg *message.Message) (_ []*message.Message, err error) {

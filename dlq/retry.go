@@ -60,8 +60,7 @@ func (d delivery) mayPark() bool { return !d.own.Gated() || d.own.Verdict() == f
 
 // heldBack gives a message back before it has run, if the breaker has opened since it was sent, or if the
 // verdict for which it has stepped aside is still out. It reports whether it has.
-func heldBack(msg *message.Message) bool {
-	own := deliver.ContextOf(msg.Context())
+func heldBack(own *deliver.Context, msg *message.Message) bool {
 	if !own.Gated() || !own.HasBreaker() {
 		return false
 	}

@@ -217,6 +217,47 @@ func TestReplayCutShortByAStopStaysQueued(t *testing.T) {
 	})
 }
 
+// Middleware around the queue's, such as Retry, sees a replay's failure only during a drain.
+func TestReplayThatFailsInADrainIsResolvedOnlyByASuccessAfterThat(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		batch   bool
+		results []error
+		entries int
+	}{
+		"retried":          {false, []error{errDeclined, nil}, 0},
+		"retried in vain":  {false, []error{errDeclined, errDeclined}, 1},
+		"swallowed":        {false, []error{errDeclined}, 1},
+		"a batch, retried": {true, []error{errDeclined, nil}, 0},
+		"a batch, in vain": {true, []error{errDeclined, errDeclined}, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			tp := newTopic(t, 1)
+			q, config := tp.queue(), tp.config(plain)
+			q.fill(1, 10)
+			q.process(everything, dlq.ProcessOptions{})
+			config.DeadLetters = q.Queue
+			ctx, stop := context.WithCancel(t.Context())
+			m := tp.subscribeWith(ctx, config)
+			msg := m.next()
+			stop()
+
+			for _, result := range c.results {
+				if c.batch {
+					h := q.BatchMiddleware(func(context.Context, []*message.Message) error { return result })
+					require.Equal(t, result != nil, h(msg.Context(), []*message.Message{msg}) != nil)
+				} else {
+					require.ErrorIs(t, q.fail(msg, result), result)
+				}
+			}
+			msg.Ack()
+			m.stop()
+			require.Len(t, tp.queue().preview(dlq.Query{}), c.entries)
+		})
+	}
+}
+
 func TestUnstoredOutcomeHoldsReplaysButNotLiveRecords(t *testing.T) {
 	t.Parallel()
 	tp := newTopic(t, 1)
