@@ -52,6 +52,11 @@ func (q *Queue) BatchMiddleware(h millrace.BatchHandlerFunc) millrace.BatchHandl
 		b.members = members
 		first := members[0].delivery
 		b.settle(members, results, err, true)
+		for i, failure := range b.nacked {
+			if m := members[i]; m.own != nil && m.own.Replay != nil && m.own.Replay.Failure() == nil {
+				m.keepEntry(returnedFailure{failure})
+			}
+		}
 		if len(b.nacked) > 0 {
 			q.slowLoop(first, b.halt)
 			return b.nacked

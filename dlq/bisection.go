@@ -87,7 +87,7 @@ func (b *bisection) settle(members []*member, results batch.Results, err error, 
 			b.halve(members)
 			return
 		}
-		if len(members) == 0 {
+		if members = b.unsettled(members); len(members) == 0 {
 			return
 		}
 		pause := time.Duration(0)
@@ -226,10 +226,15 @@ func (b *bisection) try(part []*member) {
 }
 
 // unsettled leaves out the members that have run out of turn, for seekProof. It passes over those that are behind a cut.
+// In a batch by key it also leaves out those that the handler has nacked: they come again whatever a retry does.
 func (b *bisection) unsettled(members []*member) []*member {
 	return slices.DeleteFunc(slices.Clone(members), func(m *member) bool {
 		if !m.settled && b.isBehindCut(m) {
 			b.passOver(m)
+		}
+		if !m.settled && m.own.InKeyOrder() && deliver.IsNacked(m.msg) {
+			b.nack([]*member{m}, m.cause)
+			b.cutBehind(m)
 		}
 		return m.settled
 	})

@@ -94,14 +94,23 @@ func (q *Queue) failReplay(d delivery, err error) error {
 	if d.own.Replay.Entry != "" && d.answered(deliver.IsAcked) { // The handler's ack has resolved the entry, so the failure needs a new one.
 		return q.park(d, err, 1)
 	}
+	d.keepEntry(err) // It comes first: a note that is too late to count then makes stopping true.
 	d.noteFailure("replay_failed", err)
 	if d.stopping() {
-		d.own.FailReplay(returnedFailure{err})
+		d.keepEntry(returnedFailure{err})
 		return err
 	}
-	d.own.FailReplay(err)
 	q.logger.Error("A replay failed; its entry stays", err, watermill.LogFields{"id": d.own.Replay.Entry})
 	return nil
+}
+
+// keepEntry notes why a replay has failed, so that an ack does not resolve its entry.
+func (d delivery) keepEntry(failure error) {
+	if d.own.Replay.Entry == "" { // Process runs it, and waits for the handler even if the context ends.
+		d.own.Replay.Fail(failure)
+		return
+	}
+	d.own.FailReplay(failure)
 }
 
 // returnedFailure is a replay's failure that the middleware has returned as well as noted. The note

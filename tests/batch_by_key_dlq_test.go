@@ -139,16 +139,22 @@ func TestSecondHalfRunsNothingBehindAMessageThatTheFirstHasSkipped(t *testing.T)
 
 func TestQueuesRetryOfAWholeCallRunsNothingBehindANackedMessage(t *testing.T) {
 	t.Parallel()
-	tp, d := topicOfKeys(t, "aab"), newDesk(t)
-	q, config := tp.queue(func(c *dlq.Config) { c.MaxAttempts = 3 }), tp.config(byKey)
-	config.DeadLetters = q.Queue
-	tp.consumeBacklog(config, d.handle, q.Middleware)
-	c := d.expect(0, 1, 2)
-	c.msgs[0].Nack()
-	c.answer(errDeclined)
-	d.expect(2).answer(nil)
-	d.expect(0, 1).answer(nil)
-	tp.awaitCommits(3)
+	for _, onRouter := range []bool{true, false} {
+		tp, d := topicOfKeys(t, "aab"), newDesk(t)
+		q, config := tp.queue(func(c *dlq.Config) { c.MaxAttempts = 3 }), tp.config(byKey)
+		config.DeadLetters = q.Queue
+		if onRouter {
+			tp.consumeBacklog(config, d.handle, q.Middleware)
+		} else {
+			tp.consumeBacklog(config, q.BatchMiddleware(d.handle))
+		}
+		c := d.expect(0, 1, 2)
+		c.msgs[0].Nack()
+		c.answer(errDeclined)
+		d.expect(2).answer(nil)
+		d.expect(0, 1).answer(nil)
+		tp.awaitCommits(3)
+	}
 }
 
 func TestRetryAroundTheQueueRunsNothingBehindAHeldKey(t *testing.T) {

@@ -258,6 +258,43 @@ func TestReplayThatFailsInADrainIsResolvedOnlyByASuccessAfterThat(t *testing.T) 
 	}
 }
 
+func TestBatchOfReplaysThatFailsAsAWholeKeepsItsEntriesThoughTheErrorIsSwallowed(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	q, config := tp.queue(), tp.config(inNoOrder)
+	q.fill(2, 10)
+	q.process(everything, dlq.ProcessOptions{})
+	m := q.replaysOnly(config)
+	msgs := m.take(2)
+	h := q.BatchMiddleware(func(context.Context, []*message.Message) error { return dlq.Transient(errDeclined) })
+	require.Error(t, h(msgs[0].Context(), msgs))
+	for _, msg := range msgs {
+		msg.Ack()
+	}
+	m.stop()
+	require.Len(t, tp.queue().preview(dlq.Query{}), 2)
+}
+
+func TestProcessKeepsAnEntryThatFailsAfterItsCancellationThoughTheErrorIsSwallowed(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	q := tp.queue()
+	q.fill(1, 10)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	h := q.Middleware(func(msg *message.Message) ([]*message.Message, error) {
+		cancel()
+		<-msg.Context().Done()
+		return nil, errDeclined
+	})
+	_, err := q.Process(ctx, everything, dlq.ProcessOptions{Handler: func(msg *message.Message) error {
+		_, _ = h(msg)
+		return nil
+	}})
+	require.ErrorIs(t, err, context.Canceled)
+	require.Len(t, tp.queue().preview(dlq.Query{}), 1)
+}
+
 func TestUnstoredOutcomeHoldsReplaysButNotLiveRecords(t *testing.T) {
 	t.Parallel()
 	tp := newTopic(t, 1)
