@@ -187,6 +187,25 @@ func TestReplaysThatFailAsBeforeOpenNothing(t *testing.T) {
 	})
 }
 
+func TestMessageThatFailsLikeTheReplayBeforeItIsNotAlone(t *testing.T) {
+	eachStyle(t, reacting(andDirectStyle(fewStyles), parks), func(t *testing.T, s style) {
+		r := newBreakerRig(t, s, 1)
+		r.settings.Breaker.Failures = 4 // one more than a message has attempts
+		r.fill(1)
+		r.db.down.Store(true)
+		first := r.start()
+		r.dlq.awaitEntries(1)
+		first.stop()
+
+		p := r.start()
+		require.Equal(t, dlq.Result{Matched: 1, Failed: 1}, r.dlq.process(everything, waiting))
+		r.fill(1)
+		until(t, "the breaker opens, or the message is parked", func() bool { return p.openings() > 0 || r.parked() > 1 })
+		r.db.down.Store(false)
+		r.requireDone("0/0")
+	})
+}
+
 func TestReplaysThatFailAnewDoNotHoldUpLiveRecords(t *testing.T) {
 	eachStyle(t, reacting(fewStyles, parks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 1)

@@ -51,6 +51,12 @@ type streak struct {
 
 	allRuns int           // also those of messages that are known to be bad
 	since   time.Duration // when the first of allRuns failed
+
+	// These describe the last replay whose failure was Repeated. Such replays are weak
+	// evidence, since a bad message fails so too, and all of them together count as one.
+	replayCause   Cause
+	replayRun     uint64
+	replayCounted bool
 }
 
 func newBreaker(config BreakerConfig) *breaker {
@@ -144,6 +150,11 @@ func (b *breaker) count(h *History, runs int, now time.Duration) (opened bool) {
 	s.lastRun = max(s.lastRun, h.firstRun)
 	if h.streak != s.id {
 		h.streak = s.id
+		s.messages++
+	}
+	if !s.replayCounted && s.replayCause == h.Cause && s.replayRun > b.lastGood.Load() {
+		s.replayCounted = true
+		s.runs++
 		s.messages++
 	}
 	if b.open || s.runs < b.config.Failures || s.messages < 2 {

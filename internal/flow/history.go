@@ -55,7 +55,8 @@ const (
 	SameCall
 	// Unsettled is the failure of a call whose messages will be tried in smaller calls. Those will tell.
 	Unsettled
-	// Repeated is the failure of a dead letter with the error that it was parked for. It counts only while the breaker is open.
+	// Repeated is the failure of a dead letter with the error that it was parked for. While the breaker
+	// is closed, it counts only once a live message fails in the same way.
 	Repeated
 	// Message is a failure that is known to be the message's own.
 	Message
@@ -133,7 +134,11 @@ func (g *Gate) Fail(p Permit, h *History, blame Blame, try bool) (excused bool) 
 // blame tells the breaker of a failure, and reports whether that has opened it.
 func (g *Gate) blame(p Permit, h *History, blame Blame, now time.Duration) (opened bool) {
 	b := g.breaker
-	if blame == Unsettled || blame == Repeated && !b.open {
+	if blame == Repeated && !b.open {
+		b.streak.replayCause, b.streak.replayRun = h.Cause, p.run
+		return false
+	}
+	if blame == Unsettled {
 		return false
 	}
 	first := h.partition == nil

@@ -10,8 +10,12 @@ import (
 	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
 
-// spellLead is how long a condition has been in force when another fault comes during it.
-const spellLead = 700 * time.Millisecond
+const (
+	// spellLead is how long a condition has been in force when another fault comes during it.
+	spellLead = 700 * time.Millisecond
+	// spellGap is the least time between two conditions. Pauses with none between them would be one long pause.
+	spellGap = time.Second
+)
 
 // spell is a condition that has no times yet. It is short, because the rule against stalls makes no allowance for it.
 type spell struct {
@@ -53,7 +57,7 @@ func (f *fleet) approach(ctx context.Context, s step) error {
 	case s.kind.Flow():
 		before, after = s.pause, s.during.lasts
 	}
-	if err := cluster.Sleep(ctx, before); err != nil {
+	if err := cluster.Sleep(ctx, max(before, f.imposed.Until.Add(spellGap).Sub(history.Now()))); err != nil {
 		return err
 	}
 
