@@ -24,6 +24,7 @@ var ErrPartitionRevoked = deliver.ErrRevoked
 //
 // With no msgs it commits all that is acked in the subscription that ctx is from: that of a
 // message, a batch or an idle call. Either way it neither passes nor waits for an unfinished message.
+// Under Transactions it takes no msgs, since a message commits only with its ack.
 func Checkpoint(ctx context.Context, msgs ...*message.Message) error {
 	if err := deliver.Checkpoint(ctx, msgs); err != nil {
 		return fmt.Errorf("cannot checkpoint: %w", err)

@@ -16,12 +16,12 @@ var errReturnedMessages = errors.New("middleware has returned messages, and Cons
 // they run in order: one at a time or, with PerPartition, one per partition.
 //
 // Nil acks the message. An error or a panic is logged, and nacks it. If h calls Ack or Nack itself, that answer
-// stands, and takes effect when h returns. The first middleware is the outermost, as on a Router.
+// stands, and takes effect when h returns; but under Transactions an error undoes an Ack. The first middleware is the outermost, as on a Router.
 //
 // Consume returns nil once the subscription has ended as Subscribe's does (ctx has ended, the Subscriber is closed, or
 // StopAtEnd is met) and h has returned. It fails only as Subscribe does. Close does not wait for an h that outlasts DrainTimeout.
 func (s *Subscriber) Consume(ctx context.Context, topic string, h message.NoPublishHandlerFunc, middleware ...message.HandlerMiddleware) error {
-	handler, err := withMiddleware(h, middleware)
+	handler, err := s.withMiddleware(h, middleware)
 	if err != nil {
 		return err
 	}
@@ -34,7 +34,7 @@ func (s *Subscriber) Consume(ctx context.Context, topic string, h message.NoPubl
 	return nil
 }
 
-func withMiddleware(h message.NoPublishHandlerFunc, middleware []message.HandlerMiddleware) (message.NoPublishHandlerFunc, error) {
+func (s *Subscriber) withMiddleware(h message.NoPublishHandlerFunc, middleware []message.HandlerMiddleware) (message.NoPublishHandlerFunc, error) {
 	if h == nil {
 		return nil, errors.New("the handler is nil")
 	}
@@ -45,6 +45,9 @@ func withMiddleware(h message.NoPublishHandlerFunc, middleware []message.Handler
 	for i, wrap := range slices.Backward(middleware) {
 		if wrap == nil {
 			return nil, fmt.Errorf("middleware %d of %d is nil", i+1, len(middleware))
+		}
+		if s.transactions != nil { // Any layer may fail, and the next may hide that.
+			wrapped = DiscardOutputsOnError(wrapped)
 		}
 		wrapped = wrap(wrapped)
 	}

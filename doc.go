@@ -26,4 +26,5 @@
 // Delivery is at least once: an offset is committed only when every record
 // before it is acked. A graceful stop or a rebalance lets the messages in
 // flight finish, and repeats none that are acked in time.
+// [SubscriberConfig.Transactions] makes the outputs of handlers exactly once.
 package millrace

@@ -48,7 +48,7 @@ func (b *MessageBatch) TryAdd(msg *message.Message) (bool, error) {
 	if b.publisher == nil {
 		return false, errNoBatch
 	}
-	record, err := b.publisher.marshal(b.topic, msg)
+	record, err := marshal(b.publisher.marshaler, b.topic, msg)
 	if err != nil {
 		return false, err
 	}

@@ -46,7 +46,7 @@ func (p *Publisher) PublishContext(ctx context.Context, topic string, msgs ...*m
 func (p *Publisher) marshalAll(topic string, msgs []*message.Message) outgoing {
 	out := outgoing{msgs: msgs, records: make([]*sarama.ProducerMessage, 0, len(msgs))}
 	for _, msg := range msgs {
-		marshalled := out.add(p.marshal(topic, msg))
+		marshalled := out.add(marshal(p.marshaler, topic, msg))
 		if !marshalled {
 			break
 		}
@@ -93,7 +93,7 @@ func (p *Publisher) PublishAll(ctx context.Context, topic string, msgs iter.Seq[
 	bytes := 0
 	for msg := range msgs {
 		out.msgs = append(out.msgs, msg)
-		marshalled := out.add(p.marshal(topic, msg))
+		marshalled := out.add(marshal(p.marshaler, topic, msg))
 		if marshalled {
 			// A Marshaler that compresses leaves the payload as the larger part.
 			bytes += max(len(msg.Payload), out.records[len(out.records)-1].ByteSize(2)) + messageOverhead
@@ -191,14 +191,14 @@ func (p *Publisher) pause(ctx context.Context, d time.Duration) {
 }
 
 // marshal returns the message's record, with the key from SetKey if there is one.
-func (p *Publisher) marshal(topic string, msg *message.Message) (*sarama.ProducerMessage, error) {
+func marshal(marshaler Marshaler, topic string, msg *message.Message) (*sarama.ProducerMessage, error) {
 	if msg == nil {
 		return nil, errors.New("the message is nil")
 	}
 	msg, key, err := takeKey(msg)
 	var record *sarama.ProducerMessage
 	if err == nil {
-		record, err = p.marshaler.Marshal(topic, msg)
+		record, err = marshaler.Marshal(topic, msg)
 	}
 	if err == nil && record == nil {
 		err = errors.New("the Marshaler returned no record and no error")

@@ -12,6 +12,7 @@ import (
 	"github.com/millrace/millrace/internal/deliver"
 	"github.com/millrace/millrace/internal/group"
 	"github.com/millrace/millrace/internal/source"
+	"github.com/millrace/millrace/internal/txn"
 )
 
 var errSubscriberClosed = errors.New("subscriber closed")
@@ -24,6 +25,8 @@ type Subscriber struct {
 	pool     source.Pool
 	tallies  tallies
 	steering steering
+
+	transactions *txn.Client // nil without Transactions
 
 	mu                 sync.Mutex
 	closed             bool
@@ -48,7 +51,7 @@ func NewSubscriber(config SubscriberConfig, logger watermill.LoggerAdapter) (*Su
 			watermill.LogFields{"drain_timeout": config.DrainTimeout, "capped_to": longest})
 		config.DrainTimeout = longest
 	}
-	return &Subscriber{config: config, logger: logger, subscriptions: map[*subscription]struct{}{}}, nil
+	return &Subscriber{config: config, logger: logger, transactions: config.newTransactions(), subscriptions: map[*subscription]struct{}{}}, nil
 }
 
 // Subscribe delivers the topic's messages until ctx ends or the Subscriber is
@@ -65,7 +68,8 @@ func NewSubscriber(config SubscriberConfig, logger watermill.LoggerAdapter) (*Su
 // after the ack or nack, when the drain is over, or when the partition is lost.
 //
 // Subscribe fails if no broker answers within a minute, or sarama's Metadata.Timeout. After that,
-// faults are logged and retried, a missing topic among them. With StopAtEnd the topic must exist.
+// faults are logged and retried, a missing topic among them. With StopAtEnd the topic must exist,
+// and with Transactions the cluster must allow them.
 func (s *Subscriber) Subscribe(ctx context.Context, topic string) (<-chan *message.Message, error) {
 	return channelOf(s.subscribe(ctx, topic, receiver{}))
 }
@@ -105,7 +109,7 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string, to receiver) (
 	}
 
 	deliverConfig := s.config.deliverConfig(topic, to)
-	deliverConfig.Topics, deliverConfig.Logger = flowTopics(topics).Name, logger
+	deliverConfig.Topics, deliverConfig.Logger, deliverConfig.Transactions = flowTopics(topics).Name, logger, s.transactions
 	sub.deliveries = deliver.NewSubscription(ctx, deliverConfig, sub.output)
 	s.steering.add(sub.deliveries)
 	consumer := s.newConsumer(sub.deliveries, to, logger)
@@ -143,6 +147,7 @@ func (s *Subscriber) sourceConfig(bounded bool) source.Config {
 		StopAtEnd:        bounded,
 		HoldEnd:          bounded && s.config.servesReplays(),
 		Manual:           s.config.ManualCheckpoint,
+		Transactions:     s.transactions,
 		Tracer:           s.config.Tracer,
 		MaxBufferedBytes: s.config.MaxBufferedBytes,
 		DrainTimeout:     s.config.DrainTimeout,

@@ -138,6 +138,9 @@ type SubscriberConfig struct {
 	// DeadLetters takes the records that cannot be unmarshalled. In a group, it also
 	// makes the Subscriber deliver the replays that Queue.Process asks for.
 	DeadLetters DeadLetters
+
+	// Transactions commits the handlers' outputs exactly once, together with their inputs. Nil means at least once.
+	Transactions *TransactionConfig
 }
 
 // DeadLetters is a *dlq.Queue. Do not call or implement its method, which may change.
@@ -169,6 +172,10 @@ func (c *SubscriberConfig) setDefaults() {
 	if c.Breaker != nil {
 		c.Breaker = new(c.Breaker.withDefaults())
 	}
+	if c.Transactions != nil {
+		c.Transactions = new(c.Transactions.withDefaults(c.ConsumerGroup))
+		c.OverwriteSaramaConfig.Consumer.IsolationLevel = sarama.ReadCommitted
+	}
 
 	if c.ConsumerModel.finishesUnordered() {
 		c.MaxInFlight = cmp.Or(c.MaxInFlight, 64)
@@ -181,6 +188,9 @@ func (c *SubscriberConfig) setDefaults() {
 // Validate returns the error that NewSubscriber would. It names the field at fault.
 func (c SubscriberConfig) Validate() error {
 	c.setDefaults()
+	if err := c.validateTransactions(); err != nil { // before sarama's own check, which would blame the IsolationLevel
+		return err
+	}
 	if err := check.Connection(c.Brokers, c.OverwriteSaramaConfig); err != nil {
 		return err
 	}

@@ -36,7 +36,7 @@ func (q *Queue) Middleware(h message.HandlerFunc) message.HandlerFunc {
 		own := deliver.ContextOf(msg.Context())
 		forgetReturnedFailure(own, msg)
 		if heldBack(own, msg) {
-			return nil, deliver.ErrGivenBack
+			return nil, deliveryOf(msg).givenBack()
 		}
 		original := keep(msg)
 		defer original.release()
@@ -54,6 +54,7 @@ func (q *Queue) recoverFrom(err error, h message.HandlerFunc, msg *message.Messa
 	d := deliveryOf(msg)
 	attempts := 0
 	for {
+		d.own.DropOutputs()
 		known, excused := d.fail(err)
 		attempts = max(attempts+1, known)
 		isReplay, verdict := d.own != nil && d.own.Replay != nil, verdictOn(err)
@@ -69,7 +70,7 @@ func (q *Queue) recoverFrom(err error, h message.HandlerFunc, msg *message.Messa
 			next = q.nextStep(d, attempts)
 		}
 		if next == givenBack {
-			return nil, deliver.ErrGivenBack
+			return nil, d.givenBack()
 		}
 		if next == giveUp {
 			break
@@ -102,6 +103,14 @@ func (q *Queue) failReplay(d delivery, err error) error {
 	}
 	q.logger.Error("A replay failed; its entry stays", err, watermill.LogFields{"id": d.own.Replay.Entry})
 	return nil
+}
+
+// givenBack returns the error for a message that is given back. If outer middleware swallows that, a replay's entry still stays.
+func (d delivery) givenBack() error {
+	if d.own.Replay != nil {
+		d.keepEntry(returnedFailure{deliver.ErrGivenBack})
+	}
+	return deliver.ErrGivenBack
 }
 
 // keepEntry notes why a replay has failed, so that an ack does not resolve its entry.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ThreeDotsLabs/watermill"
 
+	"github.com/millrace/millrace/dlq/internal/follow"
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/internal/conn"
 )
@@ -20,7 +21,7 @@ func (q *Queue) ownContext() (context.Context, context.CancelFunc) {
 	return conn.Within(q.tasks.Context(), min(writeTimeout, q.store.Patience()))
 }
 
-// park writes a dead letter, and returns nil once the broker has confirmed it. If the subscriber
+// park writes a dead letter, and returns nil once the broker has confirmed it, or it is staged in the transaction of its message. If the subscriber
 // is stopping, park returns cause. Any other error does not wrap cause.
 func (q *Queue) park(d delivery, cause error, attempts int) error {
 	if d.stopping() {
@@ -42,11 +43,10 @@ func (q *Queue) park(d delivery, cause error, attempts int) error {
 		err = q.describe(&letter, d, cause, attempts)
 	}
 	if err == nil {
-		err = traceParking(d, q.config.Topic, &letter, func() (format.ID, error) { return q.write(ctx, d, letter) })
+		err = traceParking(d, q.config.Topic, &letter, func() (*format.ID, error) { return q.write(ctx, d, letter) })
 	}
 	switch {
 	case err == nil:
-		q.parked.Add(1)
 		d.noteFailure("parked", cause)
 		if d.own != nil {
 			d.own.Parked.Store(true)
@@ -83,27 +83,45 @@ func (q *Queue) describe(letter *format.Letter, d delivery, cause error, attempt
 	return nil
 }
 
-func (q *Queue) write(ctx context.Context, d delivery, letter format.Letter) (id format.ID, err error) {
+// write returns the letter's ID, unless the letter is staged and so has none yet.
+func (q *Queue) write(ctx context.Context, d delivery, letter format.Letter) (*format.ID, error) {
 	if _, err := q.writer.Open(ctx, q.config.Topic); err != nil {
-		return id, err
+		return nil, err
 	}
 	if err := q.capacity.reserve(ctx); err != nil {
-		return id, err
+		return nil, err
+	}
+	if d.transacts() {
+		err := q.stage(ctx, d, letter)
+		if err == nil {
+			return nil, nil
+		}
+		if !d.missedTransaction(err) {
+			q.capacity.finish()
+			return nil, err
+		}
 	}
 	defer q.capacity.finish()
 	if d.stopping() {
-		return id, context.Canceled
+		return nil, context.Canceled
 	}
-	id, err = q.writer.Park(ctx, letter)
-	if err == nil {
-		if letter.Replayable {
-			d.feed().Parked(id, &letter)
-		}
-		q.logger.Info("Parked a message", watermill.LogFields{
-			"held": letter.Held,
-			"id":   id.String(), "topic": letter.Record.Topic, "kafka_partition": letter.Record.Partition,
-			"kafka_partition_offset": letter.Record.Offset, "handler_name": letter.Handler, "err": firstLine(letter.Error),
-		})
+	id, err := q.writer.Park(ctx, letter)
+	if err != nil {
+		return nil, err
 	}
-	return id, err
+	q.noteParked(d.feed(), id, &letter)
+	return &id, nil
+}
+
+// noteParked is for a letter that the broker has confirmed.
+func (q *Queue) noteParked(feed follow.Feed, id format.ID, letter *format.Letter) {
+	if letter.Replayable {
+		feed.Parked(id, letter)
+	}
+	q.parked.Add(1)
+	q.logger.Info("Parked a message", watermill.LogFields{
+		"held": letter.Held,
+		"id":   id.String(), "topic": letter.Record.Topic, "kafka_partition": letter.Record.Partition,
+		"kafka_partition_offset": letter.Record.Offset, "handler_name": letter.Handler, "err": firstLine(letter.Error),
+	})
 }

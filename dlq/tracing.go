@@ -8,7 +8,7 @@ import (
 )
 
 // traceParking gives write a span if the message is in a trace, and notes it in the letter for its replays.
-func traceParking(d delivery, topic string, letter *format.Letter, write func() (format.ID, error)) error {
+func traceParking(d delivery, topic string, letter *format.Letter, write func() (*format.ID, error)) error {
 	if !trace.SpanContextFromContext(d.ctx).IsValid() {
 		_, err := write()
 		return err
@@ -19,7 +19,7 @@ func traceParking(d delivery, topic string, letter *format.Letter, write func() 
 	id, err := write()
 	if err != nil {
 		spans.Fail(span, "publish", err.Error())
-	} else {
+	} else if id != nil {
 		span.SetAttributes(append(spans.Place(id.Partition, id.Offset), spans.EntryID.String(id.String()))...)
 	}
 	return err

@@ -1,7 +1,7 @@
 // Package metrics has Prometheus collectors for Millrace's subscribers and dead-letter
 // queues. They do their work when they are scraped, and sit beside Watermill's own
 // metrics component, which times handlers. Their labels are groups, topics and partitions.
-// The series of a pause, a breaker or a limit exist only where there is one.
+// The series of a pause, a breaker, a limit or transactions exist only where there is one.
 package metrics
 
 import (
@@ -51,7 +51,7 @@ func (c *SubscriberCollector) Add(subscribers ...*millrace.Subscriber) {
 func (*SubscriberCollector) Describe(descs chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		lag, inFlight, bufferedBytes, oldestUnacked, acks, nacks, rebalances, commitFailures,
-		paused, breakerOpen, breakerOpenings, rateLimit, inFlightLimit,
+		paused, breakerOpen, breakerOpenings, rateLimit, inFlightLimit, transactions, stagedBytes,
 	} {
 		descs <- desc
 	}
@@ -82,4 +82,5 @@ func (c *SubscriberCollector) Collect(metrics chan<- prometheus.Metric) {
 	gauges.send(metrics, prometheus.GaugeValue, 3)
 	counters.send(metrics, prometheus.CounterValue, 2)
 	flow.send(metrics)
+	collectTransactions(c.subscribers.all(), metrics)
 }

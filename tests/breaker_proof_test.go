@@ -239,6 +239,24 @@ func TestReplayThatIsThrottledAndNackedIsResolvedByItsLaterSuccess(t *testing.T)
 	})
 }
 
+func TestReplayThatIsGivenBackKeepsItsEntryThoughOuterMiddlewareAcksIt(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, reacting(serialStyles, parks)[1], 1)
+	r.dlq.fill(1, 10)
+	r.outer = append(r.outer, func(h message.HandlerFunc) message.HandlerFunc {
+		return func(msg *message.Message) ([]*message.Message, error) {
+			outputs, _ := h(msg)
+			return outputs, nil
+		}
+	})
+	r.db.onCall(func(ctx context.Context, _ dbCall) error {
+		millrace.PauseFor(ctx, time.Millisecond)
+		return errDown
+	})
+	r.start()
+	require.Equal(t, dlq.Result{Matched: 1, Failed: 1}, r.dlq.process(everything, waiting))
+}
+
 // callingLogger passes the text of each Info line to a function.
 type callingLogger struct {
 	watermill.NopLogger

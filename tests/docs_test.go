@@ -70,13 +70,25 @@ func (tp *topic) runExample(t *testing.T, name string, more ...string) example {
 	out, err := exec.CommandContext(t.Context(), "go", "build", "-o", program, "../examples/"+name).CombinedOutput()
 	require.NoError(t, err, "%s", out)
 
+	return startExample(t, program, append([]string{strings.Join(tp.brokers, ","), tp.name}, more...))
+}
+
+func startExample(t *testing.T, program string, args []string) example {
+	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
 	t.Cleanup(cancel)
-	cmd := exec.CommandContext(ctx, program, append([]string{strings.Join(tp.brokers, ","), tp.name}, more...)...)
+	cmd := exec.CommandContext(ctx, program, args...)
 	stdout, err := cmd.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())
 	return example{t, cmd, bufio.NewScanner(stdout)}
+}
+
+func (e example) killAndRestart() example {
+	e.t.Helper()
+	require.NoError(e.t, e.cmd.Process.Kill())
+	require.Error(e.t, e.cmd.Wait())
+	return startExample(e.t, e.cmd.Path, e.cmd.Args[1:])
 }
 
 // lines returns the next n, or fewer if the program ends.

@@ -154,6 +154,7 @@ var neverBlock = slices.Concat(
 		ConsumerModel.MarshalText ConsumerModel.String ConsumerModel.UnmarshalText
 		MessageBatch.Bytes MessageBatch.Len MessageBatch.MaxBytes MessageBatch.TryAdd
 		Subscriber.ReachedEnd Subscriber.Ready Subscriber.Stats Subscriber.Totals
+		AddTransactionalHandler DiscardOutputsOnError Subscriber.TransactionalPublisher Subscriber.TransactionStats
 		Subscriber.Pause Subscriber.Resume Subscriber.SetMaxInFlight Subscriber.SetMaxRate PauseFor MessageInfoFromCtx BreakerState.String`),
 	prefixed("dlq.", `New Permanent Transient Config.Validate Queue.SubscriberLink Queue.Totals State.MarshalText State.String State.UnmarshalText`),
 	prefixed("metrics.", `NewQueueCollector QueueCollector.Add QueueCollector.Describe

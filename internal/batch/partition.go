@@ -94,7 +94,7 @@ func (p *partition) leaveBatch(maxSize int) {
 // The record is finished only if all before it are. The rest stay in the claim, and so come again.
 func (p *partition) settle(it *Item, result deliver.Outcome) {
 	if p.result == deliver.Acked && result == deliver.Acked {
-		p.claim.Ordered().Finish(1)
+		p.claim.FinishOldest(it.Attempt, claim.Place{Offset: it.record.Offset, Version: it.version})
 		p.finished++
 		p.claim.End(it.Attempt, result)
 		if it.Skipped() {

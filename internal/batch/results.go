@@ -37,6 +37,13 @@ func (r Results) Of(i int) error {
 // Call runs a batch handler on a copy of msgs. The error is the handler's, or nil if nothing failed.
 // In a batch by key, the messages behind a failed one of their key get ErrBehind, whatever the handler has said of them.
 func Call[E IndexedError](ctx context.Context, msgs []*message.Message, handle func(context.Context, []*message.Message) error) (Results, error) {
+	if delivery := deliver.ContextOf(ctx); delivery.Transactions() != nil {
+		return callTransactional[E](ctx, delivery, msgs, handle)
+	}
+	return call[E](ctx, msgs, handle)
+}
+
+func call[E IndexedError](ctx context.Context, msgs []*message.Message, handle func(context.Context, []*message.Message) error) (Results, error) {
 	lent, keyed := slices.Clone(msgs), inKeyOrder(ctx, msgs)
 	err := func() (err error) {
 		defer Recover(&err)

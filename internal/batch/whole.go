@@ -40,7 +40,9 @@ func (s *WholeSender) Deliver(b *Batch) {
 			results = s.send(ctx, key, b, msgs, contexts)
 		}
 	}
-	if results != nil && cmp.Or(results...) == nil && b.settleAllAcked() {
+	if len(b.Items) > 0 && b.Items[0].Claim().Transacts() {
+		defer b.Items[0].Claim().Together()()
+	} else if results != nil && cmp.Or(results...) == nil && b.settleAllAcked() {
 		return
 	}
 	settleEach(b, results)

@@ -52,6 +52,13 @@ func (b *Buffer) Mark(m Mark) {
 	b.marks.count++
 }
 
+// Revise changes the Progress, so that a commit is made though no record is finished.
+func (b *Buffer) Revise() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.marks.revision++
+}
+
 // Progress tells one state of a Buffer's commit from another, for less than the commit costs to build.
 type Progress struct {
 	Offset   int64

@@ -1,6 +1,7 @@
 package commit
 
 import (
+	"context"
 	"sync"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/millrace/millrace/internal/group"
 	"github.com/millrace/millrace/internal/offsets"
 	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/txn"
 )
 
 // Committer commits the progress of a member's partitions, of all its topics in one request: every
@@ -21,31 +23,41 @@ type Committer struct {
 	store  *Store
 	roster *group.Roster
 	kick   chan struct{}
+	keeper *keeper // is nil unless the commits are transactions
 
 	mu      sync.Mutex
 	entries map[*Entry]struct{}
 }
 
-// NewCommitter returns a Committer for the member of roster. It commits nothing until Run.
-func NewCommitter(store *Store, roster *group.Roster) *Committer {
-	return &Committer{store: store, roster: roster, kick: make(chan struct{}, 1), entries: map[*Entry]struct{}{}}
+// NewCommitter returns a Committer for the member of roster. It commits nothing until Run. transactions may be nil.
+func NewCommitter(store *Store, roster *group.Roster, transactions *txn.Client) *Committer {
+	c := &Committer{store: store, roster: roster, kick: make(chan struct{}, 1), entries: map[*Entry]struct{}{}}
+	if transactions != nil {
+		c.keeper = &keeper{client: transactions, producer: transactions.NewProducer(), bound: transactions.MaxBytes}
+	}
+	return c
 }
 
 // Kick has a commit made without waiting for the interval.
 func (c *Committer) Kick() { retry.Signal(c.kick) }
 
-// Run commits until stop is closed.
-func (c *Committer) Run(stop <-chan struct{}) {
-	ticker := time.NewTicker(c.store.coordinator.Client.Config().Consumer.Offsets.AutoCommit.Interval)
+// Run commits until ctx ends.
+func (c *Committer) Run(ctx context.Context) {
+	interval, round := c.store.coordinator.Client.Config().Consumer.Offsets.AutoCommit.Interval, c.round
+	if c.keeper != nil {
+		defer c.keeper.producer.Close()
+		interval, round = c.keeper.client.Interval, c.transact
+	}
+	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ticker.C:
 		case <-c.kick:
-		case <-stop:
+		case <-ctx.Done():
 			return
 		}
-		c.round(stop)
+		round(ctx)
 	}
 }
 
@@ -56,7 +68,7 @@ type attempt struct {
 }
 
 // round commits every Entry that has changed.
-func (c *Committer) round(stop <-chan struct{}) {
+func (c *Committer) round(ctx context.Context) {
 	who, commits, attempts := c.collect()
 	if len(commits) == 0 {
 		return
@@ -73,7 +85,7 @@ func (c *Committer) round(stop <-chan struct{}) {
 			c.roster.Expelled(who, err)
 		case conn.Rebalancing(err):
 			a.entry.logger.Debug("Commit met a rebalance", watermill.LogFields{"err": err})
-		case !retry.Stopped(stop):
+		case ctx.Err() == nil:
 			faults[a.entry.topic] = err
 		}
 	}

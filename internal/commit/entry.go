@@ -56,6 +56,7 @@ type Entry struct {
 	failures  int            // counts the tries that have failed in a row, but for those that met a rebalance
 	pause     time.Duration  // is the rest after the last try
 	restUntil time.Time
+	works     int // counts its messages whose work is kept for a transaction
 }
 
 // Add takes on a partition whose buffer has begun. committed is the offset of the group's commit if the buffer began
@@ -104,6 +105,9 @@ func (e *Entry) Committed() int64 { return e.committed.Load() }
 func (e *Entry) Err() error {
 	e.committer.mu.Lock()
 	defer e.committer.mu.Unlock()
+	if k := e.committer.keeper; k != nil && k.failures >= lastingFailures {
+		return k.failure
+	}
 	if e.failures < lastingFailures {
 		return nil
 	}
@@ -137,6 +141,10 @@ func (e *Entry) Finish(drain time.Duration) {
 	if err != nil {
 		e.logger.Error("Cannot commit before releasing the partition; messages acked since the last commit will be delivered again",
 			err, watermill.LogFields{"offset": e.buffer.Position()})
+	}
+	if e.committer.keeper != nil {
+		e.grant.GiveUp()
+		defer e.committer.dropGivenUp()
 	}
 	e.committer.mu.Lock()
 	defer e.committer.mu.Unlock()

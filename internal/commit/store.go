@@ -128,7 +128,7 @@ func (s *Store) Write(who conn.Identity, commits map[offsets.TopicPartition]Comm
 		var tooLarge error
 		for partition, block := range blocks {
 			refusal := refusals[partition]
-			if longest > 0 && (errors.Is(refusal, sarama.ErrOffsetMetadataTooLarge) || errors.Is(refusal, sarama.ErrInvalidCommitOffsetSize)) {
+			if longest > 0 && isTooLarge(refusal) {
 				tooLarge = refusal
 				continue
 			}
@@ -138,7 +138,7 @@ func (s *Store) Write(who conn.Identity, commits map[offsets.TopicPartition]Comm
 			}
 		}
 		if tooLarge != nil {
-			s.shrink(longest, tooLarge)
+			s.shrink(longest, tooLarge, "some acked messages may come again after a restart")
 		}
 	}
 	return failures
@@ -149,8 +149,8 @@ func (s *Store) nextRequest(commits map[offsets.TopicPartition]Commit) (blocks m
 	blocks = map[offsets.TopicPartition]sarama.OffsetAndMetadata{}
 	total := 0
 	for partition, c := range commits {
-		metadata := encodeMetadata(c.Began, c.Commit, int(s.limit.Load()))
-		blocks[partition] = sarama.OffsetAndMetadata{Offset: c.Offset, Metadata: metadata, LeaderEpoch: c.Log.Below(c.Offset).Last().Number}
+		blocks[partition] = s.encode(c)
+		metadata := blocks[partition].Metadata
 		total, longest = total+len(metadata)+len(partition.Topic), max(longest, len(metadata))
 		if total > requestMetadata {
 			break
@@ -159,14 +159,28 @@ func (s *Store) nextRequest(commits map[offsets.TopicPartition]Commit) (blocks m
 	return blocks, longest
 }
 
-// shrink lowers the limit after the broker has refused metadata of so many bytes.
-func (s *Store) shrink(refused int, cause error) {
+func (s *Store) encode(c Commit) sarama.OffsetAndMetadata {
+	metadata := encodeMetadata(c.Began, c.Commit, int(s.limit.Load()))
+	return sarama.OffsetAndMetadata{Offset: c.Offset, Metadata: metadata, LeaderEpoch: c.Log.Below(c.Offset).Last().Number}
+}
+
+// ExactBudget lowers the bits that a commit has for its acks to what fits in the metadata, as far as the broker has shown.
+func (s *Store) ExactBudget(budget int) int {
+	return max(0, budget-(metadataLimit-int(s.limit.Load()))*6)
+}
+
+func isTooLarge(refusal error) bool {
+	return errors.Is(refusal, sarama.ErrOffsetMetadataTooLarge) || errors.Is(refusal, sarama.ErrInvalidCommitOffsetSize)
+}
+
+// shrink lowers the limit after the broker has refused metadata of so many bytes. It logs the consequence.
+func (s *Store) shrink(refused int, cause error, consequence string) {
 	limit := refused * 3 / 4
 	if refused <= metadataFrame { // A broker that refuses so little takes none.
 		limit = 0
 	}
 	s.limit.Store(min(s.limit.Load(), int32(limit)))
-	s.logger.Error("The broker refuses a commit's metadata; with less of it, some acked messages may come again after a restart", cause,
+	s.logger.Error("The broker refuses a commit's metadata; with less of it, "+consequence, cause,
 		watermill.LogFields{"refused_bytes": refused, "limit": limit})
 }
 

@@ -17,6 +17,11 @@ import (
 // sarama's Client.GetOffset ignores the isolation level. Its admin first looks for
 // the controller, which fails if any topic that the client has ever used is missing.
 func Ends(client sarama.Client, partitions map[string][]int32) (ends map[string]map[int32]int64, failures map[string]error) {
+	return EndsAt(client.Config().Consumer.IsolationLevel, client, partitions)
+}
+
+// EndsAt is Ends at another isolation level than the client's.
+func EndsAt(isolation sarama.IsolationLevel, client sarama.Client, partitions map[string][]int32) (ends map[string]map[int32]int64, failures map[string]error) {
 	ends, failures = map[string]map[int32]int64{}, map[string]error{}
 	byLeader := map[*sarama.Broker][]offsets.TopicPartition{}
 	for topic, numbers := range partitions {
@@ -40,7 +45,7 @@ func Ends(client sarama.Client, partitions map[string][]int32) (ends map[string]
 	)
 	for leader, led := range byLeader {
 		requests.Go(func() {
-			response, err := askEnds(client.Config(), leader, led)
+			response, err := askEnds(client.Config(), isolation, leader, led)
 			mu.Lock()
 			defer mu.Unlock()
 			for _, p := range led {
@@ -59,9 +64,9 @@ func Ends(client sarama.Client, partitions map[string][]int32) (ends map[string]
 }
 
 // askEnds tries twice, since a broker closes a connection that has long been idle.
-func askEnds(config *sarama.Config, leader *sarama.Broker, partitions []offsets.TopicPartition) (response *sarama.OffsetResponse, err error) {
+func askEnds(config *sarama.Config, isolation sarama.IsolationLevel, leader *sarama.Broker, partitions []offsets.TopicPartition) (response *sarama.OffsetResponse, err error) {
 	request := sarama.NewOffsetRequest(config.Version)
-	request.IsolationLevel = config.Consumer.IsolationLevel
+	request.IsolationLevel = isolation
 	for _, p := range partitions {
 		request.AddBlock(p.Topic, p.Partition, sarama.OffsetNewest, 1)
 	}

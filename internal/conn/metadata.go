@@ -84,6 +84,8 @@ type Question struct {
 	Topics []string
 	All    bool // All asks for every topic that the client may see, in place of Topics.
 	Create bool // Create lets the brokers create those of Topics that are missing, if they are set to.
+	// ToWrite makes it the Err of a topic if the client may not write to it, as far as the broker tells.
+	ToWrite bool
 }
 
 // Describe asks one broker about topics. It creates none.
@@ -137,6 +139,7 @@ func (c *Client) askAny(q Question) (map[string]TopicInfo, error) {
 func (c *Client) ask(broker *sarama.Broker, q Question) (map[string]TopicInfo, error) {
 	request := sarama.NewMetadataRequest(c.Config().Version, nil)
 	request.AllowAutoTopicCreation = q.Create
+	request.IncludeTopicAuthorizedOperations = q.ToWrite
 	if !q.All {
 		request.Topics = append([]string{}, q.Topics...) // Nil would mean all.
 	}
@@ -160,6 +163,9 @@ func (c *Client) ask(broker *sarama.Broker, q Question) (map[string]TopicInfo, e
 	}
 	for _, topic := range response.Topics {
 		info := TopicInfo{Partitions: int32(len(topic.Partitions)), Internal: topic.IsInternal, Err: Refusal(topic.Err)}
+		if allowed := topic.TopicAuthorizedOperations; q.ToWrite && info.Err == nil && allowed > 0 && allowed&(1<<sarama.AclOperationWrite) == 0 {
+			info.Err = sarama.ErrTopicAuthorizationFailed
+		}
 		if info.Err == nil && topic.Uuid != (sarama.Uuid{}) {
 			info.ID.ID = topic.Uuid.String()
 			if response.ClusterID != nil {

@@ -49,6 +49,10 @@ type Pass struct {
 // After a refusal the claim is woken when it should ask again. If it then has nothing to start, it must call Withdraw.
 func (c *Claim) Admit() (Pass, bool) {
 	e, g := &c.entrance, &c.subscription.gate
+	if c.Transacts() && c.Congested() {
+		c.Withdraw()
+		return Pass{}, false
+	}
 	stop := e.stop.Load()
 	if !e.asking && e.unlimited.Load() && g.fullSpeed.Load() {
 		c.countPass(1)

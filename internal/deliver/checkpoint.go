@@ -80,6 +80,8 @@ func (p plan) addMessage(msg *message.Message) error {
 		delivery = ContextOf(msg.Context())
 	}
 	switch {
+	case delivery.Transactions() != nil:
+		return errors.New("under Transactions a message commits with its ack and its outputs, and not before; give no messages, to commit what is acked")
 	case delivery != nil && delivery.Replay != nil && delivery.batch == nil:
 		return nil // a replay has no place to commit
 	case delivery == nil || delivery.Record == nil || delivery.Origin.claim == nil:
@@ -115,8 +117,8 @@ func (p plan) add(delivery *Context, done bool) {
 	}
 	mark := p.marks[c]
 	mark.Through = append(mark.Through, delivery.place())
-	counted := done && delivery.countAsAcked()
-	if counted || delivery.ackCounts() || delivery.Parked.Load() {
+	counts := done && delivery.countAsAcked()
+	if counts || delivery.ackCounts() || delivery.Parked.Load() {
 		mark.Done = append(mark.Done, delivery.place())
 	}
 }
@@ -127,6 +129,9 @@ func (p plan) commit(ctx context.Context) (err error) {
 	defer stop()
 	refusals := map[*Claim]error{}
 	for c, mark := range p.marks {
+		if c.Transacts() { // A mark could commit an acked message whose outputs are not yet kept.
+			continue
+		}
 		mark.Done = append(mark.Done, c.activity.acked()...)
 		refusals[c] = c.Mark(*mark)
 	}

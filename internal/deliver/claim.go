@@ -5,9 +5,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/millrace/millrace/internal/claim"
 	"github.com/millrace/millrace/internal/replay"
 	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/internal/source"
+	"github.com/millrace/millrace/internal/txn"
 )
 
 // Claim is one owned partition as a model sees it: the partition's records, and the replays of its dead letters.
@@ -15,8 +17,9 @@ import (
 type Claim struct {
 	*source.Claim
 	subscription *Subscription
-	origin       Origin    // which the contexts of the claim's messages point to
-	activity     *activity // nil without OnIdle and ManualCheckpoint
+	origin       Origin     // which the contexts of the claim's messages point to
+	activity     *activity  // nil without OnIdle and ManualCheckpoint
+	early        *earlyWork // nil without transactions
 	entrance     entrance
 	stuck        stuckWatch
 	rejecting    sync.RWMutex // is held for reading while a record that cannot be unmarshalled is dealt with
@@ -44,12 +47,15 @@ func (s *Subscription) Open(owned *source.Claim) *Claim {
 	if config.DeadLetters != nil && config.Group != "" {
 		c.replays = config.DeadLetters.Open(replay.Claim{
 			Source: replay.Source{Group: config.Group, Topic: owned.Topic(), Partition: owned.Partition()},
-			Wake:   owned.Wake,
+			Wake:   owned.Wake, Transactions: config.Transactions,
 		})
 		c.origin.ReplayTopic, c.origin.Feed = config.DeadLetters.Topic(), c.replays
 	}
 	if config.OnIdle != nil || config.ManualCheckpoint {
 		c.activity = newActivity()
+	}
+	if config.Transactions != nil {
+		c.early = &earlyWork{byPlace: map[claim.Place]txn.Work{}}
 	}
 	s.gate.join(c)
 	c.stuck.start(c)
@@ -62,6 +68,9 @@ func (c *Claim) Close() {
 	c.subscription.claims.Remove(c)
 	c.stuck.stop()
 	c.subscription.gate.leave(c)
+	if c.early != nil {
+		c.early.close()
+	}
 	if c.replays != nil {
 		c.closeReplays()
 	}

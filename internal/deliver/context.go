@@ -16,7 +16,7 @@ import (
 
 // Context is the context of one delivery. Middleware and Checkpoint learn of the delivery through it.
 // It costs one allocation, and makes a real cancellable context only for a handler that asks for Done.
-// Once the message is sent, only the atomic fields change.
+// Once the message is sent, only staged and the atomic fields change.
 type Context struct {
 	values  context.Context         // never cancelled
 	Record  *sarama.ConsumerMessage // nil for a whole batch, and for an idle call
@@ -32,15 +32,27 @@ type Context struct {
 
 	logVersion claim.LogVersion // of the log that a live Record was read from
 
-	Parked  atomic.Bool // the broker has confirmed the record's dead letter
-	Aside   atomic.Bool // the message is unfinished, and left out of the batch handler's present call
-	counted atomic.Bool // a checkpoint has counted the message as acked
+	Parked atomic.Bool   // the broker has confirmed the record's dead letter
+	Aside  atomic.Bool   // the message is unfinished, and left out of the batch handler's present call
+	marks  atomic.Uint32 // holds the marks that the delivery has reached
 
-	mu        sync.Mutex  // orders Cancel against countAsAcked and the making of inner
-	concluded atomic.Bool // End has begun; only in a batch under a breaker
-	ended     atomic.Bool
-	inner     atomic.Pointer[cancellable] // nil until Done is called
+	mu     sync.Mutex                  // guards staged, and orders Cancel against countAsAcked and the making of inner
+	inner  atomic.Pointer[cancellable] // nil until Done is called
+	staged *staged                     // nil until something is staged for a transaction
 }
+
+// mark is something that has happened to a delivery. The marks share one word, which keeps a Context within 128 bytes.
+type mark uint32
+
+const (
+	counted   mark = 1 << iota // a checkpoint has counted the message as acked
+	concluded                  // End has begun; only in a batch under a breaker
+	ended                      // the context is cancelled
+)
+
+func (c *Context) is(m mark) bool { return mark(c.marks.Load())&m != 0 }
+
+func (c *Context) become(m mark) { c.marks.Or(uint32(m)) }
 
 type cancellable struct {
 	context.Context
@@ -49,7 +61,7 @@ type cancellable struct {
 
 // over reports whether the context has ended, or is about to since its claim has expired.
 func (c *Context) over() bool {
-	return c.ended.Load() || c.followsClaim() && isClosed(c.Origin.expired)
+	return c.is(ended) || c.followsClaim() && isClosed(c.Origin.expired)
 }
 
 func (c *Context) followsClaim() bool { return c.Origin != nil && c.Origin.expired != nil }
@@ -96,11 +108,11 @@ func (c *Context) Done() <-chan struct{} {
 
 // Err implements context.Context.
 func (c *Context) Err() error {
-	ended := c.over() // read before inner: if it is set, any later inner is made cancelled
+	over := c.over() // read before inner: if it is set, any later inner is made cancelled
 	if inner := c.inner.Load(); inner != nil {
 		return inner.Err()
 	}
-	if ended {
+	if over {
 		return context.Canceled
 	}
 	return nil
@@ -125,7 +137,7 @@ func (c *Context) Value(key any) any {
 func (c *Context) Cancel() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.ended.Store(true)
+	c.become(ended)
 	if inner := c.inner.Load(); inner != nil {
 		inner.cancel()
 	}
@@ -150,7 +162,7 @@ func (c *Context) FailReplay(err error) {
 }
 
 // Counted reports whether a checkpoint has counted the message as acked.
-func (c *Context) Counted() bool { return c.counted.Load() }
+func (c *Context) Counted() bool { return c.is(counted) }
 
 // countAsAcked makes the message count as acked whatever follows, unless its delivery
 // is already over or nacked. It reports whether the message counts.
@@ -158,9 +170,9 @@ func (c *Context) countAsAcked() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if !c.over() && c.Message != nil && !IsNacked(c.Message) {
-		c.counted.Store(true)
+		c.become(counted)
 	}
-	return c.counted.Load()
+	return c.is(counted)
 }
 
 // ackCounts reports whether the message has an ack that finishes its record.

@@ -33,7 +33,7 @@ func NewDecoder(ctx context.Context, config DecoderConfig) Decoder {
 	return Decoder{config: config, values: context.WithoutCancel(ctx)}
 }
 
-// Decode returns a fresh message, or none if the record is skipped or parked. r is nil for a live record.
+// Decode returns a fresh message, or only a Context if the record is skipped or parked. r is nil for a live record.
 // OnUnmarshalError and the parking get a context that ends with lifetime.
 func (d *Decoder) Decode(lifetime context.Context, origin *Origin, record *sarama.ConsumerMessage, r *replay.Replay) (Attempt, error) {
 	ctx, err := Unmarshal(d.valuesOf(record, r), d.config.Unmarshaler, record)
@@ -45,7 +45,7 @@ func (d *Decoder) Decode(lifetime context.Context, origin *Origin, record *saram
 		}
 		end := ctx.Within(lifetime)
 		defer end()
-		return Attempt{}, d.reject(ctx, err)
+		return Attempt{Context: ctx}, d.reject(ctx, err)
 	}
 	return Attempt{Message: ctx.Message, Context: ctx}, nil
 }
@@ -59,11 +59,11 @@ func (d *Decoder) valuesOf(record *sarama.ConsumerMessage, r *replay.Replay) con
 }
 
 // hold parks a record behind an earlier dead letter of its key.
-func (d *Decoder) hold(lifetime context.Context, origin *Origin, record *sarama.ConsumerMessage) error {
+func (d *Decoder) hold(lifetime context.Context, origin *Origin, record *sarama.ConsumerMessage) (Attempt, error) {
 	ctx := &Context{values: d.valuesOf(record, nil), Record: record, Origin: origin}
 	end := ctx.Within(lifetime)
 	defer end()
-	return d.config.DeadLetters.Hold(ctx)
+	return Attempt{Context: ctx}, d.config.DeadLetters.Hold(ctx)
 }
 
 // reject deals with a record that cannot be unmarshalled. It returns nil if

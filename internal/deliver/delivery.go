@@ -30,6 +30,8 @@ func nextRest(b **retry.Backoff, first, longest time.Duration) time.Duration {
 // If it returns a rest instead, the record and those behind it must wait that long, and
 // then be prepared again with the same Rests. Prepare has logged any fault.
 func (c *Claim) Prepare(record *sarama.ConsumerMessage, version claim.LogVersion, pass Pass, rests *Rests) (a Attempt, rest time.Duration) {
+	place := claim.Place{Offset: record.Offset, Version: version}
+	c.early.drop(place)
 	admission := replay.Run
 	if c.replays != nil {
 		admission = c.replays.Admit(record)
@@ -39,7 +41,7 @@ func (c *Claim) Prepare(record *sarama.ConsumerMessage, version claim.LogVersion
 	case replay.Run:
 		a, err = c.subscription.decoder.Decode(c.Lifetime(), &c.origin, record, nil)
 	case replay.Hold:
-		err = c.subscription.decoder.hold(c.Lifetime(), &c.origin, record)
+		a, err = c.subscription.decoder.hold(c.Lifetime(), &c.origin, record)
 	case replay.Wait:
 		c.Refund(pass)
 		return a, nextRest(&rests.hold, 5*time.Millisecond, 200*time.Millisecond)
@@ -47,6 +49,8 @@ func (c *Claim) Prepare(record *sarama.ConsumerMessage, version claim.LogVersion
 	}
 	if !a.Skipped() {
 		a.Context.logVersion = version
+	} else if a.Context != nil && c.Transacts() {
+		c.early.put(place, a.Context.seal()) // Its dead letter, if it has one, commits when the record is finished.
 	}
 	if err == nil && !a.Skipped() && c.begin(&a, pass) {
 		*rests = Rests{}
@@ -55,8 +59,8 @@ func (c *Claim) Prepare(record *sarama.ConsumerMessage, version claim.LogVersion
 	c.Refund(pass)
 	if err == nil && a.Skipped() {
 		*rests = Rests{}
-		c.noteSkipped(claim.Place{Offset: record.Offset, Version: version})
-		return a, 0
+		c.noteSkipped(place)
+		return Attempt{}, 0
 	}
 
 	if !c.IsDraining() {
@@ -66,12 +70,13 @@ func (c *Claim) Prepare(record *sarama.ConsumerMessage, version claim.LogVersion
 		}
 		c.Logger().Error(text, err, watermill.LogFields{"kafka_partition_offset": record.Offset})
 	}
-	return a, nextRest(&rests.fault, 100*time.Millisecond, 5*time.Second)
+	return Attempt{}, nextRest(&rests.fault, 100*time.Millisecond, 5*time.Second)
 }
 
 // PrepareBehind is Prepare for a record that follows an unfinished one of its key in the same batch. It returns false, and refunds
 // the pass, unless the record just becomes a message: to be skipped or parked, the record must wait until it is its key's oldest.
 func (c *Claim) PrepareBehind(record *sarama.ConsumerMessage, version claim.LogVersion, pass Pass) (Attempt, bool) {
+	c.early.drop(claim.Place{Offset: record.Offset, Version: version})
 	if c.replays == nil || c.replays.Admit(record) == replay.Run {
 		d := &c.subscription.decoder
 		ctx, err := Unmarshal(d.valuesOf(record, nil), d.config.Unmarshaler, record)
@@ -154,6 +159,9 @@ func (c *Claim) await(a Attempt) Outcome {
 func (c *Claim) End(a Attempt, result Outcome) (_ Outcome, rest time.Duration) {
 	if a.Skipped() {
 		return result, 0
+	}
+	if c.Transacts() {
+		c.endStaged(a.Context, result)
 	}
 	result, rest = a.Context.conclude(result)
 	c.countPass(-1)

@@ -50,6 +50,8 @@ func (c *Claim) answer(a Attempt, err error) Outcome {
 	case isClosed(c.origin.expired): // A handler may return nil just because its context has ended.
 		a.Message.Nack()
 		return a.UnlessCounted(Abandoned)
+	case err != nil && c.Transacts(): // The run's outputs are dropped, so an ack of its own would commit the message without them.
+		a.Message.Nack()
 	case err == nil && a.Message.Ack(), err != nil && !a.Message.Nack():
 		return Acked
 	}

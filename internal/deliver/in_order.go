@@ -6,6 +6,7 @@ import (
 
 	"github.com/IBM/sarama"
 
+	"github.com/millrace/millrace/internal/claim"
 	"github.com/millrace/millrace/internal/replay"
 )
 
@@ -77,7 +78,8 @@ func (c *Claim) RunInOrder(send func(Attempt) Outcome) {
 
 // runOldest delivers the claim's oldest record once, and finishes it if it is acked. It also returns how long the record must rest otherwise.
 func (c *Claim) runOldest(record *sarama.ConsumerMessage, pass Pass, rests *Rests, send func(Attempt) Outcome) (Outcome, time.Duration) {
-	a, rest := c.Prepare(record, c.Ordered().VersionAt(0), pass, rests)
+	version := c.Ordered().VersionAt(0)
+	a, rest := c.Prepare(record, version, pass, rests)
 	if rest > 0 {
 		return Withheld, rest
 	}
@@ -86,7 +88,7 @@ func (c *Claim) runOldest(record *sarama.ConsumerMessage, pass Pass, rests *Rest
 		result = send(a)
 	}
 	if result == Acked {
-		c.Ordered().Finish(1)
+		c.FinishOldest(a, claim.Place{Offset: record.Offset, Version: version})
 	}
 	result, rest = c.End(a, result)
 	if result == Acked {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/replay"
+	"github.com/millrace/millrace/internal/txn"
 )
 
 const (
@@ -60,7 +61,10 @@ func (c *Claim) PrepareReplay(r *replay.Replay, pass Pass) (Attempt, bool) {
 	if err != nil {
 		r.Fail(err)
 	}
-	return a, err == nil && a.Skipped()
+	if err == nil && a.Skipped() && c.Transacts() {
+		c.keepReplay(r, nil, a.Context.seal()) // OnUnmarshalError may have published.
+	}
+	return Attempt{}, err == nil && a.Skipped()
 }
 
 // RunReplay makes a message of a replay, passes it to deliver, and ends it. SettleReplay must follow.
@@ -91,12 +95,20 @@ func (c *Claim) SettleReplay(r *replay.Replay, result Outcome) {
 	}
 	switch {
 	case result == Acked:
-		c.replays.Settle(r, r.Failure())
+		c.storeOutcome(r, r.Failure())
 	case result == Nacked && c.Live():
-		c.replays.Settle(r, cmp.Or(r.Failure(), errNacked))
+		c.storeOutcome(r, cmp.Or(r.Failure(), errNacked))
 	default:
 		c.replays.Settle(r, replay.ErrAbandoned)
 	}
+}
+
+func (c *Claim) storeOutcome(r *replay.Replay, outcome error) {
+	if c.Transacts() {
+		c.keepReplay(r, outcome, txn.Work{})
+		return
+	}
+	c.replays.Settle(r, outcome)
 }
 
 // closeReplays waits until the replays' outcomes are stored, so that the next owner repeats no replay.

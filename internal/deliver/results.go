@@ -58,7 +58,7 @@ func (c *Context) Succeed() {
 
 // releaseEarly is release for a message that its batch will settle later.
 func (c *Context) releaseEarly(result Outcome) {
-	if r := c.ensureRun(); !r.released && !c.concluded.Load() && !c.ended.Load() {
+	if r := c.ensureRun(); !r.released && !c.is(concluded) && !c.is(ended) {
 		r.unsettled = true
 		c.gate().unsettled++
 		c.release(result)

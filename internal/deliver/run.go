@@ -148,7 +148,7 @@ func (c *Context) noteRan() {
 func (c *Context) conclude(result Outcome) (Outcome, time.Duration) {
 	g := c.gate()
 	if c.batch != nil && !c.batch.whole && g.hasBreaker() {
-		c.concluded.Store(true) // Either releaseEarly sees this, or the next line sees its run.
+		c.become(concluded) // Either releaseEarly sees this, or the next line sees its run.
 	}
 	if c.run.Load() == nil && result != Nacked {
 		switch {

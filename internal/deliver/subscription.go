@@ -21,6 +21,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millrace/millrace/internal/flow"
+	"github.com/millrace/millrace/internal/txn"
 )
 
 // Config is the settings that the deliveries of one subscription share.
@@ -43,6 +44,8 @@ type Config struct {
 	HoldEnd bool
 	// ManualCheckpoint says that only Checkpoint commits.
 	ManualCheckpoint bool
+	// Transactions is nil unless what a delivery stages commits with its ack.
+	Transactions *txn.Client
 
 	// OnIdle is called for a claim that has had nothing in flight for IdleInterval. It may be nil.
 	OnIdle       func(ctx context.Context, topic string, partition int32)

@@ -53,6 +53,9 @@ func (g *Grant) lose() {
 	g.markLost()
 }
 
+// GiveUp loses the Grant on purpose. If the partition is still the member's, it is granted again once the subscription has let go.
+func (g *Grant) GiveUp() { g.lose() }
+
 // Lost ends when the partition may be another member's already. The subscription then cancels its work, and commits nothing more.
 func (g *Grant) Lost() context.Context { return g.lost }
 

@@ -22,11 +22,13 @@ type call struct {
 type part struct {
 	lane     *lanes.Lane[task]
 	from, to int
+	blocked  bool // a member that is settled must come again
 }
 
 // member is a task in a call.
 type member struct {
 	task
+	part    int // the index of its key's part
 	pass    deliver.Pass
 	attempt deliver.Attempt // has no message if the task's end is known without the handler
 	answer  deliver.Outcome
@@ -41,9 +43,7 @@ func (c *call) do(p *Partition) {
 	if len(c.sending) > 0 || len(c.members) == 0 {
 		c.send(p)
 	}
-	for _, part := range slices.Backward(c.parts) { // A breaker keeps the latest success, so in this order it has fewer to note.
-		settle(p.claim, c.members[part.from:part.to])
-	}
+	c.settle(p.claim)
 	p.claim.Sync()
 }
 
@@ -78,7 +78,7 @@ func (m *member) prepareOldest(owner *deliver.Claim) {
 	case rest > 0:
 		m.end = end{result: deliver.Nacked, rest: rest}
 	case a.Skipped():
-		owner.Unordered().Done(m.Taken)
+		owner.FinishTaken(a, m.Taken)
 		m.end.result = deliver.Acked
 	default:
 		m.attempt = a
@@ -140,25 +140,38 @@ func (c *call) send(p *Partition) {
 	}
 }
 
-// settle ends the deliveries of one key. A record is finished only if all before it are.
-func settle(owner *deliver.Claim, members []member) {
-	blocked := false
-	for i := range members {
-		m := &members[i]
-		if !m.attempt.Skipped() {
-			if blocked && m.answer == deliver.Acked {
-				m.answer = deliver.Withheld
-			}
-			if m.answer == deliver.Acked && m.replay == nil {
-				owner.Unordered().Done(m.Taken)
-			}
-			m.end.ran = m.answer == deliver.Nacked
-			m.end.result, m.end.rest = owner.End(m.attempt, m.answer)
+// settle ends the deliveries.
+func (c *call) settle(owner *deliver.Claim) {
+	if owner.Transacts() { // Outputs with the batch's context span keys, so they keep their order only in that of the handler's calls.
+		defer owner.Together()()
+		for _, m := range c.sending {
+			m.settle(owner, &c.parts[m.part].blocked)
 		}
-		blocked = blocked || !m.over(m.end)
-		if blocked && m.replay != nil {
-			m.replay.Fail(nil)
+		return
+	}
+	for i := range slices.Backward(c.parts) { // A breaker keeps the latest success, so in this order it has fewer to note.
+		part := &c.parts[i]
+		for j := part.from; j < part.to; j++ {
+			c.members[j].settle(owner, &part.blocked)
 		}
+	}
+}
+
+// settle ends the member's delivery, after those before it of its key. Its record is finished only if none of those has blocked the key.
+func (m *member) settle(owner *deliver.Claim, blocked *bool) {
+	if !m.attempt.Skipped() {
+		if *blocked && m.answer == deliver.Acked {
+			m.answer = deliver.Withheld
+		}
+		if m.answer == deliver.Acked && m.replay == nil {
+			owner.FinishTaken(m.attempt, m.Taken)
+		}
+		m.end.ran = m.answer == deliver.Nacked
+		m.end.result, m.end.rest = owner.End(m.attempt, m.answer)
+	}
+	*blocked = *blocked || !m.over(m.end)
+	if *blocked && m.replay != nil {
+		m.replay.Fail(nil)
 	}
 }
 

@@ -173,7 +173,7 @@ func (g *gathering) admit(t task) bool {
 }
 
 func (g *gathering) add(t task, pass deliver.Pass) {
-	g.call.members = append(g.call.members, member{task: t, pass: pass})
+	g.call.members = append(g.call.members, member{task: t, part: len(g.call.parts), pass: pass})
 	g.bytes += t.bytes()
 	if t.replay != nil {
 		g.replays--

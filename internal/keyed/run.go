@@ -75,7 +75,7 @@ func (r *Run) Do() {
 			return
 		}
 	}
-	c.Unordered().Done(t.Taken)
+	c.FinishTaken(a, t.Taken)
 	c.End(a, deliver.Acked)
 	c.Sync()
 	r.end = end{result: deliver.Acked}

@@ -8,6 +8,8 @@ import (
 
 	"github.com/IBM/sarama"
 	"go.opentelemetry.io/otel/trace"
+
+	"github.com/millrace/millrace/internal/txn"
 )
 
 // Link is a queue as a Subscriber uses it.
@@ -37,6 +39,8 @@ type Claim struct {
 	Source
 	// Wake is called when Next or Idle may have another answer. It must not block.
 	Wake func()
+	// Transactions is nil unless the claim's outcomes go through Feed.Stage.
+	Transactions *txn.Client
 }
 
 // Feed gives one claim its replays, oldest first. No method but Close blocks.
@@ -53,6 +57,9 @@ type Feed interface {
 	Idle() bool
 	// Settle stores the outcome in the background: nil resolves the entry, and ErrAbandoned leaves it queued.
 	Settle(r *Replay, outcome error)
+	// Stage is Settle for a claim that commits in transactions. It returns the work that stores the outcome, whose OnEnd
+	// must be called. It returns false if the replay is settled already, or may not count as a success.
+	Stage(r *Replay, outcome error) (txn.Work, bool)
 	// Close returns once the outcomes are confirmed, or stop is closed. It abandons what is not settled.
 	Close(stop <-chan struct{})
 }

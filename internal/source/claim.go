@@ -14,6 +14,7 @@ import (
 	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/group"
 	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/txn"
 )
 
 // stuckAfter is how long one record must keep a claim full before that is logged.
@@ -47,6 +48,9 @@ func newClaim(stop context.Context, t *topic, grant *group.Grant) *Claim {
 	if config.Group != "" {
 		budget = t.start.beginning().AcksBudget()
 		c.syncs = !config.Manual && !config.Sarama.Consumer.Offsets.AutoCommit.Enable
+	}
+	if config.Transactions != nil {
+		budget, c.syncs = t.source.hub.store.ExactBudget(budget), false
 	}
 	c.buffer = claim.New(claim.Config{
 		TopicPartition: grant.TopicPartition, Manual: config.Manual, AcksBudget: budget, Now: sinceStart,
@@ -130,6 +134,15 @@ func (c *Claim) Sync() {
 		_ = c.entry.Load().Sync(c.Draining()) // The committer logs failures.
 	}
 }
+
+// Keep is commit.Entry.Keep. Like Together and Congested, it needs Config.Transactions.
+func (c *Claim) Keep(work txn.Work, finish func()) { c.entry.Load().Keep(work, finish) }
+
+// Together is commit.Entry.Together. It holds for all the Subscriber's claims.
+func (c *Claim) Together() (done func()) { return c.entry.Load().Together() }
+
+// Congested is commit.Entry.Congested.
+func (c *Claim) Congested() bool { return c.entry.Load().Congested() }
 
 // Mark adds a checkpoint to what the claim commits. It returns ErrReleased,
 // and adds nothing, once the lease has ended: the claim may still get to commit then.

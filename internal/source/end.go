@@ -229,6 +229,9 @@ func (e *end) dropOwn(unfinished map[int32]int64) (busy bool, err error) {
 			finished, failure = e.exhausted(partition, position, bound)
 			err = errors.Join(err, failure)
 		}
+		if finished && e.topic.source.config.Transactions != nil { // Until the commit, the outputs are only in memory.
+			finished = c.entry.Load().Sync(c.Draining()) == nil
+		}
 		if finished {
 			delete(unfinished, partition)
 			if committer := e.topic.source.hub.committer; committer != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/fetch"
 	"github.com/millrace/millrace/internal/group"
+	"github.com/millrace/millrace/internal/txn"
 )
 
 // lastStartsTimeout bounds the commit of the starts that no claim has committed, after the member has left.
@@ -48,7 +49,7 @@ type hub struct {
 }
 
 // acquire returns the hub for one more subscription, which must release it.
-func (p *Pool) acquire(ctx context.Context, config group.Config) (_ *hub, err error) {
+func (p *Pool) acquire(ctx context.Context, config Config) (_ *hub, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for ctx.Err() == nil && p.hub != nil && p.hub.users == 0 { // The Subscriber is never two members, so a new hub waits for the old one.
@@ -64,7 +65,7 @@ func (p *Pool) acquire(ctx context.Context, config group.Config) (_ *hub, err er
 		return nil, context.Cause(ctx)
 	}
 	if p.hub == nil {
-		p.hub, err = newHub(p, config)
+		p.hub, err = newHub(p, config.Config, config.Transactions)
 		if err != nil {
 			return nil, err
 		}
@@ -81,7 +82,7 @@ func newClient(config group.Config) (*conn.Client, error) {
 	return conn.New(config.Brokers, own)
 }
 
-func newHub(pool *Pool, config group.Config) (_ *hub, err error) {
+func newHub(pool *Pool, config group.Config, transactions *txn.Client) (_ *hub, err error) {
 	h := &hub{pool: pool, config: config, closed: make(chan struct{}), unrecorded: map[string]*topic{}}
 	h.control, err = newClient(config)
 	if err != nil {
@@ -104,8 +105,8 @@ func newHub(pool *Pool, config group.Config) (_ *hub, err error) {
 	h.watch = sync.OnceFunc(func() { h.workers.Go(func() { h.watcher.run(ctx.Done()) }) })
 	if config.Group != "" {
 		h.store = commit.NewStore(h.control, config.Group, config.Sarama, config.Logger)
-		h.committer = commit.NewCommitter(h.store, h.roster)
-		h.workers.Go(func() { h.committer.Run(ctx.Done()) })
+		h.committer = commit.NewCommitter(h.store, h.roster, transactions)
+		h.workers.Go(func() { h.committer.Run(ctx) })
 	}
 	return h, nil
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/group"
 	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/txn"
 )
 
 // Config describes one subscription. The embedded part is the same for all of a Subscriber's.
@@ -28,7 +29,9 @@ type Config struct {
 	// HoldEnd makes StopAtEnd also wait until this member has joined, and each claim's ReleaseEnd is called.
 	HoldEnd bool
 	// Manual commits only what Claim.Mark is given.
-	Manual           bool
+	Manual bool
+	// Transactions, unless it is nil, makes every commit a transaction. It is the same for all of a Subscriber's subscriptions.
+	Transactions     *txn.Client
 	Tracer           kafka.SaramaTracer // Tracer may be nil.
 	MaxBufferedBytes int
 	DrainTimeout     time.Duration
@@ -74,7 +77,7 @@ type Source struct {
 func Open(ctx context.Context, pool *Pool, config Config) (*Source, error) {
 	ctx, cancel := conn.Within(ctx, conn.Patience(config.Sarama))
 	defer cancel()
-	h, err := pool.acquire(ctx, config.Config)
+	h, err := pool.acquire(ctx, config)
 	if err != nil {
 		return nil, conn.Explain(config.Brokers, config.Sarama, err)
 	}
@@ -85,6 +88,9 @@ func Open(ctx context.Context, pool *Pool, config Config) (*Source, error) {
 	s.filler = newFiller(s)
 
 	err = h.do(ctx, func() error { return s.openTopics(ctx) })
+	if err == nil && h.committer != nil {
+		err = h.committer.CheckTransactions(ctx)
+	}
 	if err != nil {
 		s.place.Leave()
 		h.release(nil)

@@ -52,6 +52,7 @@ type feed struct {
 	syncErr        atomic.Pointer[error] // the error of the last try to catch up with the queue
 	idle, caughtUp atomic.Bool
 	ages           ages
+	uncommitted    unread // holds the keys of the letters that wait for the claim's next transaction
 
 	// Only run's goroutine uses these fields.
 	nextDue time.Time     // zero if nothing is scheduled
@@ -136,6 +137,9 @@ func (d *feed) serveDue() (served bool, err error) {
 		var chunk []*ticket
 		if err := d.withoutHoldingUp(func() (err error) {
 			d.awaitUntil(func() bool { return d.unconfirmed < chunkReplays })
+			if err := d.checkTransactions(); err != nil {
+				return err
+			}
 			chunk, due, err = d.load(due)
 			return err
 		}); err != nil {

@@ -62,6 +62,7 @@ func New(group *tasks.Group, config store.Config, writer *store.Writer, options 
 		sources: store.NewSources(group.Context(), config), outdated: make(chan struct{}, 1),
 		feeds: map[*feed]struct{}{}, arrived: make(chan struct{}, 1), outbox: newOutbox(),
 	}
+	f.reader.AwaitTransactions() // A partition's new owner must see all that the last one has stored.
 	f.start = sync.OnceFunc(func() {
 		group.Go(f.watch)
 		group.Go(f.readParked)

@@ -45,6 +45,7 @@ func (o Feed) Parked(id format.ID, letter *format.Letter) {
 	}
 	if letter.Holds {
 		d.unread.add(d.claim.Source, id, letter)
+		d.uncommitted.forget(d.claim.Source, letter)
 		d.ages.forget(&letter.Record)
 	}
 	d.mu.Lock()
@@ -80,7 +81,11 @@ func (d *feed) Blocked() error {
 
 // place asks the ledger where a live record belongs. known is false until the ledger has been read to its end.
 func (d *feed) place(record *sarama.ConsumerMessage) (p ledger.Placement, known bool) {
-	unread, age := d.unread.tail(d.claim.Source, record.Key), d.ages.of(record)
+	// A letter is uncommitted, then unread, then in the ledger. Asking in that order cannot miss it.
+	unread, age := d.uncommitted.tail(d.claim.Source, record.Key), d.ages.of(record)
+	if unread == nil {
+		unread = d.unread.tail(d.claim.Source, record.Key)
+	}
 	known = d.caughtUp.Load() && d.reader.WithWhole(func(l *ledger.Ledger) { p = l.Admit(d.claim.Source, record, unread, age) })
 	return p, known
 }

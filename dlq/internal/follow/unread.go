@@ -59,6 +59,19 @@ func (u *unread) tail(source replay.Source, key []byte) *ledger.Tail {
 	return nil
 }
 
+// forget drops a letter, unless its key has a later one.
+func (u *unread) forget(source replay.Source, letter *format.Letter) {
+	if u.count.Load() == 0 {
+		return
+	}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if key := (heldKey{source, string(letter.Record.Key)}); u.keys[key].tail == ledger.TailOf(letter) {
+		delete(u.keys, key)
+		u.count.Store(int32(len(u.keys)))
+	}
+}
+
 // drop forgets the letters that the ledger has, and those that a reading of the whole queue should have found.
 // began is when that reading began.
 func (u *unread) drop(l *ledger.Ledger, began time.Time) {

@@ -25,10 +25,12 @@ type client struct {
 	config     Config
 	ctx        context.Context // Every request fails once this has ended.
 	connection *conn.Renewable
+	// endsAt is the isolation level at which the ends of partitions are taken. Records are always read committed.
+	endsAt sarama.IsolationLevel
 }
 
 func newClient(ctx context.Context, config Config) *client {
-	return &client{config: config, ctx: ctx, connection: conn.NewRenewable(config.Brokers, config.Sarama)}
+	return &client{config: config, ctx: ctx, connection: conn.NewRenewable(config.Brokers, config.Sarama), endsAt: sarama.ReadCommitted}
 }
 
 // close frees the client. No request may follow.

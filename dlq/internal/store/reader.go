@@ -48,6 +48,10 @@ func NewReader(ctx context.Context, config Config) *Reader {
 	return &Reader{client: newClient(ctx, config), ledger: ledger.New(""), letters: map[int32]position{}}
 }
 
+// AwaitTransactions makes each reading wait for the transactions that are open when it begins. Otherwise it
+// ends at the first of them, and so can miss what others have committed since that one began. Call it before any other method.
+func (r *Reader) AwaitTransactions() { r.client.endsAt = sarama.ReadUncommitted }
+
 // Close frees the Reader. Nothing may be using it any more.
 func (r *Reader) Close() { r.client.close() }
 

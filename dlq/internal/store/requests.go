@@ -70,7 +70,7 @@ func (c *client) endsOf(topic string, partitions ...int32) (ends map[int32]int64
 		if err := conn.LearnBrokers(k, topic); err != nil {
 			return err
 		}
-		ends, err = logread.Ends(k, topic, partitions...)
+		ends, err = logread.EndsAt(c.endsAt, k, topic, partitions...)
 		return about(topic, err)
 	})
 	return ends, err

@@ -5,15 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/fnv"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/IBM/sarama"
-	"go.opentelemetry.io/otel/trace"
 
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/dlq/internal/ledger"
@@ -35,6 +32,7 @@ type Writer struct {
 
 	partitions sync.Map                       // topic to int32; dropped after a failure, as the topic may be gone
 	state      atomic.Pointer[format.TopicID] // the state topic that was last seen; nil before the first
+	cluster    atomic.Pointer[uint32]         // nil until clusterID has asked
 }
 
 // NewWriter returns a Writer whose requests fail once the task group has ended.
@@ -155,43 +153,6 @@ func (w *Writer) send(ctx context.Context, topic string, records ...*sarama.Prod
 	return errs
 }
 
-// Park stores a letter. If it is too large, its diagnostics shrink; its record never does.
-func (w *Writer) Park(ctx context.Context, letter format.Letter) (format.ID, error) {
-	n, err := w.Open(ctx, w.config.Topic)
-	if err != nil {
-		return format.ID{}, err
-	}
-	if state := w.state.Load(); state != nil {
-		letter.State = *state
-	}
-	id, size := format.ID{Partition: partitionFor(&letter, n)}, 0
-	write := func() error {
-		record := letter.Encode()
-		record.Partition, size = id.Partition, produce.BatchHeader+produce.RecordSize(record, 0)
-		err := cmp.Or(w.send(ctx, w.config.Topic, record)...)
-		if err == nil {
-			id.Offset = record.Offset
-		}
-		return err
-	}
-
-	if err = write(); errors.Is(err, produce.ErrTooLarge) {
-		limit, _ := w.producer.Limit(ctx, w.config.Topic)
-		if excess := size - limit; excess > 0 && excess < len(letter.Error) {
-			letter.Error = format.Cut(letter.Error, len(letter.Error)-excess)
-			err = write()
-		}
-	}
-	if errors.Is(err, produce.ErrTooLarge) {
-		letter.Error, letter.Attempts, letter.FailedAt, letter.Parking, letter.State = "", 0, time.Time{}, trace.SpanContext{}, ""
-		err = write()
-	}
-	if errors.Is(err, produce.ErrTooLarge) {
-		err = fmt.Errorf("%w; raise the topic's max.message.bytes", err)
-	}
-	return id, err
-}
-
 // Length returns how many offsets the queue's topic spans. It reads no state. Call Open first.
 func (w *Writer) Length() (n int, err error) {
 	topic := w.config.Topic
@@ -232,20 +193,6 @@ func (w *Writer) checkState() {
 		w.MissState()
 		w.partitions.Delete(w.config.Topic) // The next letter then opens both topics again.
 	}
-}
-
-// partitionFor keeps a source partition's letters, and so the copies of each, together and in order.
-func partitionFor(letter *format.Letter, n int32) int32 {
-	hash := fnv.New32a()
-	switch record := &letter.Record; {
-	case letter.Located():
-		_, _ = hash.Write([]byte(record.Topic))
-		return int32((hash.Sum32() + uint32(record.Partition)) % uint32(n))
-	case record.Key != nil:
-		_, _ = hash.Write(record.Key)
-		return int32(hash.Sum32() % uint32(n))
-	}
-	return rand.Int32N(n)
 }
 
 // Change stores facts. It returns those that are confirmed, with their offsets, also beside an error.
