@@ -31,7 +31,7 @@ func (r relay) start(handled *atomic.Int64) (stop func()) {
 	config.ConsumerGroup, config.MaxInFlight, config.MaxRate, config.Transactions = uniqueName(), 1000, r.rate, r.transactions
 	sub, err := millrace.NewSubscriber(config, nil)
 	require.NoError(t, err)
-	handle := func(msg *message.Message) ([]*message.Message, error) {
+	var handle message.HandlerFunc = func(msg *message.Message) ([]*message.Message, error) {
 		time.Sleep(r.work)
 		output := message.NewMessage(msg.UUID, binary.BigEndian.AppendUint64(make([]byte, 92, 100), uint64(time.Now().UnixNano())))
 		key, _ := millrace.MessageKeyFromCtx(msg.Context())

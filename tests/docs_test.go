@@ -84,10 +84,15 @@ func startExample(t *testing.T, program string, args []string) example {
 	return example{t, cmd, bufio.NewScanner(stdout)}
 }
 
-func (e example) killAndRestart() example {
+func (e example) kill() {
 	e.t.Helper()
 	require.NoError(e.t, e.cmd.Process.Kill())
 	require.Error(e.t, e.cmd.Wait())
+}
+
+// again starts a program that has ended.
+func (e example) again() example {
+	e.t.Helper()
 	return startExample(e.t, e.cmd.Path, e.cmd.Args[1:])
 }
 

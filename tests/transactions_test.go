@@ -3,7 +3,6 @@ package tests
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -349,14 +348,14 @@ func TestTransactionsHaveMetrics(t *testing.T) {
 
 func TestLedgerExampleBooksEachPaymentOnceThoughItIsKilled(t *testing.T) {
 	t.Parallel()
-	const kills, each = 3, 2000
-	tp := newTopic(t, 4)
+	const kills, each = 3, 4000
+	tp := newTopic(t, 1)
 	q, entries := tp.queue(), tp.sibling(".entries")
-	entries.create(4)
-	pay := func(n int, payload string) {
-		var records []*sarama.ProducerMessage
-		for i := range n {
-			record := tp.nextRecord(int32(i%tp.partitions), []byte(payload))
+	entries.create(1)
+	pay := func() {
+		records := []*sarama.ProducerMessage{tp.nextRecord(0, []byte("nonsense"))}
+		for i := range each {
+			record := tp.nextRecord(0, fmt.Appendf(nil, `{"from":"a%d","to":"b%[1]d","cents":5}`, i%100))
 			record.Key = sarama.StringEncoder(fmt.Sprint(i % 100))
 			records = append(records, record)
 		}
@@ -367,25 +366,22 @@ func TestLedgerExampleBooksEachPaymentOnceThoughItIsKilled(t *testing.T) {
 		require.NoError(t, err)
 		return end
 	}
-	pay(1, "nonsense")
+	pay()
 	program := tp.runExample(t, "ledger", entries.name)
-	for range kills {
-		before := written()
-		for account := range each / 100 {
-			pay(100, fmt.Sprintf(`{"from":"a%d","to":"b%[1]d","cents":5}`, account))
-		}
-		until(t, "entries are written", func() bool { return written() > before })
-		program = program.killAndRestart()
+	for before, killed := int64(0), 0; killed < kills; killed++ {
+		until(t, "entries are written", func() bool { return written() > before+1 }) // One more may be only a marker.
+		program.kill()
+		before = written()
+		pay()
+		program = program.again()
 	}
-	until(t, "all is committed", func() bool {
-		return slices.Equal(tp.Commits(tp.name+".ledger", tp.name), []int64{kills*each/4 + 1, kills * each / 4, kills * each / 4, kills * each / 4})
-	})
+	until(t, "all is committed", func() bool { return tp.Commits(tp.name+".ledger", tp.name)[0] == int64(tp.total()) })
 	program.stop()
 	booked := map[string]bool{}
 	for _, r := range entries.committedRecords() {
 		require.False(t, booked[string(r.Value)], "%s is booked twice", r.Value)
 		booked[string(r.Value)] = true
 	}
-	require.Len(t, booked, 2*kills*each)
-	q.awaitEntries(1)
+	require.Len(t, booked, 2*(kills+1)*each)
+	q.awaitEntries(kills + 1)
 }

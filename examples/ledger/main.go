@@ -63,7 +63,7 @@ func run(ctx context.Context, brokers []string, payments, entries string) error 
 	if err != nil {
 		return err
 	}
-	defer queue.Close()
+	defer func() { _ = queue.Close() }() // last, since the Subscriber still parks while it drains
 
 	// With an instance id, a restart takes over at once, and aborts the transaction that a crash has left open.
 	config := kafka.DefaultSaramaSubscriberConfig()
@@ -84,7 +84,6 @@ func run(ctx context.Context, brokers []string, payments, entries string) error 
 	if err != nil {
 		return err
 	}
-	defer subscriber.Close()
 
 	router, err := message.NewRouter(message.RouterConfig{}, logger)
 	if err != nil {
@@ -92,7 +91,7 @@ func run(ctx context.Context, brokers []string, payments, entries string) error 
 	}
 	router.AddMiddleware(queue.Middleware)
 	kafka.AddTransactionalHandler(router, "book", payments, subscriber, entries, book)
-	return router.Run(ctx)
+	return errors.Join(router.Run(ctx), subscriber.Close())
 }
 
 func main() {

@@ -6,6 +6,7 @@
 package txn
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -54,7 +55,7 @@ func (c *Client) connect() (*conn.Client, error) {
 	config.Metadata.AllowAutoTopicCreation, config.Metadata.RefreshFrequency = false, 0
 	brokers := c.Brokers
 	if known := c.known.Load(); known != nil { // The configured brokers may be gone.
-		brokers = append(brokers[:len(brokers):len(brokers)], *known...)
+		brokers = slices.Concat(brokers, *known)
 	}
 	return conn.New(brokers, &config)
 }

@@ -146,12 +146,12 @@ func (t *topic) ask(ctx context.Context, create bool) (*Facts, error) {
 			return err
 		case errors.Is(facts.Err, sarama.ErrLeaderNotAvailable):
 			return facts.Err
-		case facts.Err != nil:
-			facts.Err = nameWriteACL(facts.Err)
-			return nil
+		case facts.Err == nil:
+			facts.until = time.Now().Add(freshFor)
+			return t.askSettings(client, facts)
 		}
-		facts.until = time.Now().Add(freshFor)
-		return t.askSettings(client, facts)
+		facts.Err = nameWriteACL(facts.Err)
+		return nil
 	})
 }
 
