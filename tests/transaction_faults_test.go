@@ -34,17 +34,24 @@ func (p *pipeline) startTapped() (program, *wire) {
 	return m, w
 }
 
-// loseEndTxn makes the next EndTxn vanish or, if it arrives, its answer. It calls cause, and returns when the member has given up waiting.
+// loseEndTxn makes the EndTxn of the next transaction with records vanish or, if it arrives, its answer.
+// It calls cause, and returns when the member has given up waiting.
 func loseEndTxn(m program, w *wire, arrives bool, cause func()) {
 	m.t.Helper()
-	before, unknown := w.count(kmsg.EndTxn), m.transactions().Unknown
-	if arrives {
-		w.setUnanswered(func(key kmsg.Key, n int) bool { return key == kmsg.EndTxn && n == before+1 })
-	} else {
-		w.mute(kmsg.EndTxn)
-	}
+	unknown, produced, struck := m.transactions().Unknown, false, make(chan struct{})
+	w.setUnanswered(func(key kmsg.Key, _ int) bool { // It runs under the wire's lock.
+		produced = produced || key == kmsg.Produce
+		if !produced || key != kmsg.EndTxn || isClosed(struck) {
+			return false
+		}
+		if !arrives {
+			w.muted = []kmsg.Key{kmsg.EndTxn}
+		}
+		close(struck)
+		return true
+	})
 	cause()
-	until(m.t, "EndTxn is sent", func() bool { return w.count(kmsg.EndTxn) > before })
+	await(m.t, "EndTxn is sent", struck)
 	w.mute()
 	until(m.t, "the outcome is unknown", func() bool { return m.transactions().Unknown > unknown })
 }
