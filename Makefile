@@ -11,7 +11,7 @@ ON_KAFKA = set -e; MILLRACE_TEST_BROKERS=$$($(KAFKA) start $(NODES)); export MIL
 	trap '$(KAFKA) stop' EXIT; trap 'exit 1' INT TERM; \
 	MILLRACE_TEST_SECURED=$$($(KAFKA) secured); export MILLRACE_TEST_SECURED;
 
-.PHONY: ci fmt vet lint tidy compat released-api test outside race kafka own-kafka reconnect chaos chaos-short bench
+.PHONY: ci fmt vet lint tidy compat released-api test outside race kafka own-kafka reconnect chaos chaos-short chaos-controls bench
 .NOTPARALLEL:
 
 ci: fmt vet lint tidy compat test outside race kafka own-kafka reconnect chaos-short
@@ -70,14 +70,23 @@ reconnect:
 	$(ON_KAFKA) go test -count=1 -tags reconnect -run TestWatermillReconnect ./tests/
 
 SEED ?= 1
-chaos chaos-short: NODES = 3
+chaos chaos-short chaos-controls: NODES = 3
 # Three nodes that keep restarting would spend two cores on the optimising compiler.
-chaos chaos-short: export JDK_JAVA_OPTIONS = -XX:TieredStopAtLevel=1
+chaos chaos-short chaos-controls: export JDK_JAVA_OPTIONS = -XX:TieredStopAtLevel=1
+# By default a broker looks for transactions that have timed out only every 10 s, which is long beside the test's timeouts.
+chaos chaos-short chaos-controls: export MILLRACE_KAFKA_SETTINGS = transaction.abort.timed.out.transaction.cleanup.interval.ms=1000
+# CHAOS takes flags for tests/chaos.
 chaos:
-	$(ON_KAFKA) go run ./tests/chaos -seed $(SEED)
+	$(ON_KAFKA) go run ./tests/chaos -seed $(SEED) $(CHAOS)
 
 chaos-short:
-	$(ON_KAFKA) go run ./tests/chaos -seed $(SEED) -short
+	$(ON_KAFKA) go run ./tests/chaos -seed $(SEED) -short $(CHAOS)
+
+# The checker must find outputs twice when the members have no transactions, and when their transactions are not fenced.
+chaos-controls:
+	tests/chaos/unfenced.sh bin/unfenced
+	$(ON_KAFKA) go run ./tests/chaos -seed $(SEED) -short -control -expect once; \
+	go run -overlay bin/unfenced/overlay.json ./tests/chaos -seed $(SEED) -short -transactions -expect once
 
 # BENCH takes flags for tests/bench.
 bench:

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millrace/millrace/tests/chaos/internal/check"
 	"github.com/millrace/millrace/tests/chaos/internal/history"
 	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
@@ -34,9 +35,9 @@ func TestAViolationOnDiskFailsTheCommand(t *testing.T) {
 		Records:     []history.Record{{}},
 		Ends:        []history.End{{Offset: 1, Committed: 1}},
 	}))
-	total, err := judge(&out, dir)
+	v, err := judge(&out, dir)
 	require.NoError(t, err)
-	assert.Equal(t, totals{messages: 1, commits: 1}, total)
+	assert.Equal(t, totals{scenarios: 1, messages: 1, commits: 1, struck: map[history.Kind]int{}, broken: map[check.Rule]int{}}, v.ordinary)
 
 	delivery.Made, delivery.Begin, delivery.End = 3, 3, 4
 	require.NoError(t, events.Add(history.History{Deliveries: []history.Delivery{delivery}}))
@@ -44,4 +45,13 @@ func TestAViolationOnDiskFailsTheCommand(t *testing.T) {
 	_, err = judge(&out, dir)
 	assert.ErrorContains(t, err, "break the rules")
 	assert.Contains(t, out.String(), `one: 1 against the rule "repeat"`)
+}
+
+func TestAKilledNodeCountsOnceAndAMissedFaultNotAtAll(t *testing.T) {
+	results := newTable(history.TransactionalKinds)
+	node := history.Fault{Kind: history.TxnCoordinator, Begin: 1, End: 2}
+	results.add(&history.History{Faults: []history.Fault{node, {Kind: history.LateEnd, Process: 1, Missed: true}}}, check.Report{})
+	results.add(&history.History{Faults: []history.Fault{node}}, check.Report{})
+	assert.Equal(t, map[history.Kind]int{history.TxnCoordinator: 1}, results.struck)
+	assert.Equal(t, 1, results.faults)
 }

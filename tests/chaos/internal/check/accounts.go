@@ -12,7 +12,9 @@ func (c *checker) checkAccounts() {
 	failedBefore := map[lane]bool{}
 	for _, m := range c.messages {
 		for _, d := range m.live {
-			if d.Outcome == history.Failed && !slices.ContainsFunc(m.letters, func(l *history.Letter) bool { return wrote(d, l) }) {
+			// A parking that no transaction committed is made up for if the record comes again.
+			cameAgain := c.abortedParking(m, d) && (len(m.letters) > 0 || d != m.live[len(m.live)-1])
+			if d.Outcome == history.Failed && !m.hasLetterOf(d) && !cameAgain {
 				c.violate(Accounts, "%s was acked without a dead letter", describe(d))
 			}
 		}

@@ -35,6 +35,15 @@ const (
 	Vacuous  Rule = "vacuous"
 )
 
+// The rules that only the scenarios with transactions have.
+const (
+	Once     Rule = "once"
+	Attempt  Rule = "attempt"
+	Sequence Rule = "sequence"
+	Entry    Rule = "entry"
+	Atomic   Rule = "atomic"
+)
+
 // Violation is one breach of a rule.
 type Violation struct {
 	Rule   Rule
@@ -45,8 +54,8 @@ type Violation struct {
 type Report struct {
 	Violations []Violation
 
-	Messages, Letters, Commits int
-	Faults                     map[history.Kind]int
+	Messages, Outputs, Letters, Commits int
+	Faults                              map[history.Kind]int // those that struck
 
 	// The repeats that a hard fault explains, and those behind a nack in their batch.
 	FaultRepeats, BatchRepeats int
@@ -79,9 +88,10 @@ type checker struct {
 func History(h *history.History) Report {
 	c := &checker{History: new(*h)}
 	c.indexLogs()
-	c.report = Report{Messages: len(c.messages), Letters: len(h.Letters), Commits: len(h.Commits), Faults: map[history.Kind]int{}}
+	c.report = Report{Messages: len(c.messages), Outputs: len(h.Outputs), Letters: len(h.Letters), Commits: len(h.Commits), Faults: map[history.Kind]int{}}
 	c.indexFaults()
 	c.indexMessages()
+	c.indexAbortedParkings()
 	c.indexInstances()
 	c.indexClaims()
 	c.indexTrials()
@@ -90,6 +100,8 @@ func History(h *history.History) Report {
 	c.checkLoss()
 	c.checkCommits() // also notes what each commit covers, on which the excuses rest
 	c.indexExcuses()
+	c.checkOutputs() // also notes whose outputs a reader sees, for which no repeat has an excuse
+	c.checkAtomicity()
 	c.checkOrder()
 	c.checkBatchesByKey()
 	c.checkOwners()

@@ -34,9 +34,14 @@ type verdict struct {
 // judge takes the rules that cannot hold once those of the verdicts are broken.
 func judge(t *testing.T, verdicts []verdict, implied ...check.Rule) {
 	t.Helper()
+	judgeStories(t, scenarios(), goodStory, verdicts, implied)
+}
+
+func judgeStories(t *testing.T, scenarios []workload.Scenario, tell func(workload.Scenario) *story, verdicts []verdict, implied []check.Rule) {
+	t.Helper()
 	for _, v := range verdicts {
 		ran := map[string]bool{}
-		for _, scenario := range scenarios() {
+		for _, scenario := range scenarios {
 			// A setup's name also stands for its variant without a Router.
 			setup := variants.Replace(scenario.Name)
 			named := slices.Contains(strings.Fields(v.setups), strings.TrimSuffix(setup, "-consume")) || slices.Contains(strings.Fields(v.setups), setup)
@@ -45,7 +50,7 @@ func judge(t *testing.T, verdicts []verdict, implied ...check.Rule) {
 			}
 			ran[setup] = true
 			t.Run(v.name+"/"+setup, func(t *testing.T) {
-				s := goodStory(scenario)
+				s := tell(scenario)
 				v.change(s)
 				violations := check.History(&s.History).Violations
 				if v.rule == "" {

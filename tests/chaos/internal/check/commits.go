@@ -166,7 +166,9 @@ func (t *commitTrail) cover(k commit, i int) {
 	l := t.logs[0]
 	for _, s := range k.finished() {
 		for offset := max(s.from, t.passed); offset < min(s.to, l.end()); offset++ {
-			l.messages[offset].covered = min(l.messages[offset].covered, k.Stored)
+			if m := l.messages[offset]; k.Stored < m.covered {
+				m.covered, m.coveredIn = k.Stored, k.In
+			}
 		}
 	}
 	t.passed = max(t.passed, min(k.Offset, l.end()))

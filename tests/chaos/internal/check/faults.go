@@ -12,7 +12,9 @@ const leastStrict = 0.8
 
 func (c *checker) indexFaults() {
 	for _, f := range c.Faults {
-		c.report.Faults[f.Kind]++
+		if !f.Missed {
+			c.report.Faults[f.Kind]++
+		}
 		if !f.Kind.Graceful() {
 			c.upsets = append(c.upsets, f)
 		}
@@ -25,7 +27,7 @@ func byBegin(a, b history.Fault) int { return cmp.Compare(a.Begin, b.Begin) }
 // hit reports whether a hard fault was upon the process at some time in the span. A killed node hits every process.
 func (c *checker) hit(p history.Process, from, to history.Time) bool {
 	return slices.ContainsFunc(c.upsets, func(f history.Fault) bool {
-		return f.Kind.Hard() && (f.Process == p || f.Kind == history.Broker) && f.Begin <= to && from <= f.End
+		return f.Kind.Hard() && (f.Process == p || f.Kind.KillsNode()) && f.Begin <= to && from <= f.End
 	})
 }
 

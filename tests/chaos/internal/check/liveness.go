@@ -27,7 +27,7 @@ func (c *checker) checkStalls() {
 	for _, end := range c.Ends {
 		m, wait := c.longestWaitIn(end.Partition, published)
 		if c.report.LongestWait = max(c.report.LongestWait, wait); wait > longestWait {
-			c.violate(Stall, "%v waited until %v, for %v beside the faults", m.Place, m.settled, wait.Round(time.Millisecond))
+			c.violate(Stall, "%v waited until %v, for %v beside the faults", m.Place, c.doneAt(m), wait.Round(time.Millisecond))
 		}
 	}
 }
@@ -40,20 +40,36 @@ func (c *checker) longestWaitIn(partition int32, published map[workload.ID]publi
 		cleared = slices.MinFunc(c.Faults, byBegin).Begin
 	}
 	for _, m := range c.messages {
-		if m.Partition != partition || m.settled == never {
+		if m.Partition != partition || c.doneAt(m) == never {
 			continue
 		}
 		if p := published[m.ID]; p.confirmed {
-			if wait := c.healthyTime(max(p.returned, cleared), m.settled); wait > longest {
+			if wait := c.healthyTime(max(p.returned, cleared), c.doneAt(m)); wait > longest {
 				worst, longest = m, wait
 			}
 		}
-		cleared = max(cleared, m.settled)
+		cleared = max(cleared, c.doneAt(m))
 		if m.succeeded != never && slices.ContainsFunc(m.letters, func(l *history.Letter) bool { return l.Held }) {
-			cleared = max(cleared, m.succeeded)
+			cleared = max(cleared, c.releasedAt(m))
 		}
 	}
 	return worst, longest
+}
+
+// doneAt returns when a record's wait was over, or never. With transactions, work counts only once it is in a commit that holds.
+func (c *checker) doneAt(m *message) history.Time {
+	if c.Scenario.Transactional() {
+		return m.covered
+	}
+	return m.settled
+}
+
+// releasedAt is like doneAt, for a held record that has succeeded.
+func (c *checker) releasedAt(m *message) history.Time {
+	if c.Scenario.Transactional() {
+		return max(m.succeeded, m.letters[0].Resolved)
+	}
+	return m.succeeded
 }
 
 // healthyTime is the part of a span in which no fault holds up the group.
@@ -64,7 +80,7 @@ func (c *checker) healthyTime(from, to history.Time) (healthy time.Duration) {
 		}
 		healthy += max(f.Begin.Sub(from), 0)
 		switch {
-		case f.Kind == history.Kill: // it lasts until the group can know of it
+		case f.Kind.KillsMember(): // it lasts until the group can know of it
 			from = max(from, f.End.Add(workload.SessionTimeout))
 		case f.Process != 0: // the group waits no longer for one member
 			from = max(from, min(f.End, f.Begin.Add(workload.RebalanceTimeout)))
@@ -78,7 +94,7 @@ func (c *checker) healthyTime(from, to history.Time) (healthy time.Duration) {
 // checkComebacks wants a member that a fault has put out of the group to join it again by itself.
 func (c *checker) checkComebacks() {
 	for _, f := range c.upsets {
-		if f.Process == 0 || f.Kind == history.Kill {
+		if f.Process == 0 || f.Kind.KillsMember() {
 			continue
 		}
 		in := func(g history.Generation) bool {
@@ -108,7 +124,7 @@ func (c *checker) stopOf(p history.Process) history.Time {
 	if i := slices.IndexFunc(c.Exits, func(e history.Exit) bool { return e.Process == p }); i >= 0 {
 		return cmp.Or(c.Exits[i].Asked, c.Exits[i].At)
 	}
-	if i := slices.IndexFunc(c.upsets, func(f history.Fault) bool { return f.Process == p && f.Kind == history.Kill }); i >= 0 {
+	if i := slices.IndexFunc(c.upsets, func(f history.Fault) bool { return f.Process == p && f.Kind.KillsMember() }); i >= 0 {
 		return c.upsets[i].Begin
 	}
 	return never

@@ -1,8 +1,6 @@
 package check
 
 import (
-	"slices"
-
 	"github.com/millrace/millrace/tests/chaos/internal/history"
 	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
@@ -57,8 +55,7 @@ func (c *checker) checkLog() {
 // checkLoss wants every record of the surviving log to have succeeded or been ignored.
 func (c *checker) checkLoss() {
 	for _, m := range c.messages {
-		ignored := slices.ContainsFunc(m.letters, func(l *history.Letter) bool { return l.Resolution == history.Ignored })
-		if m.succeeded == never && !ignored && !m.gone {
+		if m.succeeded == never && !m.resolvedAs(history.Ignored) && !m.gone {
 			c.violate(Lost, "%v neither succeeded nor was ignored (message %d, %d deliveries, %d dead letters)", m.Place, m.ID, len(m.live), len(m.letters))
 		}
 	}

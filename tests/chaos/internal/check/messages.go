@@ -21,6 +21,11 @@ type message struct {
 	live, replays []*history.Delivery // by Begin
 	letters       []*history.Letter
 
+	// These are for the scenarios with transactions.
+	results      []*result
+	coveredIn    history.Transaction // of the first commit that said that it is finished
+	parkedInVain bool                // it was parked in a transaction that did not commit
+
 	// When each first happened, or never.
 	settled   history.Time // it was done live or parked, so its partition may go on
 	acked     history.Time // a member could count it as finished

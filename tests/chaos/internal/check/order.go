@@ -56,8 +56,8 @@ func (c *checker) requireSettled(earlier *message, d *history.Delivery) {
 func (c *checker) checkLanes() {
 	before := c.lastSettled()
 	for _, m := range c.messages {
-		if len(m.live) > 0 {
-			c.requireSettled(before[m], m.live[0])
+		if earlier := before[m]; len(m.live) > 0 && earlier != nil && earlier.settled > m.live[0].Begin && !c.passedAbortedHolds(m, m.live[0]) {
+			c.violate(Order, "%s overtook %v", describe(m.live[0]), earlier.Place)
 		}
 	}
 }
@@ -125,7 +125,7 @@ func (c *checker) checkBatchWindow(log *partitionLog) {
 	var window []*message
 	var last *message
 	for _, m := range log.messages {
-		if len(m.letters) > 0 { // a batch that comes again leaves it out, and so reaches further
+		if m.parked() { // a batch that comes again leaves it out, and so reaches further
 			continue
 		}
 		if window = append(window, m); len(window) > workload.Width {

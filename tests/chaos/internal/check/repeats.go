@@ -14,10 +14,11 @@ import (
 type act struct {
 	*history.Delivery                 // for a parking that no recorded delivery made, one with no outcome
 	letter            *history.Letter // set for a parking
+	aborted           bool            // it is a parking whose dead letter no transaction committed
 }
 
 // final reports whether nothing should follow.
-func (a act) final() bool { return a.letter != nil || a.Outcome == history.Done }
+func (a act) final() bool { return a.letter != nil || a.aborted || a.Outcome == history.Done }
 
 func (a act) String() string {
 	if a.letter != nil {
@@ -31,7 +32,7 @@ func (c *checker) checkRepeats() {
 	for _, m := range c.messages {
 		var acts []act
 		for _, d := range m.live {
-			acts = append(acts, act{Delivery: d})
+			acts = append(acts, act{Delivery: d, aborted: c.abortedParking(m, d)})
 		}
 		for _, letter := range m.letters {
 			acts = append(acts, parkingOf(m, letter))
@@ -50,10 +51,10 @@ func (c *checker) checkRepeats() {
 
 func parkingOf(m *message, letter *history.Letter) act {
 	if i := slices.IndexFunc(m.live, func(d *history.Delivery) bool { return wrote(d, letter) }); i >= 0 {
-		return act{m.live[i], letter}
+		return act{Delivery: m.live[i], letter: letter}
 	}
 	at := letter.Parked
-	return act{&history.Delivery{Place: m.Place, ID: m.ID, Process: letter.Stamp.Process, Made: at, Begin: at, End: at}, letter}
+	return act{Delivery: &history.Delivery{Place: m.Place, ID: m.ID, Process: letter.Stamp.Process, Made: at, Begin: at, End: at}, letter: letter}
 }
 
 func wrote(d *history.Delivery, letter *history.Letter) bool {
@@ -81,6 +82,8 @@ func (c *checker) explainRepeat(first, again act) {
 	case was == nil || is == nil: // the rule Owner reports that
 	case stored <= is.began:
 		c.violate(Repeat, "%v repeated %v, which was stored as finished at %v, before its claim began", again, first, stored)
+	case c.committed(first, again):
+		c.violate(Repeat, "%v repeated %v, whose transaction committed", again, first)
 	case c.behindNack(first, again), c.behindGivenBack(first, again):
 		c.report.BatchRepeats++
 	case was != is && was.struck, c.unconfirmed(first, again):
@@ -90,6 +93,15 @@ func (c *checker) explainRepeat(first, again act) {
 	default:
 		c.violate(Repeat, "%v repeated %v, whose claim no hard fault had cut short", again, first)
 	}
+}
+
+// committed reports whether first is in a transaction that committed, however late. A reader then sees its
+// dead letter or its outputs. If it has neither, its offset or its entry's resolution was sent before the repeat was made.
+func (c *checker) committed(first, again act) bool {
+	if !c.Scenario.Transactional() {
+		return false
+	}
+	return first.letter != nil || c.messageOf(first.Delivery).resultOf(first.Delivery) != nil || c.storedAt(first.Delivery) <= again.Made
 }
 
 // storedAt returns when Kafka first held that the work of the delivery is finished, or never.
@@ -105,7 +117,7 @@ func (c *checker) storedAt(d *history.Delivery) history.Time {
 	// What is written while a node is down may be unreadable until that node is out of the in-sync set, or back.
 	resolved := m.letters[i].Resolved
 	for _, f := range c.upsets {
-		if f.Kind == history.Broker && f.Begin <= resolved && resolved <= f.End {
+		if f.Kind == history.Broker && !c.Scenario.Transactional() && f.Begin <= resolved && resolved <= f.End {
 			return f.End
 		}
 	}
@@ -160,7 +172,7 @@ func (c *checker) behindGivenBack(first, again act) bool {
 		if slices.ContainsFunc(earlier.live, givenBack) && (left || slices.ContainsFunc(earlier.live, nacked)) {
 			return true
 		}
-		if len(earlier.letters) == 0 { // a batch that comes again leaves out what is parked
+		if !earlier.parked() { // a batch that comes again leaves out what is parked
 			batch++
 		}
 		if batch == workload.Width-1 {

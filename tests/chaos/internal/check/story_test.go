@@ -20,6 +20,7 @@ const (
 	curable  = 3
 	poison   = 5
 	otherKey = 7
+	silent   = 48 // With transactions it has no outputs, and every other record has two.
 	records  = 50
 )
 
@@ -46,7 +47,11 @@ func goodStory(scenario workload.Scenario) *story {
 	fates := map[int64]workload.Fate{nacked: workload.Nacks, curable: workload.Curable, poison: workload.Poison}
 	id := workload.ID(0)
 	for offset := range int64(records) {
-		for id++; scenario.Fate(id) != fates[offset]; {
+		outputs := 2
+		if offset == silent {
+			outputs = 0
+		}
+		for id++; scenario.Fate(id) != fates[offset] || scenario.Transactional() && scenario.Outputs(id) != outputs; {
 			id++
 		}
 		record, t := history.Record{Place: history.Place{Offset: offset}, ID: id, Key: "a"}, turn(offset)
@@ -163,6 +168,7 @@ func (s *story) deliver(p history.Process, offset, begin int64, outcome history.
 func (s *story) deliverRecord(p history.Process, r history.Record, begin int64, outcome history.Outcome) *history.Delivery {
 	s.Deliveries = append(s.Deliveries, history.Delivery{
 		Place: r.Place, ID: r.ID, Process: p, Made: ms(begin), Begin: ms(begin), End: ms(begin + 10), Outcome: outcome,
+		Attempt: len(s.Deliveries) + 1,
 	})
 	return &s.Deliveries[len(s.Deliveries)-1]
 }

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -16,26 +17,38 @@ import (
 
 const offsetsTopic = "__consumer_offsets"
 
-// readGroup adds every commit and assignment of the group to the history.
+// readGroup adds every commit and assignment of the group to the history, but for the commits of transactions that did not commit.
+// It reads those too and leaves them out by their markers, so that a gap in the offsets can only come from compaction.
 func (c *Cluster) readGroup(ctx context.Context, group workload.Group, to *history.History) error {
-	next := map[int32]int64{}
-	return c.read(ctx, offsetsTopic, func(r *kgo.Record) error {
+	next, l := map[int32]int64{}, newLedger()
+	if err := c.read(ctx, offsetsTopic, kgo.ReadUncommitted(), func(r *kgo.Record) error {
 		if r.Offset != next[r.Partition] {
 			return fmt.Errorf("compaction has removed offset %d; start a new cluster", next[r.Partition])
 		}
 		next[r.Partition]++
+		if !r.Attrs.IsControl() && !bytes.Contains(r.Key, []byte(group.Name)) {
+			return nil
+		}
+		return l.add(r)
+	}); err != nil {
+		return err
+	}
+	return l.visit(func(r entry) error {
+		if r.Attrs.IsTransactional() && r.in == (history.Transaction{}) {
+			return nil
+		}
 		// The version of a key says what kind of record it is.
 		switch binary.BigEndian.Uint16(r.Key) {
 		case 0, 1:
 			return addCommit(r, group, to)
 		case 2:
-			return addGeneration(r, group, to)
+			return addGeneration(r.Record, group, to)
 		}
 		return nil
 	})
 }
 
-func addCommit(r *kgo.Record, group workload.Group, to *history.History) error {
+func addCommit(r entry, group workload.Group, to *history.History) error {
 	var key kmsg.OffsetCommitKey
 	if err := key.ReadFrom(r.Key); err != nil || key.Group != group.Name {
 		return err
@@ -52,7 +65,7 @@ func addCommit(r *kgo.Record, group workload.Group, to *history.History) error {
 	}
 	to.Commits = append(to.Commits, history.Commit{
 		Partition: workload.Number(topic, key.Partition), Offset: value.Offset, Metadata: value.Metadata,
-		Deleted: r.Value == nil, Stored: timeOf(r).Add(time.Millisecond),
+		Deleted: r.Value == nil, Stored: timeOf(r.Record).Add(time.Millisecond), In: r.in,
 	})
 	return nil
 }

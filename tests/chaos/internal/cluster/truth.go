@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace/millrace/tests/chaos/internal/history"
@@ -39,13 +37,27 @@ func (c *Cluster) Truth(ctx context.Context, group workload.Group) (truth histor
 	if err != nil {
 		return truth, err
 	}
-	err = c.read(ctx, group.Queue(), func(r *kgo.Record) error {
-		letter, err := decodeLetter(r, group)
-		letter.Resolution, letter.Resolved = resolutions[letter.Entry].How, resolutions[letter.Entry].stored
+	if err := c.readCommitted(ctx, group.Queue(), func(e entry) error {
+		letter, err := decodeLetter(e.Record, group)
+		resolved := resolutions[letter.Entry]
+		letter.In, letter.Resolution, letter.Resolved, letter.ResolvedIn = e.in, resolved.How, resolved.stored, resolved.in
 		truth.Letters = append(truth.Letters, letter)
 		return err
-	})
+	}); err != nil {
+		return truth, err
+	}
+	truth.Outputs, err = c.outputs(ctx, group)
 	return truth, err
+}
+
+func (c *Cluster) outputs(ctx context.Context, group workload.Group) (outputs []history.Output, err error) {
+	err = c.readCommitted(ctx, group.Output(), func(e entry) error {
+		output := history.Output{Partition: e.Partition, Offset: e.Offset, Key: string(e.Key), In: e.in}
+		err := json.Unmarshal(e.Value, &output.Origin)
+		outputs = append(outputs, output)
+		return err
+	})
+	return outputs, err
 }
 
 // KeepCommits sees to it that no commit is compacted away before Truth reads it. It fails until a group has committed.
@@ -60,7 +72,7 @@ func (c *Cluster) TimeResolutions(ctx context.Context, group workload.Group) err
 
 // Records reads the group's topic that has the given index.
 func (c *Cluster) Records(ctx context.Context, group workload.Group, topic int) (records []history.Record, err error) {
-	err = c.read(ctx, group.Topics[topic], func(r *kgo.Record) error {
+	err = c.readCommitted(ctx, group.Topics[topic], func(r entry) error {
 		id, err := workload.ParseID(r.Value)
 		place := history.Place{Partition: workload.Number(topic, r.Partition), Offset: r.Offset}
 		records = append(records, history.Record{Place: place, ID: id, Key: string(r.Key)})
@@ -71,23 +83,27 @@ func (c *Cluster) Records(ctx context.Context, group workload.Group, topic int) 
 
 func stateOf(group workload.Group) string { return group.Queue() + ".state" }
 
-// resolution is the last word on how an entry was resolved, and the time of the first.
+// resolution is the last word on how an entry was resolved, and the time and the transaction of the first.
 type resolution struct {
 	How    history.Resolution
 	stored history.Time
+	in     history.Transaction
 }
 
 func (c *Cluster) resolutions(ctx context.Context, topic string) (map[string]resolution, error) {
 	byEntry := map[string]resolution{}
-	return byEntry, c.read(ctx, topic, func(r *kgo.Record) error {
+	return byEntry, c.readCommitted(ctx, topic, func(r entry) error {
 		_, rest, _ := strings.Cut(string(r.Key), "/")
-		entry, resolved := strings.CutSuffix(rest, "/resolved")
+		id, resolved := strings.CutSuffix(rest, "/resolved")
 		if !resolved {
 			return nil
 		}
-		fact := resolution{stored: cmp.Or(byEntry[entry].stored, timeOf(r).Add(time.Millisecond))}
+		fact, seen := byEntry[id]
+		if !seen {
+			fact = resolution{stored: timeOf(r.Record).Add(time.Millisecond), in: r.in}
+		}
 		err := json.Unmarshal(r.Value, &fact)
-		byEntry[entry] = fact
+		byEntry[id] = fact
 		return err
 	})
 }
@@ -111,43 +127,4 @@ func decodeLetter(r *kgo.Record, group workload.Group) (history.Letter, error) {
 	}
 	badStamp := json.Unmarshal([]byte(headers[history.StampHeader]), &letter.Stamp)
 	return letter, errors.Join(badID, badTopic, badPartition, badOffset, badTime, badStamp)
-}
-
-// read visits a topic's records, up to its present ends. A topic that does not exist has none.
-func (c *Cluster) read(ctx context.Context, topic string, visit func(*kgo.Record) error) error {
-	var ends []int64
-	if err := Retry(ctx, func() (err error) {
-		if ends, err = c.Offsets(ctx, topic); errors.Is(err, kerr.UnknownTopicOrPartition) {
-			return nil
-		}
-		return err
-	}); err != nil {
-		return err
-	}
-	unread := map[int32]int64{}
-	for partition, end := range ends {
-		if end > 0 {
-			unread[int32(partition)] = end
-		}
-	}
-	client, err := c.connect(kgo.ConsumeTopics(topic))
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	for len(unread) > 0 {
-		fetches := client.PollFetches(ctx)
-		if err := fetches.Err(); err != nil {
-			return fmt.Errorf("cannot read %s: %w", topic, err)
-		}
-		for _, r := range fetches.Records() {
-			if err := visit(r); err != nil {
-				return fmt.Errorf("%s/%d at offset %d: %w", topic, r.Partition, r.Offset, err)
-			}
-			if r.Offset+1 >= unread[r.Partition] {
-				delete(unread, r.Partition)
-			}
-		}
-	}
-	return nil
 }

@@ -88,6 +88,9 @@ func (f *fleet) suffer(ctx context.Context, steps []step) error {
 		if err != nil {
 			return fmt.Errorf("%s for %v: %w", s.kind, fault.Process, err)
 		}
+		if fault.Kind == "" {
+			continue
+		}
 		if err := errors.Join(f.events.Add(history.History{Faults: []history.Fault{fault}}), f.fill(ctx, least)); err != nil {
 			return err
 		}
@@ -97,8 +100,11 @@ func (f *fleet) suffer(ctx context.Context, steps []step) error {
 
 func (f *fleet) victimOf(s step) *process { return f.members[s.victim%len(f.members)] }
 
-// inflict returns when the fault is over.
+// inflict returns when the fault is over. The fault has no Kind if nothing was done.
 func (f *fleet) inflict(ctx context.Context, s step) (fault history.Fault, err error) {
+	if s.kind.Aimed() {
+		return f.strike(ctx, s)
+	}
 	victim := f.victimOf(s)
 	if s.linger {
 		victim.linger(history.Now().Add(lingerLead + s.lasts))
@@ -122,10 +128,7 @@ func (f *fleet) inflict(ctx context.Context, s step) (fault history.Fault, err e
 		err = f.record(victim.term())
 		f.remove(victim)
 	case history.Kill:
-		if !victim.kill() {
-			err = f.record(victim.exit)
-		}
-		f.remove(victim)
+		err = f.kill(victim)
 	case history.Freeze:
 		err = freeze(victim.cmd.Process)
 		heal = func() { err = errors.Join(err, thaw(victim.cmd.Process)) }
@@ -144,6 +147,15 @@ func (f *fleet) inflict(ctx context.Context, s step) (fault history.Fault, err e
 	fault.End = history.Now()
 	heal()
 	return fault, err
+}
+
+// kill records the exit of a member that had gone by itself.
+func (f *fleet) kill(victim *process) error {
+	defer f.remove(victim)
+	if !victim.kill() {
+		return f.record(victim.exit)
+	}
+	return nil
 }
 
 // stop ends all members at once, gracefully.

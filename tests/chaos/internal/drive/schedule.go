@@ -18,8 +18,6 @@ const (
 	lingerLead = 2 * publishEvery
 	// nodeDown is how long a killed node waits to be started. It serves again some seconds later.
 	nodeDown = 3 * time.Second
-	// roundTime is about what a round takes. It only sets the pace of publishing.
-	roundTime = 145 * time.Second
 )
 
 // phase is a stretch that all scenarios go through together, so that no killed node disturbs a calm one.
@@ -38,6 +36,8 @@ var round = []phase{
 	{name: "graceful faults", faults: []history.Kind{history.Join, history.Term, history.Grow, history.Handler, history.Join, history.Term}, paused: 2},
 	{name: "flow control", faults: history.FlowKinds},
 	{name: "hard faults", faults: []history.Kind{history.Kill, history.Freeze, history.Reset, history.Hole, history.Coordinator, history.Blackout}},
+	{name: "faults within commits", faults: []history.Kind{history.KillSent, history.Zombie, history.LateEnd, history.RacingEnd, history.LostAnswer}},
+	{name: "a transaction coordinator is killed", around: history.TxnCoordinator},
 	{name: "unclean elections", around: history.Unclean, faults: []history.Kind{history.Term}},
 	{name: "a node is killed", around: history.Broker, faults: []history.Kind{history.Join, history.Term, history.Kill}},
 }
@@ -62,8 +62,9 @@ type step struct {
 	victim  int           // modulo the number of members
 	topic   int           // the one that grows, or whose handler stops
 	stopped time.Duration // how long that handler stays stopped
-	lasts   time.Duration // zero for a fault that needs no healing
+	lasts   time.Duration // zero for a fault that needs no healing; for an EndTxn, how long it is kept back
 	linger  bool          // a handler is at work throughout, so that there is one to cancel
+	variant bool          // the EndTxn of a killed member still arrives, or a lost answer leaves the connection open
 
 	// during is the fault of flow control that this one comes during, or that it is. It has no Kind if there is none.
 	during spell
@@ -95,9 +96,12 @@ func (p phase) steps(random *rand.Rand, scenario workload.Scenario) []step {
 			s.stopped = between(random, 0, 3*time.Second) * time.Duration(random.IntN(2))
 		case history.Reset:
 			s.lasts = between(random, 0, time.Second)
+		case history.KillSent, history.RacingEnd, history.LostAnswer:
+			s.lasts, s.variant = between(random, 0, time.Second), random.IntN(2) == 0
 		default:
 		}
 		switch {
+		case s.kind.Aimed(): // A member that flow control holds back may have nothing to commit.
 		case s.kind.Flow():
 			s.pause, s.during = s.pause/2, newSpell(random, s.kind, scenario)
 		case j < p.paused && slices.Contains(p.conditions, history.Pause):

@@ -64,6 +64,11 @@ func (s *stage) open(ctx context.Context, w Wave, scenario workload.Scenario) er
 		}
 		s.topicIDs = append(s.topicIDs, id)
 	}
+	if scenario.Transactional() {
+		if _, err := s.cluster.Create(ctx, s.group.Output(), workload.OutputPartitions); err != nil {
+			return err
+		}
+	}
 
 	brokers, config := s.cluster.Brokers, millrace.DefaultSaramaSyncPublisherConfig()
 	config.Net.Proxy.Enable, config.Net.Proxy.Dialer = true, cluster.Loopback{}
@@ -84,7 +89,7 @@ func (s *stage) open(ctx context.Context, w Wave, scenario workload.Scenario) er
 
 	s.producer = &producer{
 		publisher: publisher, events: s.events, scenario: scenario, topics: s.group.Topics,
-		quota: w.Messages, rate: float64(w.Messages) / roundTime.Seconds() / float64(w.Rounds),
+		quota: w.Messages, rate: float64(w.Messages) / w.RoundTime.Seconds() / float64(w.Rounds),
 	}
 	s.fleet = &fleet{
 		cluster: s.cluster, events: s.events, partitions: scenario.FirstPartitions(),

@@ -27,12 +27,13 @@ type Wave struct {
 	Rounds    int
 	Kinds     []history.Kind // the faults of each round
 	Messages  int            // the least for each scenario
+	RoundTime time.Duration  // about what a round takes, which sets the pace of publishing
 	Seed      uint64         // chooses the nodes to kill
 }
 
 // Run returns when the histories are complete. However it ends, no member outlives it.
 func (w Wave) Run(ctx context.Context) (err error) {
-	limit := time.Duration(w.Rounds)*3*roundTime + settleTimeout + termPatience
+	limit := time.Duration(w.Rounds)*3*w.RoundTime + settleTimeout + termPatience
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("the run took more than %v", limit))
 	defer cancel()
 
@@ -107,23 +108,29 @@ func (w Wave) play(ctx context.Context, p phase, stages []*stage, node int, outg
 	case history.Unclean:
 		return w.cutLogs(ctx, stages, node, outgrow, suffer)
 	case history.Broker:
-		return w.crash(ctx, stages, suffer, func() error { return w.Cluster.Crash(ctx, node, nodeDown, nil) })
+		return w.crash(ctx, stages, killedNode, suffer, func() error { return w.Cluster.Crash(ctx, node, nodeDown, nil) })
+	case history.TxnCoordinator:
+		return w.killCoordinator(ctx, stages, suffer)
 	default:
 		return each(stages, suffer)
 	}
 }
 
-// crash runs kill while each stage suffers, and records a killed node until all is in sync again.
-func (w Wave) crash(ctx context.Context, stages []*stage, suffer func(*stage) error, kill func() error) error {
+func killedNode(*stage) history.Fault { return history.Fault{Kind: history.Broker} }
+
+// crash runs kill while each stage suffers, and records each stage's fault as lasting until all is in sync again.
+func (w Wave) crash(ctx context.Context, stages []*stage, faultOf func(*stage) history.Fault, suffer func(*stage) error, kill func() error) error {
 	suffered := make(chan error, 1)
 	go func() { suffered <- each(stages, suffer) }()
-	fault := history.Fault{Kind: history.Broker, Begin: history.Now()}
+	begin := history.Now()
 	err := kill()
 	if err == nil {
 		err = w.Cluster.AwaitSync(ctx)
 	}
-	fault.End = history.Now()
+	end := history.Now()
 	for _, s := range stages {
+		fault := faultOf(s)
+		fault.Begin, fault.End = begin, end
 		err = errors.Join(err, s.events.Add(history.History{Faults: []history.Fault{fault}}))
 	}
 	return errors.Join(err, <-suffered)

@@ -32,9 +32,10 @@ type History struct {
 	Requests  []Order     `json:",omitempty"`
 	Ignores   []Order     `json:",omitempty"`
 
-	// From Kafka, after all processes have ended. Each list is in the order of its log.
+	// From Kafka, after all processes have ended. Each list is in the order of its log, and has nothing of an aborted transaction.
 	Records     []Record     `json:",omitempty"`
 	Letters     []Letter     `json:",omitempty"`
+	Outputs     []Output     `json:",omitempty"`
 	Ends        []End        `json:",omitempty"`
 	Commits     []Commit     `json:",omitempty"`
 	Generations []Generation `json:",omitempty"`
@@ -104,7 +105,8 @@ type Delivery struct {
 	Begin, End Time
 	Cancelled  Time `json:",omitempty"` // when its context ended; zero if that was not before End
 	Outcome    Outcome
-	ReplayOf   Stamp `json:",omitzero"` // zero for a live record
+	ReplayOf   Stamp `json:",omitzero"`  // zero for a live record
+	Attempt    int   `json:",omitempty"` // the last, as the [Origin] of its outputs has it
 
 	// These are for a batch by key, whose messages the middleware may pass to the handler in several calls.
 	LastCall Time `json:",omitempty"` // when the last call that had the message began
@@ -139,6 +141,9 @@ type Letter struct {
 	Held       bool `json:",omitempty"`
 	Resolution Resolution
 	Resolved   Time `json:",omitempty"` // when the broker stored the first resolved fact
+
+	In         Transaction `json:",omitzero"`
+	ResolvedIn Transaction `json:",omitzero"` // of the first resolved fact
 }
 
 // End compares a partition with the group's last commit, which is -1 if there is none.

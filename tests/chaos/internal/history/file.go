@@ -110,6 +110,7 @@ func (h *History) add(more *History) {
 	h.Ignores = append(h.Ignores, more.Ignores...)
 	h.Records = append(h.Records, more.Records...)
 	h.Letters = append(h.Letters, more.Letters...)
+	h.Outputs = append(h.Outputs, more.Outputs...)
 	h.Ends = append(h.Ends, more.Ends...)
 	h.Commits = append(h.Commits, more.Commits...)
 	h.Generations = append(h.Generations, more.Generations...)

@@ -11,9 +11,10 @@ type Turn struct {
 type Commit struct {
 	Partition int32
 	Offset    int64
-	Metadata  string `json:",omitempty"`
-	Deleted   bool   `json:",omitempty"` // a tombstone, which has no offset
-	Stored    Time   // the end of the millisecond in which the coordinator wrote it
+	Metadata  string      `json:",omitempty"`
+	Deleted   bool        `json:",omitempty"` // a tombstone, which has no offset
+	Stored    Time        // the end of the millisecond in which the coordinator wrote it
+	In        Transaction `json:",omitzero"`
 }
 
 // Instance says that a process was started as a static member. The last one with that id had exited before.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/tests/chaos/internal/history"
+	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
 
 // beginCall returns the time, and never the same one twice, because the checker tells calls apart by their beginnings.
@@ -17,10 +18,10 @@ func (w *worker) beginCall() history.Time {
 }
 
 // callBatch is one call of the batch handler. It marks the deliveries that succeed as Done.
-func (w *worker) callBatch(ctx context.Context, batch []*history.Delivery) error {
+func (w *worker) callBatch(ctx context.Context, batch []*input) error {
 	begin := w.beginCall()
-	if w.scenario.BatchesByKey() {
-		return w.callByKey(ctx, batch, begin)
+	if w.scenario.BatchesByKey() || w.scenario.Emission == workload.ByBatch {
+		return w.callAsOne(ctx, batch, begin)
 	}
 	failed := millrace.BatchError{}
 	for i, d := range batch {
@@ -29,8 +30,8 @@ func (w *worker) callBatch(ctx context.Context, batch []*history.Delivery) error
 	return failed
 }
 
-// callByKey acts like a transaction: if a message spoils the call, none of it has succeeded.
-func (w *worker) callByKey(ctx context.Context, batch []*history.Delivery, begin history.Time) error {
+// callAsOne acts like a transaction: if a message spoils the call, none of it has succeeded.
+func (w *worker) callAsOne(ctx context.Context, batch []*input, begin history.Time) error {
 	failed, skipped := w.attemptByKey(ctx, batch)
 	var whole error
 	for i, d := range batch {
@@ -38,10 +39,11 @@ func (w *worker) callByKey(ctx context.Context, batch []*history.Delivery, begin
 			whole = failed[i]
 		}
 	}
+	shared := w.sharedFailure(batch, failed, skipped)
 
 	calls := make([]history.Call, len(batch))
 	for i, d := range batch {
-		err := cmp.Or(whole, failed[i])
+		err := cmp.Or(whole, failed[i], shared)
 		calls[i], d.LastCall = callOf(ctx, d, begin, err), begin
 		switch {
 		case d.Outcome == history.Done:
@@ -61,8 +63,26 @@ func (w *worker) callByKey(ctx context.Context, batch []*history.Delivery, begin
 	return failed
 }
 
+// sharedFailure returns the first failure of a call that has published with the batch's context, or nil.
+// The handler's error names only the failed messages, and it is for Millrace to fail the others too.
+func (w *worker) sharedFailure(batch []*input, failed millrace.BatchError, skipped map[int]bool) error {
+	if w.scenario.Emission != workload.ByBatch {
+		return nil
+	}
+	var first error
+	published := false
+	for i, d := range batch {
+		first = cmp.Or(first, failed[i])
+		published = published || !skipped[i] && w.scenario.Outputs(d.ID) > 0
+	}
+	if !published {
+		return nil
+	}
+	return first
+}
+
 // attemptByKey runs the messages in order. Under KeyConcurrent it skips those behind a failed one of their key.
-func (w *worker) attemptByKey(ctx context.Context, batch []*history.Delivery) (failed millrace.BatchError, skipped map[int]bool) {
+func (w *worker) attemptByKey(ctx context.Context, batch []*input) (failed millrace.BatchError, skipped map[int]bool) {
 	failed, skipped = millrace.BatchError{}, map[int]bool{}
 	blocked := map[string]bool{}
 	for i, d := range batch {

@@ -74,12 +74,23 @@ func Run(ctx context.Context, config Config, input io.Reader, output io.Writer) 
 	}
 	defer func() { err = errors.Join(err, subscriber.Close()) }()
 
+	emitter := &emitter{scenario: config.Scenario, topic: config.Group.Output()}
+	switch {
+	case config.Scenario.Control:
+		if emitter.publisher, err = millrace.NewPublisher(config.publisher(), logger); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, emitter.publisher.Close()) }()
+	case config.Scenario.Transactional():
+		emitter.publisher = subscriber.TransactionalPublisher()
+	}
+
 	conditions := newConditions(config, subscriber, events)
 	go conditions.follow(commands.conditions)
 
-	worker := newWorker(config.Scenario, commands.lingers, conditions, events)
+	worker := newWorker(config.Scenario, commands.lingers, conditions, emitter, events)
 	r := &recorder{process: config.Process, group: config.Group, events: events, queue: queue, worker: worker}
-	app := application{subscriber: subscriber, recorder: r, batches: config.Scenario.BatchHandler, handlers: map[string]*handler{}}
+	app := application{subscriber: subscriber, recorder: r, emitter: emitter, scenario: config.Scenario, handlers: map[string]*handler{}}
 	for i, topics := range subscriptions {
 		h := &handler{pauses: commands.pauses[i]}
 		h.report = func(asked, stopped, started history.Time) error {
@@ -117,6 +128,13 @@ func (c Config) sarama() *sarama.Config {
 	return config
 }
 
+// publisher is for the control, which has no transactions.
+func (c Config) publisher() millrace.PublisherConfig {
+	config := millrace.DefaultSaramaSyncPublisherConfig()
+	config.Net.Proxy.Enable, config.Net.Proxy.Dialer = true, c.Proxies
+	return millrace.PublisherConfig{Brokers: c.Brokers, OverwriteSaramaConfig: config}
+}
+
 func (c Config) queue() dlq.Config {
 	return dlq.Config{
 		Brokers:               c.Brokers,
@@ -151,6 +169,12 @@ func (c Config) subscriber(queue *dlq.Queue) millrace.SubscriberConfig {
 	}
 	if c.Scenario.Tuned {
 		config.MaxNackResendSleep, config.AdaptiveInFlight = workload.MaxNackResendSleep, c.Scenario.HasMaxInFlight()
+	}
+	if c.Scenario.Transactional() && !c.Scenario.Control {
+		config.Transactions = &millrace.TransactionConfig{Timeout: workload.TransactionTimeout}
+		if c.Scenario.Tuned {
+			config.Transactions.MaxStagedBytes = workload.MaxStagedBytes
+		}
 	}
 	config.OverwriteSaramaConfig.Consumer.Group.InstanceId = c.Instance
 	switch {

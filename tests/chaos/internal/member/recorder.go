@@ -24,21 +24,29 @@ type recorder struct {
 	worker  *worker
 }
 
+// handle is for the scenarios whose handlers return no outputs.
 func (r *recorder) handle(msg *message.Message) error {
+	_, err := r.transform(msg)
+	return err
+}
+
+func (r *recorder) transform(msg *message.Message) ([]*message.Message, error) {
 	d := r.begin(msg, history.Now())
 	cancelled := watch(msg.Context())
 	handle := func(msg *message.Message) ([]*message.Message, error) {
-		return nil, r.worker.call(msg.Context(), &d, history.Now())
+		in := &input{Delivery: &d, msg: msg}
+		err := r.worker.call(msg.Context(), in, history.Now())
+		return in.returned, err
 	}
 	if r.queue != nil {
 		handle = r.queue.Middleware(handle)
 	}
-	_, err := handle(msg)
+	returned, err := handle(msg)
 	if err != nil {
 		d.Outcome = outcomeOf(msg.Context(), err)
 	}
 	r.end([]history.Delivery{d}, cancelled())
-	return err
+	return returned, err
 }
 
 func (r *recorder) handleBatch(ctx context.Context, msgs []*message.Message) error {
@@ -51,9 +59,9 @@ func (r *recorder) handleBatch(ctx context.Context, msgs []*message.Message) err
 	}
 	cancelled := watch(ctx)
 	handle := func(ctx context.Context, part []*message.Message) error {
-		called := make([]*history.Delivery, len(part))
+		called := make([]*input, len(part))
 		for i, msg := range part {
-			called[i] = of[msg]
+			called[i] = &input{Delivery: of[msg], msg: msg}
 		}
 		return r.worker.callBatch(ctx, called)
 	}
@@ -70,7 +78,9 @@ func (r *recorder) handleBatch(ctx context.Context, msgs []*message.Message) err
 		}
 		// In a batch by key a success stands, so the checker sees a repeat if the middleware has the message come again.
 		stands := r.worker.scenario.BatchesByKey() && deliveries[i].Outcome == history.Done
-		if failure != nil && !stands {
+		// With no queue nothing is parked, so a message that has failed along with its call is nacked, though the error does not name it.
+		unnamed := r.queue == nil && deliveries[i].Outcome == history.Failed
+		if failure != nil && !stands || unnamed {
 			deliveries[i].Outcome = outcomeOf(ctx, failure)
 		}
 	}

@@ -12,13 +12,15 @@ import (
 	"github.com/ThreeDotsLabs/watermill/pubsub/gochannel"
 
 	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
 
 // application is a member's handlers, which it runs on a Router or without one.
 type application struct {
 	subscriber *millrace.Subscriber
 	recorder   *recorder
-	batches    bool
+	emitter    *emitter
+	scenario   workload.Scenario
 	handlers   map[string]*handler // by the topics that each subscribes to
 }
 
@@ -30,18 +32,11 @@ func (a application) runOnRouter(ctx context.Context, logger watermill.LoggerAda
 	}
 	keepOpen(router)
 	for topics, h := range a.handlers {
-		add := func() *message.Handler {
-			name := fmt.Sprint("chaos-", topics)
-			if a.batches {
-				return millrace.AddBatchHandler(router, name, topics, a.subscriber, a.recorder.handleBatch)
-			}
-			return router.AddConsumerHandler(name, topics, a.subscriber, a.recorder.handle)
-		}
 		h.start = func(ctx context.Context) (running, error) {
-			added := add()
+			added := a.add(router, topics)
 			return added, router.RunHandlers(ctx)
 		}
-		first := add()
+		first := a.add(router, topics)
 		go func() {
 			<-router.Running()
 			exitOn(h.supervise(ctx, first), topics)
@@ -49,6 +44,24 @@ func (a application) runOnRouter(ctx context.Context, logger watermill.LoggerAda
 	}
 	return router.Run(ctx)
 }
+
+func (a application) add(router *message.Router, topics string) *message.Handler {
+	switch name := fmt.Sprint("chaos-", topics); {
+	case a.scenario.BatchHandler:
+		return millrace.AddBatchHandler(router, name, topics, a.subscriber, a.recorder.handleBatch)
+	case a.scenario.Emission != workload.Returned:
+		return router.AddConsumerHandler(name, topics, a.subscriber, a.recorder.handle)
+	case a.scenario.Control:
+		return router.AddHandler(name, topics, a.subscriber, a.emitter.topic, unclosed{a.emitter.publisher}, a.recorder.transform)
+	default:
+		return millrace.AddTransactionalHandler(router, name, topics, a.subscriber, a.emitter.topic, a.recorder.transform)
+	}
+}
+
+// unclosed keeps a publisher open when a Router stops one of its handlers.
+type unclosed struct{ message.Publisher }
+
+func (unclosed) Close() error { return nil }
 
 // keepOpen adds a handler that gets no message, because a Router closes when its last handler stops.
 func keepOpen(router *message.Router) {
@@ -81,7 +94,7 @@ func (a application) consume(ctx context.Context, topics string) consumption {
 	go func() {
 		defer close(c.returned)
 		var err error
-		if a.batches {
+		if a.scenario.BatchHandler {
 			err = a.subscriber.ConsumeBatches(ctx, topics, a.recorder.handleBatch)
 		} else {
 			err = a.subscriber.Consume(ctx, topics, a.recorder.handle)

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill/message"
+
 	"github.com/millrace/millrace/dlq"
 	"github.com/millrace/millrace/tests/chaos/internal/cluster"
 	"github.com/millrace/millrace/tests/chaos/internal/history"
@@ -16,11 +18,19 @@ import (
 // errDown is not marked as transient: it is for the breaker to see that it is no reason to park.
 var errDown = errors.New("the dependency is down")
 
+// input is a message in the handler, and the record of its delivery.
+type input struct {
+	*history.Delivery
+	msg      *message.Message
+	returned []*message.Message // the outputs of the last attempt that the handler is to return
+}
+
 // worker is the application: it answers each message as its fate and the conditions say, and heeds its context.
 type worker struct {
 	scenario   workload.Scenario
 	lingers    <-chan history.Time
 	conditions *conditions
+	emitter    *emitter
 	events     *history.Writer
 
 	mu    sync.Mutex
@@ -28,12 +38,12 @@ type worker struct {
 	began history.Time        // of the latest call of a batch handler
 }
 
-func newWorker(scenario workload.Scenario, lingers <-chan history.Time, conditions *conditions, events *history.Writer) *worker {
-	return &worker{scenario: scenario, lingers: lingers, conditions: conditions, events: events, seen: map[workload.ID]int{}}
+func newWorker(scenario workload.Scenario, lingers <-chan history.Time, conditions *conditions, emitter *emitter, events *history.Writer) *worker {
+	return &worker{scenario: scenario, lingers: lingers, conditions: conditions, emitter: emitter, events: events, seen: map[workload.ID]int{}}
 }
 
 // call runs the message once, in a call of the handler that began at the given time. It marks d as Done if that succeeds.
-func (w *worker) call(ctx context.Context, d *history.Delivery, begin history.Time) error {
+func (w *worker) call(ctx context.Context, d *input, begin history.Time) error {
 	err := w.attempt(ctx, d)
 	if err == nil {
 		d.Outcome = history.Done
@@ -43,7 +53,7 @@ func (w *worker) call(ctx context.Context, d *history.Delivery, begin history.Ti
 }
 
 // callOf describes a run that ends now, with that error.
-func callOf(ctx context.Context, d *history.Delivery, begin history.Time, err error) history.Call {
+func callOf(ctx context.Context, d *input, begin history.Time, err error) history.Call {
 	return history.Call{
 		Place: d.Place, ID: d.ID, Process: d.Process, Begin: begin, End: history.Now(),
 		Refused: errors.Is(err, errDown), Cancelled: ctx.Err() != nil,
@@ -59,7 +69,10 @@ func (w *worker) record(calls ...history.Call) {
 	}
 }
 
-func (w *worker) attempt(ctx context.Context, d *history.Delivery) error {
+func (w *worker) attempt(ctx context.Context, d *input) error {
+	if err := w.emitter.emit(ctx, d); err != nil {
+		return err
+	}
 	if err := w.work(ctx, d.ID); err != nil {
 		return err // not Transient: it is for the middleware to see that this is no reason to park
 	}
@@ -68,14 +81,14 @@ func (w *worker) attempt(ctx context.Context, d *history.Delivery) error {
 	if w.conditions.holds(history.Outage) {
 		return errDown
 	}
-	if w.conditions.throttle(ctx, d) {
+	if w.conditions.throttle(ctx, d.Delivery) {
 		return errors.New("retry later")
 	}
 	return own
 }
 
 // fail returns the error that the message's fate has for this run, if any.
-func (w *worker) fail(d *history.Delivery) error {
+func (w *worker) fail(d *input) error {
 	switch fate := w.scenario.Fate(d.ID); {
 	case fate == workload.Nacks && w.count(d.ID) <= 2:
 		return dlq.Transient(errors.New("busy"))

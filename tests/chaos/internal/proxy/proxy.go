@@ -28,11 +28,12 @@ type Proxy struct {
 	mu        sync.Mutex
 	open      map[*net.TCPConn]struct{} // the member's ends
 	resetting bool
+	traps     map[kmsg.Key]*Trap
 }
 
 // New starts to listen. Fetch requests wait at the given gate, which proxies may share.
 func New(brokers []string, fetches *Gate) (*Proxy, error) {
-	p := &Proxy{Addresses: map[string]string{}, open: map[*net.TCPConn]struct{}{}, fetches: fetches}
+	p := &Proxy{Addresses: map[string]string{}, open: map[*net.TCPConn]struct{}{}, traps: map[kmsg.Key]*Trap{}, fetches: fetches}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	for _, broker := range brokers {
 		listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
@@ -74,7 +75,7 @@ func (p *Proxy) Reset() (heal func()) {
 // meanwhile then arrives late, as when a network comes back.
 func (p *Proxy) Silence() (heal func()) { return p.everything.Shut() }
 
-// SilenceCoordinator holds back the requests of the group protocol, commits included, until heal
+// SilenceCoordinator holds back the requests of the group protocol, and the commits outside transactions, until heal
 // is called. Other requests flow, also to the same broker, unless they are behind one on its connection.
 func (p *Proxy) SilenceCoordinator() (heal func()) { return p.coordinator.Shut() }
 
@@ -95,14 +96,14 @@ func (p *Proxy) serve(member *net.TCPConn, address string) {
 		reset(member)
 		return
 	}
-	hangUp := func() { _, _ = member.Close(), broker.Close() }
-	defer context.AfterFunc(p.ctx, hangUp)()
+	closeBoth := func() { _, _ = member.Close(), broker.Close() }
+	defer context.AfterFunc(p.ctx, closeBoth)()
 	p.workers.Go(func() {
-		defer hangUp()
+		defer closeBoth()
 		p.forwardResponses(member, broker)
 	})
-	defer hangUp()
-	p.forwardRequests(broker, member)
+	defer closeBoth()
+	p.forwardRequests(broker, member, address)
 }
 
 func (p *Proxy) forwardResponses(member, broker net.Conn) {
@@ -118,7 +119,7 @@ func (p *Proxy) forwardResponses(member, broker net.Conn) {
 	}
 }
 
-func (p *Proxy) forwardRequests(broker, member net.Conn) {
+func (p *Proxy) forwardRequests(broker, member net.Conn, address string) {
 	for {
 		request, key, err := readRequest(member)
 		if gate := p.gateFor(key); err == nil && gate != nil && !gate.pass(p.ctx) {
@@ -126,6 +127,14 @@ func (p *Proxy) forwardRequests(broker, member net.Conn) {
 		}
 		if !p.everything.pass(p.ctx) || err != nil {
 			return
+		}
+		switch p.fateOf(request, key, address) {
+		case swallow:
+			_, _ = io.Copy(io.Discard, member)
+			return
+		case hangUp:
+			return
+		case forward:
 		}
 		if _, err := broker.Write(request); err != nil {
 			return
@@ -145,9 +154,11 @@ func (p *Proxy) gateFor(key kmsg.Key) *Gate {
 	}
 }
 
-// readRequest returns a whole request. It begins with the size of the rest, and then its key.
+// A request begins with the size of the rest, its key, and its version.
+const sizeBytes, keyBytes = 4, 2
+
+// readRequest returns a whole request.
 func readRequest(member io.Reader) (request []byte, key kmsg.Key, err error) {
-	const sizeBytes, keyBytes = 4, 2
 	head := make([]byte, sizeBytes+keyBytes)
 	if _, err := io.ReadFull(member, head); err != nil {
 		return nil, 0, err

@@ -52,6 +52,8 @@ type Scenario struct {
 	Flow         bool // the members have a Breaker, and suffer the faults of flow control
 	Tuned        bool // they also have MaxNackResendSleep, and AdaptiveInFlight where the model has it
 	Cooperative  bool
+	Emission     Emission
+	Control      bool // the members have no Transactions, and send their outputs with an ordinary Publisher
 	Seed         uint64
 }
 
@@ -105,7 +107,11 @@ var setups = []setup{
 
 // Scenarios returns every setup twice, in two halves. Each half has every
 // setup, some eager and some cooperative; the seed decides which.
-func Scenarios(seed uint64) [2][]Scenario {
+func Scenarios(seed uint64) [2][]Scenario { return split(seed, setups) }
+
+func split[S interface {
+	under(protocol, uint64) Scenario
+}](seed uint64, setups []S) [2][]Scenario {
 	var halves [2][]Scenario
 	for i, s := range setups {
 		half := (seed + uint64(i)) % 2

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/millrace/millrace/tests/chaos/internal/drive"
+	"github.com/millrace/millrace/tests/chaos/internal/history"
+	"github.com/millrace/millrace/tests/chaos/internal/workload"
+)
+
+// What a full run must reach. The scenarios with transactions and those without each need leastFaults.
+const (
+	leastMessages              = 1_000_000
+	leastTransactionalMessages = 500_000
+	leastFaults                = 200
+)
+
+// waves returns what to run, one after another.
+func (o options) waves() []drive.Wave {
+	if o.transactions {
+		return o.transactionalWaves()
+	}
+	return slices.Concat(o.ordinaryWaves(), o.transactionalWaves())
+}
+
+func (o options) ordinaryWaves() []drive.Wave {
+	halves := workload.Scenarios(o.seed)
+	wave := drive.Wave{Rounds: 2, RoundTime: 145 * time.Second, Kinds: history.OrdinaryKinds, Messages: share(leastMessages, halves)}
+	if o.short {
+		wave.Rounds, wave.Messages = 1, 18_500
+	}
+	return o.choose(wave, halves)
+}
+
+func (o options) transactionalWaves() []drive.Wave {
+	halves := workload.TransactionalScenarios(o.seed)
+	for _, half := range halves {
+		for i := range half {
+			half[i].Control = o.control
+		}
+	}
+	wave := drive.Wave{Rounds: 1, RoundTime: 170 * time.Second, Kinds: history.TransactionalKinds, Messages: share(leastTransactionalMessages, halves)}
+	if o.short {
+		wave.RoundTime, wave.Messages = 70*time.Second, 8000
+	}
+	if o.short && o.kinds == nil {
+		wave.Kinds = slices.Concat([]history.Kind{history.Term, history.Join}, history.AimedKinds)
+	}
+	return o.choose(wave, halves)
+}
+
+// share is what each scenario must have for all of them to reach the total.
+func share(total int, halves [2][]workload.Scenario) int {
+	count := len(halves[0]) + len(halves[1])
+	return (total + count - 1) / count
+}
+
+// choose leaves out the scenarios and the faults that the flags do not ask for. A wave runs at most as many scenarios as a half has.
+func (o options) choose(wave drive.Wave, halves [2][]workload.Scenario) (waves []drive.Wave) {
+	wave.Seed = o.seed
+	if o.kinds != nil {
+		wave.Kinds = slices.DeleteFunc(slices.Clone(wave.Kinds), func(kind history.Kind) bool { return !slices.Contains(o.kinds, kind) })
+	}
+	if len(wave.Kinds) == 0 {
+		return nil
+	}
+	all := slices.Concat(halves[:]...)
+	switch {
+	case o.only != nil:
+		all = slices.DeleteFunc(all, func(s workload.Scenario) bool { return !o.only.MatchString(s.Name) })
+	case o.short:
+		all = halves[0]
+	}
+	if !slices.ContainsFunc(wave.Kinds, func(kind history.Kind) bool { return !kind.Flow() }) {
+		all = slices.DeleteFunc(all, func(s workload.Scenario) bool { return !s.Flow }) // nothing would happen to them
+	}
+	for wave.Scenarios = range slices.Chunk(all, len(halves[0])) {
+		waves = append(waves, wave)
+	}
+	return waves
+}
+
+// enough returns an error if a run that broke no rule has shown too little. A run of chosen scenarios or faults always shows enough.
+func (o options) enough(v verdict) error {
+	if o.only != nil || o.kinds != nil {
+		return nil
+	}
+	for _, kind := range history.AimedKinds {
+		if v.transactional.struck[kind] == 0 {
+			return fmt.Errorf("the run is vacuous: the fault %s never struck", kind)
+		}
+	}
+	switch {
+	case o.short:
+	case v.transactional.messages < leastTransactionalMessages || v.transactional.faults < leastFaults:
+		return fmt.Errorf("a full run needs %d messages and %d faults with transactions", leastTransactionalMessages, leastFaults)
+	case !o.transactions && (v.ordinary.messages < leastMessages || v.ordinary.faults < leastFaults):
+		return fmt.Errorf("a full run needs %d messages and %d faults without transactions", leastMessages, leastFaults)
+	}
+	return nil
+}
