@@ -59,8 +59,12 @@ func (c *Client) NewProducer() *Producer { return &Producer{client: c, turn: sem
 func (p *Producer) Check(ctx context.Context) error {
 	for backoff := retry.NewBackoff(0, time.Second); !p.checked.Load(); {
 		err := p.Recover(ctx)
-		if err != nil && (lasting(err) || !backoff.Wait(ctx.Done())) {
+		switch {
+		case err == nil:
+		case lasting(err), errors.Is(err, context.Cause(ctx)):
 			return err
+		case !backoff.Wait(ctx.Done()):
+			return fmt.Errorf("%w, while waiting for the transaction coordinator: %w", context.Cause(ctx), err)
 		}
 	}
 	return nil
