@@ -22,7 +22,7 @@ func judge(out io.Writer, dir string) (v verdict, err error) {
 	if err != nil {
 		return v, err
 	}
-	ordinary, transactional := newTable(history.OrdinaryKinds), newTable(history.TransactionalKinds)
+	ordinary, transactional := newTable(history.OrdinaryKinds), newTable(history.Kinds)
 	for _, entry := range entries {
 		if !entry.IsDir() {
 			continue

@@ -48,7 +48,7 @@ func TestAViolationOnDiskFailsTheCommand(t *testing.T) {
 }
 
 func TestAKilledNodeCountsOnceAndAMissedFaultNotAtAll(t *testing.T) {
-	results := newTable(history.TransactionalKinds)
+	results := newTable(history.Kinds)
 	node := history.Fault{Kind: history.TxnCoordinator, Begin: 1, End: 2}
 	results.add(&history.History{Faults: []history.Fault{node, {Kind: history.LateEnd, Process: 1, Missed: true}}}, check.Report{})
 	results.add(&history.History{Faults: []history.Fault{node}}, check.Report{})

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/tests/chaos/internal/history"
+	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
 
 // indexAbortedParkings finds the parkings whose dead letter no transaction committed. Their member could rightly go on
@@ -51,4 +52,14 @@ func (c *checker) passedAbortedHolds(m *message, d *history.Delivery) bool {
 		}
 	}
 	return true
+}
+
+// replayedWithoutTopic reports whether first is a replay whose claim ended over the deletion of its topic.
+// A transaction needs an offset in that topic to be fenced, so the replay could not commit.
+func (c *checker) replayedWithoutTopic(first act, was *claim) bool {
+	topic := workload.TopicOf(first.Partition)
+	return c.Scenario.Transactional() && isReplay(first.Delivery) && slices.ContainsFunc(c.Changes, func(change history.LogChange) bool {
+		recreated := change.Parting == 0 && change.TopicID != c.TopicIDs[topic]
+		return recreated && change.Partition == first.Partition && was.began <= change.At && change.At <= was.released
+	})
 }

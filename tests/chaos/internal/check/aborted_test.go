@@ -1,6 +1,7 @@
 package check_test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/millrace/millrace/tests/chaos/internal/check"
@@ -59,30 +60,30 @@ func TestOnlyWorkThatAFaultKeptFromCommittingRunsAgain(t *testing.T) {
 }
 
 func TestAParkingCountsOnlyOnceItIsCommitted(t *testing.T) {
-	cutShort := func(s *story, offset int64) { s.fault(history.LateEnd, 1, turn(offset)-300, turn(offset)-200) }
+	cutShort := func(s *story) { s.fault(history.LateEnd, 1, turn(poison)-300, turn(poison)-200) }
 	// passing has member 1 go on to the record with the other key in a transaction that aborts, after it has parked the poison.
 	passing := func(s *story) {
-		s.parkInVain(poison, 500)
+		s.parkInVain()
 		s.deliver(1, otherKey, turn(poison)-400, history.Done)
 	}
 	judgeTransactions(t, []verdict{
 		{"parked again after a fault", "", func(s *story) {
-			s.parkInVain(poison, 500)
-			cutShort(s, poison)
+			s.parkInVain()
+			cutShort(s)
 		}, "", ""},
-		{"parked again with no fault", "", func(s *story) { s.parkInVain(poison, 500) }, check.Repeat, notCutShort},
+		{"parked again with no fault", "", (*story).parkInVain, check.Repeat, notCutShort},
 		{"its lane goes on meanwhile", notHolding, func(s *story) {
-			s.parkInVain(poison, 500)
+			s.parkInVain()
 			s.deliver(1, poison+1, turn(poison)-400, history.Done)
-			cutShort(s, poison)
+			cutShort(s)
 		}, "", ""},
 		{"its key is held meanwhile", "partition-held", func(s *story) {
 			passing(s)
-			cutShort(s, poison)
+			cutShort(s)
 		}, "", ""},
 		{"a record is passed that nothing holds", "partition-held", func(s *story) {
 			passing(s)
-			cutShort(s, poison)
+			cutShort(s)
 			s.Records[poison+1].Key = "c"
 			for i := range s.outputs(poison + 1) {
 				s.outputs(poison + 1)[i].Key = "c"
@@ -90,7 +91,7 @@ func TestAParkingCountsOnlyOnceItIsCommitted(t *testing.T) {
 		}, check.Order, "overtook 0/6"},
 		{"a record is passed where no key is held", "partition", func(s *story) {
 			passing(s)
-			cutShort(s, poison)
+			cutShort(s)
 		}, check.Order, "overtook 0/6"},
 		{"committed with no letter", "", func(s *story) { s.first(silent).Outcome = history.Failed }, check.Accounts, "without a dead letter"},
 	}, check.Lost, check.Hold)
@@ -110,5 +111,55 @@ func TestWorkThatIsNotCommittedIsAStall(t *testing.T) {
 	judgeTransactions(t, []verdict{
 		{"for 14 s", "", commitLate(records - 14), "", ""},
 		{"for 16 s", "", commitLate(records - 16), check.Stall, "0/34 waited"},
+	})
+}
+
+// recreateInTransactions recreates the topic once the good story is over. Member 1 claims it anew, and commits all of it at once.
+func (s *story) recreateInTransactions() {
+	commits := slices.Clone(s.Commits)
+	s.recreate()
+	s.Commits = commits
+	s.release(1, after+100)
+	s.claim(1, after+200)
+	in := s.transact(1, grown, newTurn(grown))
+	s.Commits[len(s.Commits)-1].Metadata += ";topic=second:0"
+	for offset := range int64(grown) {
+		s.output(s.latest(offset), in)
+	}
+}
+
+func TestALogThatChangesMayLoseWorkButNeverDoubleIt(t *testing.T) {
+	// replayAgain has the curable record replayed once more, by the claim that begins after the good story, and only that replay commit.
+	replayAgain := func(change func(*story)) func(*story) {
+		return func(s *story) {
+			again := *s.latest(curable)
+			again.Attempt, again.Made, again.Begin, again.End = 1000, ms(after+300), ms(after+300), ms(after+310)
+			s.Deliveries = append(s.Deliveries, again)
+			in := history.Transaction{Producer: 2, Ended: ms(after + 400)}
+			s.letter(curable).Resolved, s.letter(curable).ResolvedIn = ms(after+390), in
+			for i := range s.outputs(curable) {
+				s.outputs(curable)[i].Attempt, s.outputs(curable)[i].In = again.Attempt, in
+			}
+			change(s)
+		}
+	}
+	judgeTransactions(t, []verdict{
+		{"lost before its commit", "", func(s *story) {
+			s.abortFrom(last)
+			s.recreateInTransactions()
+		}, "", ""},
+		{"lost with half of its outputs", "", func(s *story) {
+			s.Outputs = s.Outputs[1:]
+			s.recreateInTransactions()
+		}, check.Once, "numbered [1]"},
+		{"lost after it was parked, and replayed without outputs", "", func(s *story) {
+			s.hide(curable)
+			s.recreateInTransactions()
+		}, check.Once, "0/3 has none"},
+		{"a replay that had no topic to commit in", "", replayAgain((*story).recreateInTransactions), "", ""},
+		{"a replay whose topic was there", "", replayAgain(func(s *story) {
+			s.release(1, after+100)
+			s.claim(1, after+200)
+		}), check.Repeat, notCutShort},
 	})
 }

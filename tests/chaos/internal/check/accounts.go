@@ -12,9 +12,9 @@ func (c *checker) checkAccounts() {
 	failedBefore := map[lane]bool{}
 	for _, m := range c.messages {
 		for _, d := range m.live {
-			// A parking that no transaction committed is made up for if the record comes again.
-			cameAgain := c.abortedParking(m, d) && (len(m.letters) > 0 || d != m.live[len(m.live)-1])
-			if d.Outcome == history.Failed && !m.hasLetterOf(d) && !cameAgain {
+			// A parking that no transaction committed is made up for if the record comes again, or its log has lost it.
+			madeUp := c.abortedParking(m, d) && (m.gone || len(m.letters) > 0 || d != m.live[len(m.live)-1])
+			if d.Outcome == history.Failed && !m.hasLetterOf(d) && !madeUp {
 				c.violate(Accounts, "%s was acked without a dead letter", describe(d))
 			}
 		}

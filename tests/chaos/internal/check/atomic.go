@@ -9,14 +9,18 @@ import (
 
 // checkAtomicity wants all that a delivery leads to in one transaction. For a record, that is the transaction whose commit first
 // says that the record is finished. For a replay, it is the one that resolves the entry.
+// A record that its log has lost may be in no commit, since its offset may by then be another's.
 func (c *checker) checkAtomicity() {
 	if !c.Scenario.Transactional() {
 		return
 	}
 	transactions := c.indexTransactions()
 	for _, m := range c.messages {
+		finishing := func(in history.Transaction) bool {
+			return transactions.same(in, m.coveredIn) || m.gone && m.covered == never && in != history.Transaction{}
+		}
 		for _, letter := range m.letters {
-			if !transactions.same(letter.In, m.coveredIn) {
+			if !finishing(letter.In) {
 				c.violate(Atomic, "dead letter %s of %v is not in the transaction that finished the record, at %v", letter.Entry, m.Place, m.covered)
 			}
 			if letter.Resolution == history.Replayed && letter.ResolvedIn == (history.Transaction{}) {
@@ -24,11 +28,12 @@ func (c *checker) checkAtomicity() {
 			}
 		}
 		for _, r := range m.results {
-			wanted, what := m.coveredIn, "finished the record"
+			fits, what := finishing, "finished the record"
 			if isReplay(r.of) && len(m.letters) > 0 {
-				wanted, what = m.letters[0].ResolvedIn, "resolved its entry"
+				fits = func(in history.Transaction) bool { return transactions.same(in, m.letters[0].ResolvedIn) }
+				what = "resolved its entry"
 			}
-			if i := slices.IndexFunc(r.outputs, func(o *history.Output) bool { return !transactions.same(o.In, wanted) }); i >= 0 {
+			if i := slices.IndexFunc(r.outputs, func(o *history.Output) bool { return !fits(o.In) }); i >= 0 {
 				c.violate(Atomic, "%v, of %v, is not in the transaction that %s", r.outputs[i], m.Place, what)
 			}
 		}

@@ -71,7 +71,8 @@ func (m *message) resultOf(d *history.Delivery) *result {
 	return nil
 }
 
-// checkOnce wants all the outputs of one delivery, each once. Only a message that the operator has ignored has none.
+// checkOnce wants all the outputs of one delivery, each once. A message has none only if
+// the operator has ignored it, or a changed log has lost it before it was parked.
 func (c *checker) checkOnce(m *message) {
 	wanted := c.Scenario.Outputs(m.ID)
 	switch {
@@ -86,6 +87,7 @@ func (c *checker) checkOnce(m *message) {
 		if len(indexes) != wanted || indexes[0] != 0 || indexes[wanted-1] != wanted-1 || len(slices.Compact(slices.Clone(indexes))) != wanted {
 			c.violate(Once, "%s made %d outputs, but a reader sees those numbered %v", describe(m.results[0].of), wanted, indexes)
 		}
+	case m.gone && len(m.letters) == 0:
 	case wanted > 0 && !m.resolvedAs(history.Ignored):
 		c.violate(Once, "%v has none of its %d outputs (message %d, %d deliveries, %d dead letters)", m.Place, wanted, m.ID, len(m.live), len(m.letters))
 	}

@@ -86,7 +86,7 @@ func (c *checker) explainRepeat(first, again act) {
 		c.violate(Repeat, "%v repeated %v, whose transaction committed", again, first)
 	case c.behindNack(first, again), c.behindGivenBack(first, again):
 		c.report.BatchRepeats++
-	case was != is && was.struck, c.unconfirmed(first, again):
+	case was != is && (was.struck || c.replayedWithoutTopic(first, was)), c.unconfirmed(first, again):
 		c.report.FaultRepeats++
 	case was == is:
 		c.violate(Repeat, "%v repeated %v, within one claim", again, first)

@@ -108,10 +108,10 @@ func (s *story) redoFrom(p history.Process, offset int64) {
 	}
 }
 
-// parkInVain has member 1 park a record in a transaction that aborts, and then claim the partition again.
-// That comes just before the good story's own parking, at the given ms before the record's turn.
-func (s *story) parkInVain(offset, ahead int64) {
-	s.deliver(1, offset, turn(offset)-ahead, history.Failed)
-	s.release(1, turn(offset)-200)
-	s.claim(1, turn(offset)-100)
+// parkInVain has member 1 park the poison in a transaction that aborts, and then claim the partition again.
+// That comes just before the good story's own parking.
+func (s *story) parkInVain() {
+	s.deliver(1, poison, turn(poison)-500, history.Failed)
+	s.release(1, turn(poison)-200)
+	s.claim(1, turn(poison)-100)
 }

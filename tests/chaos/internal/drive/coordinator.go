@@ -27,16 +27,17 @@ func (w Wave) killCoordinator(ctx context.Context, stages []*stage, suffer func(
 			delete(ends, s)
 		}
 	}
-	hangUp := func() error {
-		for _, end := range ends {
-			end.HangUp()
-		}
-		return nil
-	}
 	faultOf := func(s *stage) history.Fault {
 		return history.Fault{Kind: history.TxnCoordinator, Missed: ends[s] == nil}
 	}
-	return w.crash(ctx, stages, faultOf, suffer, func() error { return w.Cluster.Crash(ctx, busiest+1, nodeDown, hangUp) })
+	return w.crash(ctx, stages, faultOf, suffer, func() error {
+		return w.Cluster.Crash(ctx, busiest+1, nodeDown, func() error {
+			for _, end := range ends {
+				end.HangUp()
+			}
+			return nil
+		})
+	})
 }
 
 // catchEnds returns an EndTxn of each stage whose oldest member commits within a second.

@@ -50,14 +50,10 @@ const (
 )
 
 var (
-	commonKinds = slices.Concat([]Kind{Term, Join, Grow, Handler}, FlowKinds, []Kind{Kill, Freeze, Reset, Hole, Coordinator, Blackout, Broker})
-
 	// AimedKinds lists the faults that are aimed at a transaction.
 	AimedKinds = []Kind{KillSent, Zombie, LateEnd, RacingEnd, LostAnswer, TxnCoordinator}
 	// OrdinaryKinds lists the faults of the scenarios without transactions.
-	OrdinaryKinds = slices.Concat(commonKinds, []Kind{Unclean, Recreate})
-	// TransactionalKinds lists those of the scenarios with transactions. A changed log loses inputs, so it is not among them.
-	TransactionalKinds = slices.Concat(commonKinds, AimedKinds)
+	OrdinaryKinds = slices.Concat([]Kind{Term, Join, Grow, Handler}, FlowKinds, []Kind{Kill, Freeze, Reset, Hole, Coordinator, Blackout, Broker, Unclean, Recreate})
 	// Kinds lists them all.
 	Kinds = slices.Concat(OrdinaryKinds, AimedKinds)
 )

@@ -42,7 +42,11 @@ func (a application) runOnRouter(ctx context.Context, logger watermill.LoggerAda
 			exitOn(h.supervise(ctx, first), topics)
 		}()
 	}
-	return router.Run(ctx)
+	err = router.Run(ctx)
+	if a.scenario.Transactional() && errors.Is(err, ctx.Err()) { // A member may be stopped while Subscribe waits for its transaction coordinator.
+		return nil
+	}
+	return err
 }
 
 func (a application) add(router *message.Router, topics string) *message.Handler {
