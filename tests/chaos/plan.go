@@ -45,6 +45,9 @@ func (o options) transactionalWaves() []drive.Wave {
 	if o.short {
 		wave.RoundTime, wave.Messages = 70*time.Second, 8000
 	}
+	if o.control { // An ordinary Publisher keeps each handler waiting for the brokers.
+		wave.Messages /= 3
+	}
 	if o.short && o.kinds == nil {
 		wave.Kinds = slices.Concat([]history.Kind{history.Term, history.Join}, history.AimedKinds)
 	}

@@ -29,12 +29,13 @@ type totals struct {
 type table struct {
 	totals
 	kinds         []history.Kind
+	missed        map[history.Kind]int // the faults of a member that missed their moment
 	counted       map[history.Fault]bool
 	rows, details bytes.Buffer
 }
 
 func newTable(kinds []history.Kind) *table {
-	t := &table{kinds: kinds, counted: map[history.Fault]bool{}}
+	t := &table{kinds: kinds, missed: map[history.Kind]int{}, counted: map[history.Fault]bool{}}
 	t.struck, t.broken = map[history.Kind]int{}, map[check.Rule]int{}
 	t.rows.WriteString("scenario\tmessages\t")
 	for _, kind := range kinds {
@@ -48,6 +49,9 @@ func (t *table) add(h *history.History, r check.Report) {
 	t.writeRow(h.Scenario.Name, r)
 	t.writeViolations(h.Scenario.Name, r.Violations)
 	for _, fault := range h.Faults {
+		if fault.Missed && fault.Process != 0 {
+			t.missed[fault.Kind]++
+		}
 		if !fault.Missed && !t.counted[fault] {
 			t.counted[fault] = true
 			t.struck[fault.Kind]++
@@ -107,6 +111,9 @@ func (t *table) print(out io.Writer) error {
 		return err
 	}
 	fmt.Fprintf(&t.details, "faults: %s\n", listed(t.struck))
+	if len(t.missed) > 0 {
+		fmt.Fprintf(&t.details, "inflicted at another moment, and not counted: %s\n", listed(t.missed))
+	}
 	if t.violations > 0 {
 		fmt.Fprintf(&t.details, "violations: %s\n", listed(t.broken))
 	}

@@ -155,7 +155,7 @@ func TestALogThatChangesMayLoseWorkButNeverDoubleIt(t *testing.T) {
 		{"lost after it was parked, and replayed without outputs", "", func(s *story) {
 			s.hide(curable)
 			s.recreateInTransactions()
-		}, check.Once, "0/3 has none"},
+		}, check.Lost, "0/3 has none"},
 		{"a replay that had no topic to commit in", "", replayAgain((*story).recreateInTransactions), "", ""},
 		{"a replay whose topic was there", "", replayAgain(func(s *story) {
 			s.release(1, after+100)

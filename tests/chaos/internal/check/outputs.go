@@ -89,7 +89,7 @@ func (c *checker) checkOnce(m *message) {
 		}
 	case m.gone && len(m.letters) == 0:
 	case wanted > 0 && !m.resolvedAs(history.Ignored):
-		c.violate(Once, "%v has none of its %d outputs (message %d, %d deliveries, %d dead letters)", m.Place, wanted, m.ID, len(m.live), len(m.letters))
+		c.violate(Lost, "%v has none of its %d outputs (message %d, %d deliveries, %d dead letters)", m.Place, wanted, m.ID, len(m.live), len(m.letters))
 	}
 }
 

@@ -16,8 +16,8 @@ const (
 func TestAReaderSeesTheOutputsOfEachInputOnce(t *testing.T) {
 	judgeTransactions(t, []verdict{
 		{"as it should be", "", func(*story) {}, "", ""},
-		{"none", "", func(s *story) { s.hide(10) }, check.Once, "0/10 has none of its 2 outputs"},
-		{"none of a replay", "", func(s *story) { s.hide(curable) }, check.Once, "0/3 has none"},
+		{"none", "", func(s *story) { s.hide(10) }, check.Lost, "0/10 has none of its 2 outputs"},
+		{"none of a replay", "", func(s *story) { s.hide(curable) }, check.Lost, "0/3 has none"},
 		{"one of two", "", func(s *story) { s.Outputs = s.Outputs[1:] }, check.Once, "numbered [1]"},
 		{"one twice", "", func(s *story) { s.Outputs = slices.Insert(s.Outputs, 0, s.Outputs[0]) }, check.Once, "numbered [0 0 1]"},
 		{"one in the place of another", "", func(s *story) { s.outputs(10)[1].Index = 0 }, check.Once, "numbered [0 0]"},

@@ -26,7 +26,10 @@ const (
 // The fault has no Kind if nothing was done, because the victim did not commit.
 func (f *fleet) strike(ctx context.Context, s step) (fault history.Fault, err error) {
 	victim := f.victimOf(s)
-	end := victim.proxy.Trap(kmsg.EndTxn).Await(ctx, commitPatience)
+	var end *proxy.Caught
+	if !f.config.Scenario.Control {
+		end = victim.proxy.Trap(kmsg.EndTxn).Await(ctx, commitPatience)
+	}
 	fault = history.Fault{Kind: s.kind, Process: victim.id, Begin: history.Now()}
 	var struck bool
 	switch {

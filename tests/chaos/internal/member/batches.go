@@ -66,7 +66,7 @@ func (w *worker) callAsOne(ctx context.Context, batch []*input, begin history.Ti
 // sharedFailure returns the first failure of a call that has published with the batch's context, or nil.
 // The handler's error names only the failed messages, and it is for Millrace to fail the others too.
 func (w *worker) sharedFailure(batch []*input, failed millrace.BatchError, skipped map[int]bool) error {
-	if w.scenario.Emission != workload.ByBatch {
+	if w.scenario.Emission != workload.ByBatch || w.scenario.Control {
 		return nil
 	}
 	var first error
