@@ -3,6 +3,7 @@ LINT := bin/golangci-lint-$(LINT_VERSION)
 APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
 APIDIFF := bin/apidiff-$(APIDIFF_VERSION)
 SQLITE := examples/sqlite
+INBOX := tests/inbox/suite
 KAFKA := tests/kafka/cluster.sh
 
 # Runs a command against a new Apache Kafka of NODES nodes, and fails if that does not start.
@@ -11,10 +12,10 @@ ON_KAFKA = set -e; MILLRACE_TEST_BROKERS=$$($(KAFKA) start $(NODES)); export MIL
 	trap '$(KAFKA) stop' EXIT; trap 'exit 1' INT TERM; \
 	MILLRACE_TEST_SECURED=$$($(KAFKA) secured); export MILLRACE_TEST_SECURED;
 
-.PHONY: ci fmt vet lint tidy compat released-api test outside race kafka own-kafka reconnect chaos chaos-short chaos-controls bench
+.PHONY: ci fmt vet lint tidy compat released-api test outside race kafka own-kafka postgres reconnect chaos chaos-short chaos-controls bench bench-inbox
 .NOTPARALLEL:
 
-ci: fmt vet lint tidy compat test outside race kafka own-kafka reconnect chaos-short
+ci: fmt vet lint tidy compat test outside race kafka own-kafka postgres reconnect chaos-short
 
 fmt:
 	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
@@ -22,10 +23,13 @@ fmt:
 vet:
 	go vet -tags reconnect,ownkafka ./...
 	go -C $(SQLITE) vet ./...
+	go -C $(INBOX) vet .
+	go -C $(INBOX) vet -tags postgres .
 
 lint: $(LINT)
 	$(LINT) run
 	cd $(SQLITE) && ../../$(LINT) run
+	cd $(INBOX) && ../../../$(LINT) run && ../../../$(LINT) run --build-tags postgres
 
 $(LINT):
 	GOBIN="$(CURDIR)/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
@@ -34,6 +38,7 @@ $(LINT):
 tidy:
 	go mod tidy -diff
 	go -C $(SQLITE) mod tidy -diff
+	go -C $(INBOX) mod tidy -diff
 
 compat: $(APIDIFF)
 	APIDIFF=$(APIDIFF) tests/compat.sh
@@ -66,6 +71,9 @@ kafka:
 own-kafka:
 	go test -race -count=1 -tags ownkafka -run OnOwnKafka ./tests/
 
+postgres:
+	$(ON_KAFKA) tests/postgres.sh go -C $(INBOX) test -race -count=1 -timeout 5m -tags postgres .
+
 reconnect:
 	$(ON_KAFKA) go test -count=1 -tags reconnect -run TestWatermillReconnect ./tests/
 
@@ -91,3 +99,6 @@ chaos-controls:
 # BENCH takes flags for tests/bench.
 bench:
 	$(ON_KAFKA) go run ./tests/bench $(BENCH); go test -run '^$$' -bench . -benchtime 5x -timeout 1h ./tests/
+
+bench-inbox:
+	$(ON_KAFKA) tests/postgres.sh go -C $(INBOX) test -tags postgres -run '^$$' -bench . -benchtime 9x .

@@ -2,6 +2,7 @@ package millrace
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -25,7 +26,14 @@ var ErrPartitionRevoked = deliver.ErrRevoked
 // With no msgs it commits all that is acked in the subscription that ctx is from: that of a
 // message, a batch or an idle call. Either way it neither passes nor waits for an unfinished message.
 // Under Transactions it takes no msgs, since a message commits only with its ack.
+//
+// It refuses a message that an inbox has given to its handler, since the inbox may yet roll that work back.
 func Checkpoint(ctx context.Context, msgs ...*message.Message) error {
+	for _, msg := range msgs {
+		if msg != nil && deliver.InInbox(msg.Context()) {
+			return errors.New("cannot checkpoint a message before its inbox has committed; call Checkpoint outside the inbox's middleware")
+		}
+	}
 	if err := deliver.Checkpoint(ctx, msgs); err != nil {
 		return fmt.Errorf("cannot checkpoint: %w", err)
 	}

@@ -36,7 +36,7 @@ func readAll(t *testing.T, patterns ...string) string {
 func TestCodeInTheDocsComesFromExamplesThatRun(t *testing.T) {
 	t.Parallel()
 	squeeze := func(code string) string { return strings.Join(strings.Fields(code), " ") }
-	examples := squeeze(readAll(t, "../example*_test.go"))
+	examples := squeeze(readAll(t, "../example*_test.go", "inbox/suite/example_test.go"))
 	blocks := regexp.MustCompile("(?s)```go\r?\n(.*?)```").FindAllStringSubmatch(readAll(t, "../README.md", "../docs/*.md"), -1)
 	require.NotEmpty(t, blocks)
 	for _, block := range blocks {
@@ -49,7 +49,7 @@ func TestCodeInTheDocsComesFromExamplesThatRun(t *testing.T) {
 
 func TestTestsThatTheDocsNameExist(t *testing.T) {
 	t.Parallel()
-	tests := readAll(t, "*_test.go", "../*_test.go", "../internal/*/*_test.go", "../dlq/internal/*/*_test.go")
+	tests := readAll(t, "*_test.go", "../*_test.go", "../internal/*/*_test.go", "../dlq/internal/*/*_test.go", "inbox/suite/*_test.go")
 	names := regexp.MustCompile("`(Test\\w+)`").FindAllStringSubmatch(readAll(t, "../docs/*.md"), -1)
 	require.NotEmpty(t, names)
 	for _, name := range names {

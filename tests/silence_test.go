@@ -157,6 +157,7 @@ var neverBlock = slices.Concat(
 		AddTransactionalHandler DiscardOutputsOnError Subscriber.TransactionalPublisher Subscriber.TransactionStats
 		Subscriber.Pause Subscriber.Resume Subscriber.SetMaxInFlight Subscriber.SetMaxRate PauseFor MessageInfoFromCtx BreakerState.String`),
 	prefixed("dlq.", `New Permanent Transient Config.Validate Queue.SubscriberLink Queue.Totals State.MarshalText State.String State.UnmarshalText`),
+	prefixed("inbox.", `New TxFromCtx Inbox.CreateTable Inbox.Middleware Inbox.BatchMiddleware Inbox.Prune`),
 	prefixed("metrics.", `NewQueueCollector QueueCollector.Add QueueCollector.Describe
 		NewSubscriberCollector SubscriberCollector.Add SubscriberCollector.Describe`),
 	prefixed("millrace ", "help completion"),
