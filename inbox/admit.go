@@ -22,7 +22,7 @@ type verdict struct {
 // admit returns a verdict for each note. It waits for any other transaction that has made one of the same notes.
 func (t *transaction) admit(ctx context.Context, notes []note) ([]verdict, error) {
 	verdicts := make([]verdict, len(notes))
-	made, err := t.insert(ctx, t.inbox.sql.noteIfNew, firstOfEachID(notes))
+	made, err := t.noteIfNew(ctx, notes)
 	if err != nil {
 		return nil, err
 	}
@@ -50,10 +50,21 @@ func (t *transaction) admit(ctx context.Context, notes []note) ([]verdict, error
 	return verdicts, nil
 }
 
-func firstOfEachID(notes []note) []note {
-	if len(notes) == 1 {
-		return notes
+// noteIfNew makes the notes about which there is no doubt, and returns their IDs.
+func (t *transaction) noteIfNew(ctx context.Context, notes []note) (map[string]bool, error) {
+	if len(notes) != 1 {
+		return t.insert(ctx, t.inbox.sql.noteIfNew, firstOfEachID(notes))
 	}
+	n := notes[0]
+	result, err := t.tx.ExecContext(ctx, t.inbox.sql.noteOneIfNew, t.group, t.handler, n.ID, n.Content, n.UUID, n.Replay, n.Block, n.Offset, n.Timestamp)
+	if err != nil {
+		return nil, err
+	}
+	made, err := result.RowsAffected()
+	return map[string]bool{n.ID: made == 1}, err
+}
+
+func firstOfEachID(notes []note) []note {
 	seen := make(map[string]bool, len(notes))
 	return slices.DeleteFunc(slices.Clone(notes), func(n note) bool {
 		repeated := seen[n.ID]

@@ -9,7 +9,8 @@ type statements struct {
 	create, probe []string
 
 	newestFormat, register, handlersOf string
-	noteIfNew, note, readNotes         string
+	noteIfNew, noteOneIfNew            string
+	note, readNotes                    string
 	deleteOld                          string
 	readBlock, lockBlock, writeBlock   string
 }
@@ -34,12 +35,24 @@ var dialects = map[Dialect][]string{
 	},
 }
 
-// insertNotes begins both statements that note messages. They end with inOrder.
-const insertNotes = `INSERT INTO {notes} (consumer_group, handler, message, content_sum, uuid_sum, replay, noted_at)
-	SELECT CAST($1 AS TEXT), CAST($2 AS TEXT), id, content, uuid, replay, {now} FROM {given} WHERE `
+// The parts of the statements that note messages.
+const (
+	insertFrom = `INSERT INTO {notes} (consumer_group, handler, message, content_sum, uuid_sum, replay, noted_at)
+		SELECT CAST($1 AS TEXT), CAST($2 AS TEXT), id, content, uuid, replay, {now} FROM `
 
-// inOrder makes all transactions lock their notes in one order, so that overlapping batches cannot deadlock.
-const inOrder = ` ORDER BY id ON CONFLICT DO NOTHING RETURNING message`
+	// oneGiven stands for {given} where there is one note, and saves the database the JSON.
+	oneGiven = `(SELECT CAST($3 AS TEXT) AS id, CAST($4 AS BIGINT) AS content, CAST($5 AS BIGINT) AS uuid, CAST($6 AS BOOLEAN) AS replay,
+		CAST($7 AS TEXT) AS block, CAST($8 AS BIGINT) AS place, CAST($9 AS BIGINT) AS stamp) AS given`
+
+	// ifNew leaves out the messages that are noted or may be pruned. Prune moves a note into its block in one transaction, so a statement's snapshot
+	// shows the one or the other. ON CONFLICT alone would not do, since it looks at the present. NOT EXISTS could be planned as a join that reads all notes.
+	ifNew = ` WHERE (SELECT 1 FROM {notes} AS n WHERE n.consumer_group = $1 AND n.handler = $2 AND n.message = given.id) IS NULL
+		AND (SELECT 1 FROM {pruned} AS p WHERE p.consumer_group = $1 AND p.handler = $2 AND p.block = given.block
+			AND p.last_offset >= given.place AND p.last_timestamp >= given.stamp) IS NULL`
+
+	// inOrder makes all transactions lock their notes in one order, so that overlapping batches cannot deadlock.
+	inOrder = ` ORDER BY id ON CONFLICT DO NOTHING RETURNING message`
+)
 
 func newStatements(dialect Dialect, table string) statements {
 	quoted := func(suffix string) string { return `"` + strings.ReplaceAll(table+suffix, ".", `"."`) + `"` }
@@ -71,12 +84,9 @@ func newStatements(dialect Dialect, table string) statements {
 		register:     fill(`INSERT INTO {handlers} (consumer_group, topic, handler, format) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING`),
 		handlersOf:   fill(`SELECT handler FROM {handlers} WHERE consumer_group = $1 AND topic = $2 ORDER BY handler`),
 
-		// Prune moves a note into its block in one transaction, so a statement's snapshot shows the one or the other. ON CONFLICT
-		// alone would not do, since it looks at the present. NOT EXISTS could be planned as a join that reads all notes.
-		noteIfNew: fill(insertNotes + `(SELECT 1 FROM {notes} AS n WHERE n.consumer_group = $1 AND n.handler = $2 AND n.message = given.id) IS NULL
-			AND (SELECT 1 FROM {pruned} AS p WHERE p.consumer_group = $1 AND p.handler = $2 AND p.block = given.block
-				AND p.last_offset >= given.place AND p.last_timestamp >= given.stamp) IS NULL` + inOrder),
-		note: fill(insertNotes + `true` + inOrder),
+		noteIfNew:    fill(insertFrom + `{given}` + ifNew + inOrder),
+		noteOneIfNew: fill(insertFrom + oneGiven + ifNew + ` ON CONFLICT DO NOTHING`),
+		note:         fill(insertFrom + `{given}` + inOrder),
 		readNotes: fill(`SELECT message, content_sum, uuid_sum, n.replay FROM {given} CROSS JOIN {notes} AS n
 			WHERE n.consumer_group = $1 AND n.handler = $2 AND n.message = given.id`),
 

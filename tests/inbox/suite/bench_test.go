@@ -49,57 +49,6 @@ func updateAll(ctx context.Context, tx *sql.Tx, msgs []*message.Message) error {
 	return err
 }
 
-// byHand is the least that makes an effect happen once: one insertion of the message's place. It knows nothing of recreated topics or of pruning.
-func byHand(db *sql.DB, work effect) millrace.BatchHandlerFunc {
-	return func(ctx context.Context, msgs []*message.Message) error {
-		tx, err := db.BeginTx(ctx, nil)
-		if err != nil {
-			return err
-		}
-		defer func() { _ = tx.Rollback() }()
-		fresh, err := noteByHand(ctx, tx, msgs)
-		if err == nil {
-			err = work(ctx, tx, fresh)
-		}
-		if err != nil {
-			return err
-		}
-		return tx.Commit()
-	}
-}
-
-// noteByHand returns those of one partition's messages that are new.
-func noteByHand(ctx context.Context, tx *sql.Tx, msgs []*message.Message) (fresh []*message.Message, err error) {
-	first, _ := millrace.MessageInfoFromCtx(msgs[0].Context())
-	if len(msgs) == 1 {
-		result, err := tx.ExecContext(ctx, `INSERT INTO seen VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING`, first.Group, first.Topic, first.Partition, first.Offset)
-		if err != nil {
-			return nil, err
-		}
-		n, err := result.RowsAffected()
-		return msgs[:n], err
-	}
-	offsets := make([]int64, len(msgs))
-	for i, msg := range msgs {
-		offsets[i], _ = millrace.MessagePartitionOffsetFromCtx(msg.Context())
-	}
-	rows, err := tx.QueryContext(ctx, `INSERT INTO seen SELECT $1, $2, $3, unnest($4::bigint[]) ON CONFLICT DO NOTHING RETURNING place`,
-		first.Group, first.Topic, first.Partition, offsets)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = rows.Close() }()
-	for rows.Next() {
-		var offset int64
-		if err := rows.Scan(&offset); err != nil {
-			return nil, err
-		}
-		at, _ := slices.BinarySearch(offsets, offset)
-		fresh = append(fresh, msgs[at])
-	}
-	return fresh, rows.Err()
-}
-
 func byInbox(box *inbox.Inbox, work effect, inBatches bool) millrace.BatchHandlerFunc {
 	h := func(ctx context.Context, msgs []*message.Message) error {
 		tx, _ := inbox.TxFromCtx(ctx)
@@ -112,7 +61,8 @@ func byInbox(box *inbox.Inbox, work effect, inBatches bool) millrace.BatchHandle
 	return func(_ context.Context, msgs []*message.Message) error { return single(msgs[0]) }
 }
 
-// BenchmarkInbox reads one topic with the inbox and with SQL written by hand, in turns, and reports the median of each round's ratio.
+// BenchmarkInbox reads one topic in turns with the inbox, with the same SQL written by hand, and with the least SQL that would do.
+// It reports the medians of each round's ratios.
 func BenchmarkInbox(b *testing.B) {
 	for _, c := range []struct {
 		name     string
@@ -137,21 +87,23 @@ func BenchmarkInbox(b *testing.B) {
 			}
 			s.Publish(s.topic, msgs...)
 
-			sides := []millrace.BatchHandlerFunc{byHand(s.db, c.work), byInbox(s.box, c.work, c.config.BatchConsumerConfig != nil)}
-			var rates [2][]float64
-			var ratios []float64
+			sides := []millrace.BatchHandlerFunc{
+				byInbox(s.box, c.work, c.config.BatchConsumerConfig != nil), byHand(s.db, sameSQL, c.work), byHand(s.db, leastSQL, c.work),
+			}
+			var rates [3][]float64
+			var ofSame, ofLeast []float64
 			for round := 0; b.Loop(); round++ {
 				for turn := range sides {
 					side := (round + turn) % len(sides)
 					rates[side] = append(rates[side], s.rate(c.config, sides[side], c.messages))
 				}
-				ratios = append(ratios, rates[1][round]/rates[0][round])
+				ofSame, ofLeast = append(ofSame, rates[0][round]/rates[1][round]), append(ofLeast, rates[0][round]/rates[2][round])
 			}
-			require.Equal(b, len(sides)*len(ratios)*c.messages, s.number(`SELECT sum(balance) FROM balances`))
+			require.Equal(b, len(sides)*len(ofSame)*c.messages, s.number(`SELECT sum(balance) FROM balances`))
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(median(rates[0]), "by-hand/s")
-			b.ReportMetric(median(rates[1]), "inbox/s")
-			b.ReportMetric(median(ratios), "ratio")
+			b.ReportMetric(median(rates[0]), "messages/s")
+			b.ReportMetric(median(ofSame), "of-same-SQL")
+			b.ReportMetric(median(ofLeast), "of-least-SQL")
 		})
 	}
 }

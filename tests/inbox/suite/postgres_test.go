@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	_ "github.com/jackc/pgx/v5/stdlib"
 	"github.com/stretchr/testify/require"
@@ -41,4 +42,17 @@ func (s *shop) waiters() int {
 func (s *shop) awaitWaiters(n int) {
 	s.t.Helper()
 	s.await("connections wait for a lock", func() bool { return s.waiters() >= n })
+}
+
+func (s *shop) await(what string, done func() bool) {
+	s.t.Helper()
+	for deadline := time.Now().Add(patience); !done(); time.Sleep(2 * time.Millisecond) {
+		require.True(s.t, time.Now().Before(deadline), "waited in vain until %s", what)
+	}
+}
+
+func (c *tally) of(payload string) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.counts[payload]
 }

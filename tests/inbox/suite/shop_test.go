@@ -124,13 +124,6 @@ func (s *shop) ledgerOf(key string) string {
 	return strings.Join(slices.DeleteFunc(strings.Fields(s.ledger()), func(entry string) bool { return !strings.HasPrefix(entry, key) }), " ")
 }
 
-func (s *shop) await(what string, done func() bool) {
-	s.t.Helper()
-	for deadline := time.Now().Add(patience); !done(); time.Sleep(2 * time.Millisecond) {
-		require.True(s.t, time.Now().Before(deadline), "waited in vain until %s", what)
-	}
-}
-
 // enter writes an entry in the inbox's transaction.
 func enter(ctx context.Context, entry string) error {
 	tx, ok := inbox.TxFromCtx(ctx)
@@ -333,12 +326,6 @@ func (c *tally) add(msg *message.Message) int {
 	}
 	c.counts[string(msg.Payload)]++
 	return c.counts[string(msg.Payload)]
-}
-
-func (c *tally) of(payload string) int {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.counts[payload]
 }
 
 // middleware counts deliveries, and keeps their errors.
