@@ -116,7 +116,7 @@ func TestWatermillsRetryGivesEachAttemptItsOwnTransaction(t *testing.T) {
 	var runs tally
 	s.consume(plain, func(msg *message.Message) error {
 		if runs.add(msg) < 3 {
-			return bookBut("a1")(msg)
+			return errors.Join(enter(msg.Context(), "failed"), errDeclined)
 		}
 		return book(msg)
 	}, middleware.Retry{MaxRetries: 5}.Middleware, s.box.Middleware)
