@@ -239,6 +239,32 @@ func TestReplayThatIsThrottledAndNackedIsResolvedByItsLaterSuccess(t *testing.T)
 	})
 }
 
+func TestMessageThatWasNackedOnceBeforeAnOutageCountsTowardsIt(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 2)
+	config := tp.config(plain)
+	config.Breaker = &millrace.BreakerConfig{Failures: 4, MinWait: time.Hour, MaxWait: time.Hour}
+	config.NackResendSleep = millrace.NoSleep
+	m := tp.subscribe(config)
+	tp.publish(1, 0)
+	m.next().Nack()
+	again := m.next()
+	tp.publish(1, 1)
+	m.next().Ack()
+	tp.awaitCommits(0, 1)
+
+	again.Nack()
+	tp.publish(1, 1)
+	for nacks := 0; nacks < config.Breaker.Failures; {
+		msg := m.next()
+		if idOf(msg).partition == 1 {
+			nacks++
+		}
+		msg.Nack()
+	}
+	m.awaitBreaker(millrace.BreakerOpen)
+}
+
 func TestReplayThatIsGivenBackKeepsItsEntryThoughOuterMiddlewareAcksIt(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, reacting(serialStyles, parks)[1], 1)

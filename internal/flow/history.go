@@ -168,7 +168,8 @@ func (g *Gate) blame(p Permit, h *History, blame Blame, now time.Duration) (open
 	b.streak.allRuns = max(1, b.streak.allRuns+runs)
 	// Bad messages that fail side by side would make a streak with their retries alone.
 	if !first && b.outrun(h) && (b.proven(h) || h.stepsAside < vainStepsAside) {
-		return false
+		// A nack has no cause to compare, and a few nacks before the last success may have been chance. Such a message counts, though its runs do not.
+		return h.Cause == 0 && h.tries == 0 && h.spent-h.refundable < b.config.Failures && b.count(h, 0, now)
 	}
 	// In a lull there is no intake to stop, and an open breaker would keep the partition's next healthy record from running.
 	if h.inLull && h.stepsAside > 0 {
