@@ -16,7 +16,10 @@ import (
 var (
 	errNoTransactions = errors.New("SubscriberConfig.Transactions is nil")
 	errNoDelivery     = errors.New("its context is not from a message or a batch of this Subscriber; call SetContext with that of the message that is being handled")
-	errNackedItself   = errors.New("the handler has nacked the message")
+	errInInbox        = errors.New("it would be lost if Kafka's transaction failed after the inbox's, since the inbox would then skip the handler; " +
+		"write it to an outbox table instead")
+	errOtherDelivery = errors.New("its context is from a message that is not of this Subscriber's subscriptions, " +
+		"such as one from a Snapshot or for dlq's ProcessOptions.Handler, so there is no transaction to join")
 )
 
 // AddTransactionalHandler is Router.AddHandler for a Subscriber with Transactions; with any other, the Router fails to run.
@@ -33,24 +36,19 @@ func AddTransactionalHandler(r *message.Router, name, topic string, s *Subscribe
 // delivery that its context is from, and is written in the transaction that commits that delivery's ack. A failure or a nack drops it.
 //
 // Publish refuses a message whose context is not from an unanswered message or batch of this Subscriber, and one that cannot be written.
-// It then takes none of the call's messages. If a batch handler publishes with the batch's context, any failure in that call fails the whole call.
-// Close does nothing. See also DiscardOutputsOnError.
+// The handler should then fail. Close does nothing. See also DiscardOutputsOnError.
+//
+// Once a batch handler has published with the batch's context, any failure in that call fails the whole call. A BatchError
+// that it returns before then acks the messages which it does not name, with no such output.
 func (s *Subscriber) TransactionalPublisher() message.Publisher { return transactionalPublisher{s} }
 
 // DiscardOutputsOnError is middleware that drops what a failed run of h has given to a TransactionalPublisher. On a Router, add it right after
 // each middleware that retries or swallows errors, as Watermill's Retry and PoisonQueue do: those hide the failure from the Subscriber.
+// Inside it, an Ack by hand has no effect.
 // Consume, batch handlers and the dead-letter middleware do this by themselves, and outputs that a handler returns need no such help.
 func DiscardOutputsOnError(h message.HandlerFunc) message.HandlerFunc {
-	return func(msg *message.Message) (outputs []*message.Message, err error) {
-		delivery, returned := deliver.ContextOf(msg.Context()), false
-		defer func() {
-			if err != nil || !returned {
-				delivery.DropOutputs()
-			}
-		}()
-		outputs, err = h(msg)
-		returned = true
-		return outputs, err
+	return func(msg *message.Message) ([]*message.Message, error) {
+		return deliver.ContextOf(msg.Context()).Run(h, msg)
 	}
 }
 
@@ -81,19 +79,13 @@ type transactionalHandler struct {
 func (h transactionalHandler) run(msg *message.Message) ([]*message.Message, error) {
 	delivery := deliver.ContextOf(msg.Context())
 	switch {
-	case delivery.Transactions() != h.subscriber.transactions:
+	case delivery.Transactions() != h.subscriber.transactions || delivery.Message == nil:
 		return nil, errors.New("middleware has replaced the message's context with one that does not derive from it")
-	case deliver.IsAcked(msg):
+	case deliver.IsAcked(delivery.Message):
 		return nil, errors.New("middleware has acked the message before its handler ran, so its outputs could not commit with it")
 	}
 
-	input := message.NewMessageWithContext(msg.Context(), msg.UUID, msg.Payload) // An ack of msg itself would commit it without its outputs.
-	input.Metadata = msg.Metadata
-	outputs, err := h.handle(input)
-	if err == nil && deliver.IsNacked(input) {
-		msg.Nack()
-		err = errNackedItself
-	}
+	outputs, err := h.handle(msg)
 	if err != nil {
 		return nil, err
 	}
@@ -188,8 +180,12 @@ func (p transactionalPublisher) prepare(delivery *deliver.Context, topic string,
 	switch {
 	case err != nil:
 		return nil, err
+	case delivery == nil && deliver.ContextOf(msg.Context()) != nil:
+		return nil, errOtherDelivery
 	case delivery == nil:
 		return nil, errNoDelivery
+	case deliver.InInbox(msg.Context()):
+		return nil, errInInbox
 	}
 	if p.subscriber.config.OTELEnabled {
 		sending, span := spans.Send(spans.Parent(output, msg.Context(), delivery), output.Topic, msg.UUID)

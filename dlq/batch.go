@@ -72,7 +72,7 @@ func (q *Queue) openEnvelope(outer *batch.Envelope, msg *message.Message, h mess
 		for key, value := range msg.Metadata {
 			carrier.Metadata.Set(key, value)
 		}
-		_, err := run(h, carrier)
+		_, err := run(nil, h, carrier)
 		switch ran, failure, last := batch.Outcome[millrace.BatchError](inner); {
 		case ran:
 			return mark(failure, cmp.Or(verdictAround(err), verdictAround(last))) // Middleware may mark errors too.

@@ -40,7 +40,7 @@ func (q *Queue) Middleware(h message.HandlerFunc) message.HandlerFunc {
 		}
 		original := keep(msg)
 		defer original.release()
-		produced, err := run(h, msg)
+		produced, err := run(own, h, msg)
 		if err == nil {
 			return produced, nil
 		}
@@ -54,7 +54,6 @@ func (q *Queue) recoverFrom(err error, h message.HandlerFunc, msg *message.Messa
 	d := deliveryOf(msg)
 	attempts := 0
 	for {
-		d.own.DropOutputs()
 		known, excused := d.fail(err)
 		attempts = max(attempts+1, known)
 		isReplay, verdict := d.own != nil && d.own.Replay != nil, verdictOn(err)
@@ -76,7 +75,7 @@ func (q *Queue) recoverFrom(err error, h message.HandlerFunc, msg *message.Messa
 			break
 		}
 		var produced []*message.Message
-		if produced, err = run(h, msg); err == nil {
+		if produced, err = run(d.own, h, msg); err == nil {
 			return produced, nil
 		}
 		original.restore(msg)
@@ -139,7 +138,8 @@ func forgetReturnedFailure(own *deliver.Context, msg *message.Message) {
 	}
 }
 
-func run(h message.HandlerFunc, msg *message.Message) (_ []*message.Message, err error) {
+// run is one attempt. own is the Context that the message's context derives from, or nil.
+func run(own *deliver.Context, h message.HandlerFunc, msg *message.Message) (_ []*message.Message, err error) {
 	defer batch.Recover(&err)
-	return h(msg)
+	return own.Run(h, msg)
 }

@@ -52,7 +52,7 @@ func (p *processor) runHandler(e loadedEntry) error {
 	msg := ctx.Message
 	defer ctx.Within(p.ctx)()
 
-	_, err = run(func(msg *message.Message) ([]*message.Message, error) { return nil, p.options.Handler(msg) }, msg)
+	_, err = run(nil, func(msg *message.Message) ([]*message.Message, error) { return nil, p.options.Handler(msg) }, msg)
 	err = cmp.Or(err, ctx.Replay.Failure())
 	if err == nil && deliver.IsNacked(msg) {
 		return errors.New("the handler nacked it")

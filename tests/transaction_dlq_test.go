@@ -101,6 +101,21 @@ func TestReplayWhoseOutcomeIsRefusedDoesNotHoldUpLiveRecords(t *testing.T) {
 	p.requireExact([]id{bad})
 }
 
+func TestHandlerThatAcksByHandAndFailsIsParkedWithNoOutputs(t *testing.T) {
+	t.Parallel()
+	p := newPipeline(t, txnStyle{plain, published}, 1).withQueue()
+	bad := id{0, 1}
+	p.decline(bad)
+	p.fill(3)
+	sub, _ := newSubscriber(t, p.settings)
+	p.dlq.route(sub, func(msg *message.Message) error {
+		defer msg.Ack()
+		return p.publishing(msg.Context(), sub.TransactionalPublisher(), msg)
+	})
+	p.requireExact([]id{bad})
+	p.dlq.awaitEntries(1)
+}
+
 // unmarshalerRejecting fails the message with this UUID.
 type unmarshalerRejecting string
 

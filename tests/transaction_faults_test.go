@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -215,6 +216,20 @@ func TestRefusedOutputOfABatchIsTracedToItsMessage(t *testing.T) {
 	p.start()
 	p.requireExact([]id{bad})
 	require.Contains(t, p.dlq.awaitEntries(1)[0].Error, "the broker has refused it")
+}
+
+func TestManyRefusedOutputsAreFoundInOneTransaction(t *testing.T) {
+	t.Parallel()
+	const count = 150
+	p := newPipeline(t, txnStyle{anyOrder[1], returned}, 1, "max.message.bytes=1000").withQueue()
+	p.settings.Transactions.Interval = time.Hour
+	p.out.hideSettings()
+	p.reshape = func(_ id, output *message.Message) { output.Payload = make([]byte, 2000) }
+	m, _ := p.startTapped()
+	p.fill(count)
+	m.awaitAcks(count)
+	m.stop()
+	require.Contains(t, m.logs.await("A part of the transaction is refused"), fmt.Sprintf("(%d in all)", count*outputsPerInput))
 }
 
 func TestTransactionsShrinkToWhatASlowLinkTakesInTime(t *testing.T) {

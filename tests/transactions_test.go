@@ -98,7 +98,7 @@ func TestPublishRefusesWhatBelongsToNoUnansweredMessage(t *testing.T) {
 	require.ErrorContains(t, pub.Publish(p.out.name, output(msg.Context()), output(context.Background())), "SetContext")
 	require.ErrorContains(t, pub.Publish(p.out.name, nil), "nil")
 	other, _ := newSubscriber(t, p.settings)
-	require.ErrorContains(t, other.TransactionalPublisher().Publish(p.out.name, output(msg.Context())), "of this Subscriber")
+	require.ErrorContains(t, other.TransactionalPublisher().Publish(p.out.name, output(msg.Context())), "not of this Subscriber's")
 	without, _ := newSubscriber(t, p.config(plain))
 	require.ErrorContains(t, without.TransactionalPublisher().Publish(p.out.name, output(msg.Context())), "Transactions is nil")
 	_, has := without.TransactionStats()

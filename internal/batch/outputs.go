@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -38,7 +39,7 @@ func callTransactional[E IndexedError](
 		case err == nil:
 			err = delivery.Share(items)
 		case results.All == nil:
-			err = errors.Join(errSharedOutputs, err)
+			err = fmt.Errorf("%w (%w)", err, errSharedOutputs)
 		}
 		results = Results{All: err}
 		delivery.DropOutputs()

@@ -48,6 +48,7 @@ type Entry struct {
 	buffer    *claim.Buffer
 	logger    watermill.LoggerAdapter
 	committed atomic.Int64
+	givenUp   atomic.Bool // says that a transaction has ended the claim
 
 	// The rest is guarded by the Committer's mutex. It outlasts Finish, so that a checkpoint which was stored still says so.
 	stored    claim.Progress // is what the broker has confirmed
@@ -138,7 +139,7 @@ func (e *Entry) Finish(drain time.Duration) {
 	if conn.Rebalancing(err) { // The member is joining again, and that waits for another member's drain.
 		err = within(drain)
 	}
-	if err != nil {
+	if err != nil && !e.givenUp.Load() {
 		e.logger.Error("Cannot commit before releasing the partition; messages acked since the last commit will be delivered again",
 			err, watermill.LogFields{"offset": e.buffer.Position()})
 	}

@@ -78,6 +78,12 @@ func (e *Entry) Keep(work txn.Work, finish func()) {
 	}
 }
 
+// giveUp has the partition read again. The caller logs why.
+func (e *Entry) giveUp() {
+	e.givenUp.Store(true)
+	e.grant.GiveUp()
+}
+
 // Together keeps a transaction from beginning until done is called, so that all which is kept meanwhile is in the same one. Calls must not nest.
 func (e *Entry) Together() (done func()) {
 	e.committer.keeper.settling.RLock()

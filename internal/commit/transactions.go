@@ -73,7 +73,7 @@ func (c *Committer) transact(ctx context.Context) {
 	}
 	isFault := err != nil && ctx.Err() == nil && !conn.Rebalancing(err) && !conn.Expelled(err) && !errors.Is(err, txn.ErrCalledOff)
 	if isFault {
-		c.report(t, err)
+		c.report(t, err, tooMuch)
 	}
 	c.settleTransaction(t, err, isFault && !refused)
 	c.dropGivenUp()
@@ -97,8 +97,13 @@ func (c *Committer) collectTransaction() *transaction {
 	c.mu.Unlock()
 	k.settling.Unlock()
 
-	for e := range inexact {
-		e.logger.Error("The partition is read again, with fewer messages ahead of its commit", errAcksTooLong, nil)
+	for e := range broken {
+		switch {
+		case inexact[e]:
+			e.logger.Error("The partition is read again, with fewer messages ahead of its commit", errAcksTooLong, nil)
+		case e.grant.Lost().Err() == nil:
+			e.logger.Info("The partition is read again, since its messages share a batch's outputs with others that are not committed", nil)
+		}
 	}
 	c.leaveOut(t, broken)
 	for i := range t.work {
@@ -160,7 +165,7 @@ func (c *Committer) leaveOut(t *transaction, entries map[*Entry]bool) {
 		return
 	}
 	for e := range entries {
-		e.grant.GiveUp()
+		e.giveUp()
 		if p := e.grant.TopicPartition; t.attempts[p].entry == e {
 			delete(t.attempts, p)
 			delete(t.Offsets, p)
@@ -185,7 +190,7 @@ func (t *transaction) holdsAll() bool {
 // giveUp has the partitions read again that have work in the transaction. The other partitions can just commit again.
 func (t *transaction) giveUp() {
 	for i := range t.work {
-		t.work[i].entry.grant.GiveUp()
+		t.work[i].entry.giveUp()
 	}
 }
 
@@ -204,12 +209,12 @@ func (c *Committer) giveUpRefused(t *transaction, refusal *txn.Refusal) {
 		w := &t.work[i]
 		err := refusal.Offsets[w.entry.grant.TopicPartition]
 		if err != nil && (longest == 0 || !isTooLarge(err)) || slices.ContainsFunc(w.Records, func(r *txn.Record) bool { return refusal.Records[r] != nil }) {
-			w.entry.grant.GiveUp()
+			w.entry.giveUp()
 		}
 	}
 }
 
-func (c *Committer) report(t *transaction, err error) {
+func (c *Committer) report(t *transaction, err error, tooMuch bool) {
 	topics := map[*Topic]bool{}
 	for _, a := range t.attempts {
 		topics[a.entry.topic] = true
@@ -218,10 +223,13 @@ func (c *Committer) report(t *transaction, err error) {
 		topic.Failures.Add(1)
 	}
 	text := "Cannot commit the transaction; will try again"
-	if errors.Is(err, txn.ErrUnknown) {
+	switch _, refused := errors.AsType[*txn.Refusal](err); {
+	case errors.Is(err, txn.ErrUnknown):
 		text = "Cannot tell whether the transaction is committed; its partitions are read again from the offsets that Kafka settles on"
-	} else if _, refused := errors.AsType[*txn.Refusal](err); refused {
+	case refused:
 		text = "A part of the transaction is refused; the partitions that it came from are read again, and a message whose output is refused then fails"
+	case tooMuch:
+		text = "The transaction is too large for its timeout; its partitions are read again, in smaller transactions"
 	}
 	c.store.logger.Error(text, err, nil)
 }

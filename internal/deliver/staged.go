@@ -1,10 +1,13 @@
 package deliver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millrace/millrace/internal/txn"
 )
@@ -15,7 +18,8 @@ var (
 	// ErrAnswered is from staging for a delivery that is over.
 	ErrAnswered = errors.New("the message that it belongs to is already acked, nacked or given up")
 
-	errNoMessage = errors.New("its context is of an idle call, or of a batch whose handler is not running, so it belongs to no message")
+	errNackedItself = errors.New("the handler has nacked the message")
+	errNoMessage    = errors.New("its context is of an idle call, or of a batch whose handler is not running, so it belongs to no message")
 )
 
 // staged is guarded by its Context's mutex.
@@ -134,6 +138,32 @@ func (c *Context) DropOutputs() (dropped []*txn.Record) {
 		dropped, s.outputs, s.bytes, s.ties = s.outputs, nil, 0, nil
 	}
 	return dropped
+}
+
+// Run is one run of h, whose outputs are dropped if it fails or panics. c is the Context of msg, and may be nil.
+//
+// On a channel an ack takes effect at once, and would commit the outputs of a run that may yet fail. So h gets a copy of msg, whose ack has no effect.
+func (c *Context) Run(h message.HandlerFunc, msg *message.Message) (returned []*message.Message, err error) {
+	if c.Transactions() == nil || c.Record == nil {
+		return h(msg)
+	}
+	lent, succeeded := msg, false
+	if !c.followsClaim() {
+		lent = message.NewMessageWithContext(msg.Context(), msg.UUID, msg.Payload)
+		lent.Metadata = msg.Metadata
+	}
+	defer func() {
+		if !succeeded {
+			c.DropOutputs()
+		}
+	}()
+	returned, err = h(lent)
+	if IsNacked(lent) {
+		msg.Nack()
+		err = cmp.Or(err, errNackedItself)
+	}
+	succeeded = err == nil
+	return returned, err
 }
 
 // OpenCall lets outputs be staged with c, the context of a batch, until end is called.

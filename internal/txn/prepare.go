@@ -87,6 +87,7 @@ func (c *Client) Share(outputs []*Record, inputs []Input) error {
 
 // noteRefusals makes Prepare fail for records that a broker has refused, when their messages run again.
 func (c *Client) noteRefusals(refused map[*Record]error) {
+	own := map[*Record]error{} // holds those that say nothing of their topics' other records
 	for r, err := range refused {
 		known := &c.topic(r.Topic).known
 		switch {
@@ -96,7 +97,10 @@ func (c *Client) noteRefusals(refused map[*Record]error) {
 			known.Store(&Facts{TopicInfo: conn.TopicInfo{Err: err}, until: time.Now().Add(deniedFor)})
 		default:
 			known.Store(nil) // The topic's settings may have changed, and would then tell of the next such record.
-			c.refusals.add(r, err)
+			own[r] = err
 		}
+	}
+	if len(own) > 0 {
+		c.refusals.add(own)
 	}
 }

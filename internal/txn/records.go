@@ -8,6 +8,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/IBM/sarama"
 	"golang.org/x/sync/errgroup"
@@ -17,12 +18,8 @@ import (
 	"github.com/millrace/millrace/internal/produce"
 )
 
-const (
-	// requestBytes is the size at which a request takes no more batches.
-	requestBytes = 1 << 20
-	// mostRefusals is after how many refused records the search of a partition ends, so that it ends within the timeout.
-	mostRefusals = 100
-)
+// requestBytes is the size at which a request takes no more batches.
+const requestBytes = 1 << 20
 
 // queue is the records of a transaction for one partition.
 type queue struct {
@@ -113,6 +110,7 @@ func (s *session) write(queues map[offsets.TopicPartition]*queue) error {
 		}
 		byLeader[leader] = append(byLeader[leader], q)
 	}
+	searchEnd := time.Now().Add(s.Timeout / 2) // The refusals that are found by then must not be lost to the timeout.
 	var leaders errgroup.Group
 	for leader, led := range byLeader {
 		leaders.Go(func() error {
@@ -120,7 +118,7 @@ func (s *session) write(queues map[offsets.TopicPartition]*queue) error {
 				if err := s.send(leader, led); err != nil {
 					return err
 				}
-				led = slices.DeleteFunc(led, func(q *queue) bool { return len(q.records) == 0 || len(q.refused) >= mostRefusals })
+				led = slices.DeleteFunc(led, func(q *queue) bool { return len(q.records) == 0 || len(q.refused) > 0 && time.Now().After(searchEnd) })
 			}
 			return nil
 		})

@@ -2,17 +2,18 @@ package txn
 
 import (
 	"fmt"
-	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/millrace/millrace/internal/offsets"
 )
 
 const (
-	// A refusal waits for awaitedFor until its message runs again. It then holds for refusedFor, and after that the broker is asked again.
-	awaitedFor, refusedFor = time.Hour, 30 * time.Second
-	// pruneEvery spares the many refusals of one transaction a pass over the map each.
-	pruneEvery = time.Second
+	// refusedFor is how long a refusal holds once its message has run again. After that the broker is asked again.
+	refusedFor = 30 * time.Second
+	// keptFor is how long a refusal is remembered.
+	keptFor = time.Hour
 )
 
 // refusals remembers the records that a broker has refused, though their topics' settings gave no reason. By then their messages
@@ -21,7 +22,7 @@ type refusals struct {
 	inUse    atomic.Bool // spares a healthy record the mutex
 	mu       sync.Mutex
 	byOutput map[output]refusal
-	prunedAt time.Time
+	addedAt  time.Time
 }
 
 // output names a record through the runs of its handler.
@@ -33,22 +34,38 @@ type output struct {
 
 type refusal struct {
 	err   error
-	until time.Time
+	until time.Time // is zero until its message has run again
+	at    time.Time
 }
 
-func (s *refusals) add(r *Record, err error) {
+// add notes the refusals of one transaction. Their partitions are read again, so the earlier refusals from those hold
+// anew. Otherwise those could expire while the later ones are found, and the later ones while those are found again.
+func (s *refusals) add(refused map[*Record]error) {
+	now, reread := time.Now(), map[offsets.TopicPartition]bool{}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.byOutput == nil {
 		s.byOutput = map[output]refusal{}
 	}
-	refused := refusal{fmt.Errorf("the broker has refused it: %w", err), time.Now().Add(awaitedFor)}
-	if r.input != (Input{}) {
-		s.byOutput[output{topic: r.Topic, input: r.input}] = refused
+	for r, err := range refused {
+		inputs := r.sharers
+		if len(inputs) == 0 {
+			inputs = []Input{r.input}
+		}
+		for _, input := range inputs {
+			s.byOutput[output{r.Topic, input, len(inputs) > 1}] = refusal{err: err, at: now}
+			reread[offsets.TopicPartition{Topic: input.Topic, Partition: input.Partition}] = true
+		}
 	}
-	for _, input := range r.sharers {
-		s.byOutput[output{r.Topic, input, len(r.sharers) > 1}] = refused
+	for name, old := range s.byOutput {
+		switch {
+		case now.Sub(old.at) > keptFor:
+			delete(s.byOutput, name)
+		case !name.input.Replay && reread[offsets.TopicPartition{Topic: name.input.Topic, Partition: name.input.Partition}]:
+			s.byOutput[name] = refusal{err: old.err, at: old.at}
+		}
 	}
+	s.addedAt = now
 	s.inUse.Store(true)
 }
 
@@ -60,21 +77,20 @@ func (s *refusals) of(topic string, inputs ...Input) error {
 	now := time.Now()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if now.Sub(s.prunedAt) > pruneEvery {
-		s.prunedAt = now
-		maps.DeleteFunc(s.byOutput, func(_ output, old refusal) bool { return now.After(old.until) })
-		s.inUse.Store(len(s.byOutput) > 0)
+	if now.Sub(s.addedAt) > keptFor {
+		s.byOutput = nil
+		s.inUse.Store(false)
 	}
 	for _, input := range inputs {
 		for _, name := range []output{{topic, input, false}, {topic, input, len(inputs) > 1}} {
 			found, ok := s.byOutput[name]
-			if !ok {
-				continue
+			if ok && found.until.IsZero() {
+				found.until = now.Add(refusedFor)
+				s.byOutput[name] = found
 			}
-			if found.until.Sub(now) > refusedFor {
-				s.byOutput[name] = refusal{found.err, now.Add(refusedFor)}
+			if ok && now.Before(found.until) {
+				return fmt.Errorf("the broker has refused it in an earlier run, and is not asked again for %v: %w", refusedFor, found.err)
 			}
-			return found.err
 		}
 	}
 	return nil

@@ -174,6 +174,19 @@ func (s *shop) firstError(h message.NoPublishHandlerFunc) error {
 	return failure
 }
 
+func TestHandlerCannotPublishInAKafkaTransactionFromWithinTheInbox(t *testing.T) {
+	s := newShop(t, 1)
+	s.publish("a1")
+	job := s.jobAsGiven(millrace.SubscriberConfig{ConsumerGroup: s.group, Transactions: &millrace.TransactionConfig{}})
+	s.finish(job, func(ctx context.Context) error {
+		return job.Consume(ctx, s.topic, func(msg *message.Message) error {
+			assert.ErrorContains(t, job.TransactionalPublisher().Publish(s.topic, msg), "outbox")
+			return book(msg)
+		}, s.box.Middleware)
+	})
+	require.Equal(t, "a1", s.ledger())
+}
+
 func TestMistakesInTheSetUpAreNamed(t *testing.T) {
 	s := newShop(t, 1)
 	s.publish("a1")
