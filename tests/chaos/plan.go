@@ -41,7 +41,7 @@ func (o options) transactionalWaves() []drive.Wave {
 			half[i].Control = o.control
 		}
 	}
-	wave := drive.Wave{Rounds: 1, RoundTime: 185 * time.Second, Kinds: history.Kinds, Messages: share(leastTransactionalMessages, halves)}
+	wave := drive.Wave{Rounds: 1, RoundTime: 215 * time.Second, Kinds: history.Kinds, Messages: share(leastTransactionalMessages, halves)}
 	if o.short {
 		wave.RoundTime, wave.Messages = 70*time.Second, 8000
 	}

@@ -10,8 +10,8 @@ import (
 const (
 	// TransactionTimeout is how long a member waits for one commit, and how long the broker leaves a transaction open.
 	TransactionTimeout = 4 * time.Second
-	// MaxStagedBytes is for the tuned scenarios. It is small enough for a backlog to reach it.
-	MaxStagedBytes = 16 << 10
+	// MaxStagedBytes is for the tuned scenarios. A backlog reaches it, but the steady traffic does not, even at one commit a second.
+	MaxStagedBytes = 128 << 10
 	// OutputPartitions is the size of the topic that the handlers write to.
 	OutputPartitions = 3
 )
