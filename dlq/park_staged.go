@@ -42,7 +42,7 @@ func (q *Queue) stage(ctx context.Context, d delivery, letter format.Letter) err
 	return d.own.StageLetter(work)
 }
 
-// missedTransaction reports whether a handler has acked its message before the failure, so that the letter must be written by itself.
+// missedTransaction reports whether outer middleware has acked the message before the failure, so that the letter must be written by itself.
 func (d delivery) missedTransaction(err error) bool {
-	return errors.Is(err, deliver.ErrAnswered) && d.answered(deliver.IsAcked)
+	return errors.Is(err, deliver.ErrAnswered) && d.own.AckIsFinal()
 }

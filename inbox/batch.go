@@ -7,6 +7,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/dlq"
 	"github.com/millrace/millrace/internal/batch"
 	"github.com/millrace/millrace/internal/deliver"
 )
@@ -134,6 +135,12 @@ func (c *batchCall) run(ctx context.Context, t *transaction, fresh []int) (done 
 		return true, t.commit(ctx, c.itemsAt(fresh)...)
 	}
 
+	if results.All == nil && t.lost(ctx) {
+		for _, k := range fresh {
+			c.failed[k] = dlq.Permanent(c.inbox.named(errLost))
+		}
+		return true, nil
+	}
 	// In an aborted transaction every statement after the first failure fails too, whatever its message.
 	onlyFirst := results.All == nil && t.aborted(ctx)
 	for at, k := range fresh {

@@ -26,7 +26,7 @@ func (i *Inbox) scopeOf(ctx context.Context, delivery *deliver.Context) (scope, 
 	if delivery != nil {
 		r.group, r.topic = delivery.Origin.Group, delivery.Record.Topic
 	}
-	if r.handler == "" && delivery != nil && runsInProcess(delivery) {
+	if i.config.Handler == "" && delivery != nil && runsInProcess(delivery) { // A name in ctx is that of whoever has called Process.
 		return i.findScope(ctx, r)
 	}
 	return r.scope, i.register(ctx, r)

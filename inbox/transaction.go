@@ -19,7 +19,9 @@ import (
 var (
 	errNested   = errors.New("the message is in an inbox's transaction already, which this one would wait for; add the middleware once")
 	errReturned = errors.New("the handler has returned messages, which would be lost if a repeat of it were skipped; write them to an outbox table in the transaction")
-	errInside   = errors.New("the dead-letter middleware is inside the inbox's, where its retries share one transaction; add the queue's middleware first")
+	errLost     = errors.New("SQLite has rolled back the batch's transaction and the handler has gone on, so this message may have taken effect with no note; " +
+		"look before you replay it, and have the handler return a plain error at its first SQL error")
+	errInside = errors.New("the dead-letter middleware is inside the inbox's, where its retries share one transaction; add the queue's middleware first")
 )
 
 // item is a message that is on its way into a transaction.
@@ -137,6 +139,16 @@ func (t *transaction) commit(ctx context.Context, ran ...item) error {
 func (t *transaction) aborted(ctx context.Context) bool {
 	_, err := t.tx.ExecContext(ctx, "SELECT 1")
 	return err != nil
+}
+
+// lost reports whether SQLite has ended the transaction by itself, as it does for an interrupted statement or a full
+// disk. database/sql does not know of that, so each later statement has committed on its own.
+func (t *transaction) lost(ctx context.Context) bool {
+	if t.inbox.config.Dialect != SQLite {
+		return false
+	}
+	_, err := t.tx.ExecContext(context.WithoutCancel(ctx), "BEGIN") // This fails within a transaction. Otherwise end rolls it back.
+	return err == nil
 }
 
 // end rolls back whatever is not committed.

@@ -1,11 +1,13 @@
 package tests
 
 import (
+	"errors"
 	"testing"
 	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/ThreeDotsLabs/watermill/pubsub/gochannel"
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace/millrace"
@@ -114,6 +116,40 @@ func TestHandlerThatAcksByHandAndFailsIsParkedWithNoOutputs(t *testing.T) {
 	})
 	p.requireExact([]id{bad})
 	p.dlq.awaitEntries(1)
+}
+
+func TestFailureOfAHandlerThatInheritsAContextDropsNoOutputs(t *testing.T) {
+	t.Parallel()
+	p := newPipeline(t, txnStyle{plain, published}, 1).withQueue()
+	p.fill(1)
+	sub, _ := newSubscriber(t, p.settings)
+	inMemory := gochannel.NewGoChannel(gochannel.Config{PreserveContext: true, BlockPublishUntilSubscriberAck: true, Persistent: true}, nil)
+	runRouter(t, func(router *message.Router) {
+		router.AddMiddleware(p.dlq.Middleware, failingOnceAfterSuccess("notice"))
+		router.AddConsumerHandler("notify", "notices", inMemory, func(*message.Message) error { return nil })
+	})
+	p.dlq.route(sub, func(msg *message.Message) error {
+		err := p.publishing(msg.Context(), sub.TransactionalPublisher(), msg)
+		return errors.Join(err, inMemory.Publish("notices", message.NewMessageWithContext(msg.Context(), "notice", nil)))
+	})
+	p.requireExact(nil)
+}
+
+func TestMessageThatOutlastsTheDrainIsNotParkedForAnAckByHand(t *testing.T) {
+	t.Parallel()
+	p := newPipeline(t, txnStyle{directStyles[0].setup, published}, 1).withQueue()
+	p.settings.DrainTimeout = -1
+	p.fill(1)
+	running := make(chan struct{}, 1)
+	m := p.consume(p.settings, func(msg *message.Message) error {
+		defer msg.Ack()
+		running <- struct{}{}
+		<-msg.Context().Done()
+		return msg.Context().Err()
+	}, p.dlq.Middleware)
+	await(t, "the handler runs", running)
+	m.stop()
+	require.Zero(t, p.dlq.Totals().Parked)
 }
 
 // unmarshalerRejecting fails the message with this UUID.

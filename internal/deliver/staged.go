@@ -57,7 +57,7 @@ func (c *Context) Adopt(ctx context.Context) context.Context {
 
 // answered reports whether the model may have taken what is staged. The caller holds the mutex.
 func (c *Context) answered() bool {
-	return c.staged == sealed || c.over() || c.ackCounts() && !c.followsClaim()
+	return c.staged == sealed || c.over() || c.AckIsFinal()
 }
 
 func (c *Context) ensureStaged() *staged {
@@ -144,7 +144,7 @@ func (c *Context) DropOutputs() (dropped []*txn.Record) {
 //
 // On a channel an ack takes effect at once, and would commit the outputs of a run that may yet fail. So h gets a copy of msg, whose ack has no effect.
 func (c *Context) Run(h message.HandlerFunc, msg *message.Message) (returned []*message.Message, err error) {
-	if c.Transactions() == nil || c.Record == nil {
+	if c.Transactions() == nil || c.Record == nil || c.isInherited(msg) {
 		return h(msg)
 	}
 	lent, succeeded := msg, false
@@ -165,6 +165,18 @@ func (c *Context) Run(h message.HandlerFunc, msg *message.Message) (returned []*
 	succeeded = err == nil
 	return returned, err
 }
+
+// isInherited reports whether msg is another handler's, which has got c's context by way of an in-memory Pub/Sub.
+func (c *Context) isInherited(msg *message.Message) bool {
+	if msg == c.Message {
+		return false
+	}
+	topic := message.SubscribeTopicFromCtx(msg.Context())
+	return topic != "" && topic != c.Origin.subscription.config.Name
+}
+
+// AckIsFinal reports whether the message has an ack that commits it at once. Under Consume, no ack does before the handler has returned.
+func (c *Context) AckIsFinal() bool { return c.ackCounts() && !c.followsClaim() }
 
 // OpenCall lets outputs be staged with c, the context of a batch, until end is called.
 func (c *Context) OpenCall() (end func()) {

@@ -116,6 +116,19 @@ func TestProcessNeedsAHandlersNameWhereThereWereSeveral(t *testing.T) {
 	s.requireParked("", "")
 }
 
+func TestProcessThatAnotherHandlerCallsNotesUnderTheEntrysHandler(t *testing.T) {
+	s := newShop(t, 1)
+	queue := s.queue(dlq.Config{})
+	s.publish("a1")
+	s.serve(queue, bookBut("a1"))
+	s.route(plain, s.handler("operator", func(msg *message.Message) error {
+		_, err := queue.Process(msg.Context(), dlq.Query{All: true}, dlq.ProcessOptions{Handler: through(s.box, book)})
+		return err
+	}))
+	s.serve(queue, book)
+	require.Equal(t, "a1", s.ledger())
+}
+
 func TestHeldKeyIsReleasedOnceAndInOrder(t *testing.T) {
 	s := newShop(t, 1)
 	queue := s.queue(dlq.Config{HoldKeys: true})
