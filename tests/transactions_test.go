@@ -327,7 +327,10 @@ func TestOutputsOfABatchAreAllOrNothingThoughItsErrorNamesOneMessage(t *testing.
 		p.fill(20)
 		p.start()
 		p.requireExact(bad)
-		p.dlq.awaitEntries(len(bad))
+		for _, entry := range p.dlq.awaitEntries(len(bad)) {
+			firstLine, _, _ := strings.Cut(entry.Error, "\n")
+			require.Contains(t, firstLine, errDeclined.Error(), "the breaker tells causes apart by this line")
+		}
 	})
 }
 

@@ -82,7 +82,11 @@ func (c *checker) checkParking(letter *history.Letter, outage *trial) {
 	first, last := own[0], own[len(own)-1]
 	other := slices.IndexFunc(refused, func(call *history.Call) bool {
 		// The messages of a batch handler's failed call are not yet known to fail by themselves.
-		return call.ID != letter.Of.ID && call.End < last.Begin && (!c.Scenario.BatchHandler || call.Begin != first.Begin)
+		shared := c.Scenario.BatchHandler && call.Begin == first.Begin
+		// With the batch's outputs every call fails as a whole, and a record behind the failing one cannot be tried without it.
+		behind := c.Scenario.Emission == workload.ByBatch && call.Partition == first.Partition && call.Offset > first.Offset &&
+			slices.ContainsFunc(own, func(with *history.Call) bool { return with.Begin == call.Begin })
+		return call.ID != letter.Of.ID && call.End < last.Begin && !shared && !behind
 	})
 	switch waiting := c.couldHaveRun(first, letter.Parked); {
 	case other >= 0:
