@@ -265,6 +265,22 @@ func TestMessageThatWasNackedOnceBeforeAnOutageCountsTowardsIt(t *testing.T) {
 	m.awaitBreaker(millrace.BreakerOpen)
 }
 
+func TestNackedMessagesOpenTheBreakerThoughOneBesideThemGotThrough(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	tp.publish(2)
+	config := tp.config(setup{model: millrace.Unordered, membership: eager})
+	config.Breaker = &millrace.BreakerConfig{Failures: 4, MinWait: time.Hour, MaxWait: time.Hour}
+	m := tp.subscribe(config)
+	first, second := m.next(), m.next()
+	tp.publish(1)
+	m.next().Ack()
+	m.awaitAcks(1)
+	first.Nack()
+	second.Nack()
+	m.nackUntilOpen()
+}
+
 func TestReplayThatIsGivenBackKeepsItsEntryThoughOuterMiddlewareAcksIt(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, reacting(serialStyles, parks)[1], 1)

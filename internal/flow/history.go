@@ -167,7 +167,9 @@ func (g *Gate) blame(p Permit, h *History, blame Blame, now time.Duration) (open
 	}
 	b.streak.allRuns = max(1, b.streak.allRuns+runs)
 	// Bad messages that fail side by side would make a streak with their retries alone.
-	if !first && b.outrun(h) && (b.proven(h) || h.stepsAside < vainStepsAside) {
+	// A message that is only ever nacked does not step aside, so its nacks since the last success stand for that.
+	vain := h.stepsAside >= vainStepsAside || h.tries == 0 && h.refundable > vainStepsAside
+	if !first && b.outrun(h) && (b.proven(h) || !vain) {
 		// A nack has no cause to compare, and a few nacks before the last success may have been chance. Such a message counts, though its runs do not.
 		return h.Cause == 0 && h.tries == 0 && h.spent-h.refundable < b.config.Failures && b.count(h, 0, now)
 	}
