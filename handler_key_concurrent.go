@@ -96,11 +96,11 @@ func (h *concurrentHandler) wake(p *slotHolder) {
 	h.slots.Resize(p.claim.Slots())
 }
 
-// fillSlots starts a goroutine for each run that can have a slot. It leaves those beyond most to fillLater.
+// fillSlots starts a goroutine for each run that can have a slot. It leaves to fillLater those beyond most, and all while the receiver is behind.
 func (h *concurrentHandler) fillSlots(most int) {
 	for n := 0; ; n++ {
 		h.mu.Lock()
-		if n == most && !h.fillsLater {
+		if (n == most || h.config.SendQueue.Crowded()) && !h.fillsLater {
 			h.fillsLater = true
 			go h.fillLater(h.finished)
 		}
@@ -119,12 +119,14 @@ func (h *concurrentHandler) fillSlots(most int) {
 	}
 }
 
-// fillLater goes on filling after the goroutines that are ready to run. If that takes a while, and runs finish quickly meanwhile, the cores are
-// busy with this subscription. More goroutines would then finish nothing sooner, and each takes memory and time, so they come one by one.
+// fillLater goes on filling after the goroutines that are ready to run, once the receiver has caught up. If the former takes a while,
+// and runs finish quickly meanwhile, the cores are busy with this subscription. More goroutines would then finish nothing sooner,
+// and each takes memory and time, so they come one by one.
 func (h *concurrentHandler) fillLater(finishedBefore int) {
 	began := time.Now()
 	runtime.Gosched()
 	waited := time.Since(began)
+	h.config.SendQueue.AwaitRoom()
 	h.mu.Lock()
 	h.fillsLater = false
 	finished := h.finished - finishedBefore
@@ -183,6 +185,12 @@ func (h *concurrentHandler) advance(w *worker) bool {
 	h.finished++
 	h.slots.Free(&p.Holder)
 	h.wake(p)
+	if h.config.SendQueue.Crowded() { // The receiver sets the pace, so this goroutine would only add a stack for the collector to scan.
+		h.mu.Unlock()
+		p.running.Done()
+		h.fillSlots(0)
+		return false
+	}
 	started, more := h.nextAndUnlock(w)
 	p.running.Done()
 	if more {

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -44,6 +46,27 @@ func TestModelThatWantsManyRecordsAtOnceGetsThem(t *testing.T) {
 	for _, config := range []millrace.SubscriberConfig{batched, unordered} {
 		ackAll(tp.subscribe(config).take(3000)...)
 	}
+}
+
+// countingUnmarshaler counts the messages that it has made.
+type countingUnmarshaler struct{ made *atomic.Int32 }
+
+func (u countingUnmarshaler) Unmarshal(record *sarama.ConsumerMessage) (*message.Message, error) {
+	u.made.Add(1)
+	return millrace.DefaultMarshaler{}.Unmarshal(record)
+}
+
+func TestMessagesAreNotMadeFarAheadOfTheirReader(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	tp.publishBacklog()
+	var made atomic.Int32
+	config := tp.config(setup{model: millrace.Unordered, membership: groupless})
+	config.MaxInFlight, config.Unmarshaler = 3000, countingUnmarshaler{&made}
+	m := tp.subscribe(config)
+	until(t, "a thousand messages wait", func() bool { return made.Load() >= 1000 })
+	require.Never(t, func() bool { return made.Load() == 3000 }, quiet, quiet/10)
+	ackAll(m.takeExactly(3000)...)
 }
 
 func TestLongPollIsShortWhileAPartitionIsLeftOut(t *testing.T) {

@@ -8,6 +8,9 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 )
 
+// crowd is how many queued messages keep the receiver busy for longer than it takes to make more.
+const crowd = 1024
+
 // SendQueue delivers for many goroutines at once. While the receiver is busy, one goroutine sends for them
 // all. Each of the others then sleeps once per message, for the answer, and not also for the send.
 // The zero value is ready for use.
@@ -15,6 +18,8 @@ type SendQueue struct {
 	mu      sync.Mutex
 	queue   []*queuedSend // at most one for each goroutine in Deliver, besides those that are withdrawn
 	sending atomic.Bool   // sendAll is running; changed only under the mutex
+	waiting atomic.Int64  // counts the queue, and the round that sendAll has taken from it
+	thinned chan struct{} // is closed after the next round; nil unless AwaitRoom waits for that
 }
 
 // queuedSend is a message that waits in a SendQueue.
@@ -48,6 +53,24 @@ func (q *SendQueue) Yield() {
 	}
 }
 
+// Crowded reports whether so many messages wait for the receiver that one more sender would only wait too.
+func (q *SendQueue) Crowded() bool { return q.waiting.Load() > crowd }
+
+// AwaitRoom returns once the queue is not Crowded. That needs no receiver if the messages are withdrawn.
+func (q *SendQueue) AwaitRoom() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for q.Crowded() {
+		if q.thinned == nil {
+			q.thinned = make(chan struct{})
+		}
+		thinned := q.thinned
+		q.mu.Unlock()
+		<-thinned
+		q.mu.Lock()
+	}
+}
+
 // send reports whether the message was sent, and so counts as in flight. If the message
 // has to queue, send returns only once it is answered or stop is closed.
 func (q *SendQueue) send(c *Claim, msg *message.Message, stop <-chan struct{}) bool {
@@ -58,6 +81,7 @@ func (q *SendQueue) send(c *Claim, msg *message.Message, stop <-chan struct{}) b
 	queued := &queuedSend{claim: c, stop: stop, msg: msg}
 	q.mu.Lock()
 	q.queue = append(q.queue, queued)
+	q.waiting.Add(1)
 	if !q.sending.Load() {
 		q.sending.Store(true)
 		go q.sendAll()
@@ -81,6 +105,11 @@ func (q *SendQueue) sendAll() {
 	var round []*queuedSend
 	for {
 		q.mu.Lock()
+		q.waiting.Add(-int64(len(round)))
+		if q.thinned != nil {
+			close(q.thinned)
+			q.thinned = nil
+		}
 		round, q.queue = q.queue, round[:0]
 		q.sending.Store(len(round) > 0)
 		q.mu.Unlock()

@@ -38,7 +38,8 @@ type Config struct {
 	Batches *batch.KeySender
 	Limits  batch.Limits
 
-	sendQueue deliver.SendQueue
+	// SendQueue is the way out for single messages.
+	SendQueue deliver.SendQueue
 }
 
 // Partition is what has been taken from one claim and is not yet finished. A record is

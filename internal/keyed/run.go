@@ -79,11 +79,11 @@ func (r *Run) Do() {
 	c.End(a, deliver.Acked)
 	c.Sync()
 	r.end = end{result: deliver.Acked}
-	r.partition.config.sendQueue.Yield()
+	r.partition.config.SendQueue.Yield()
 }
 
 func (r *Run) send(a deliver.Attempt) deliver.Outcome {
-	return r.partition.config.sendQueue.Deliver(r.partition.claim, a)
+	return r.partition.config.SendQueue.Deliver(r.partition.claim, a)
 }
 
 // Finish frees the Run's keys. What was not acked waits to come again.
