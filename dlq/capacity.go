@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/millrace/millrace/dlq/internal/tasks"
+	"github.com/millrace/millrace/internal/tasks"
 )
 
 // countFor is how long a count of the pending entries is trusted. Other processes park too.

@@ -12,6 +12,7 @@ import (
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/dlq/internal/store"
 	"github.com/millrace/millrace/internal/check"
+	"github.com/millrace/millrace/internal/statelog"
 )
 
 // Config configures a Queue. Brokers and Topic are required.
@@ -66,7 +67,7 @@ func (c *Config) setDefaults() {
 	if c.OverwriteSaramaConfig == nil {
 		c.OverwriteSaramaConfig = millrace.DefaultSaramaSyncPublisherConfig()
 	}
-	c.OverwriteSaramaConfig = store.Tune(c.OverwriteSaramaConfig)
+	c.OverwriteSaramaConfig = statelog.Tune(c.OverwriteSaramaConfig)
 	if c.Marshaler == nil {
 		c.Marshaler = millrace.DefaultMarshaler{}
 	}

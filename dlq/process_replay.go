@@ -8,9 +8,9 @@ import (
 
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/dlq/internal/ledger"
-	"github.com/millrace/millrace/dlq/internal/store"
 	"github.com/millrace/millrace/internal/logread"
 	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/statelog"
 )
 
 // request asks the consumers that failed to replay the entries.
@@ -73,7 +73,7 @@ func (p *processor) refresh() error {
 func (p *processor) awaitOutcomes(enough func() bool) error {
 	for backoff := retry.NewBackoff(0, time.Second); !enough(); {
 		switch err := p.AwaitFacts(p.Mark()); {
-		case store.Silent(err) && p.ctx.Err() == nil:
+		case statelog.Silent(err) && p.ctx.Err() == nil:
 			return fmt.Errorf("no outcome is known for %d, which stay queued: %w", len(p.awaited), err)
 		case err != nil && logread.Retriable(err):
 			backoff.Wait(p.ctx.Done()) // If the fault lasts, refresh reports it.

@@ -7,6 +7,7 @@ package dlq
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 
@@ -14,10 +15,13 @@ import (
 
 	"github.com/millrace/millrace/dlq/internal/follow"
 	"github.com/millrace/millrace/dlq/internal/store"
-	"github.com/millrace/millrace/dlq/internal/tasks"
 	"github.com/millrace/millrace/internal/deliver"
 	"github.com/millrace/millrace/internal/replay"
+	"github.com/millrace/millrace/internal/statelog"
+	"github.com/millrace/millrace/internal/tasks"
 )
+
+var errClosed = errors.New("the dead-letter queue is closed")
 
 // Queue is a dead-letter topic and its state. It is safe for concurrent use, and
 // any number of handlers, groups and processes may share its topic.
@@ -50,10 +54,10 @@ func New(config Config, logger watermill.LoggerAdapter) (*Queue, error) {
 	if logger == nil {
 		logger = watermill.NopLogger{}
 	}
-	q := &Queue{config: config, logger: logger.With(watermill.LogFields{"dlq_topic": config.Topic}), tasks: tasks.NewGroup()}
+	q := &Queue{config: config, logger: logger.With(watermill.LogFields{"dlq_topic": config.Topic}), tasks: tasks.NewGroup(errClosed)}
 	q.store = store.Config{
-		Brokers: config.Brokers, Topic: config.Topic, Sarama: config.OverwriteSaramaConfig,
-		CreateTopics: !config.DoNotCreateTopics, Logger: q.logger,
+		Config: statelog.Config{Brokers: config.Brokers, Sarama: config.OverwriteSaramaConfig, Logger: q.logger},
+		Topic:  config.Topic, CreateTopics: !config.DoNotCreateTopics,
 	}
 	q.writer = store.NewWriter(q.tasks, q.store)
 	q.follower = follow.New(q.tasks, q.store, q.writer, follow.Options{

@@ -7,8 +7,9 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/dlq/internal/store"
-	"github.com/millrace/millrace/dlq/internal/tasks"
 	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/statelog"
+	"github.com/millrace/millrace/internal/tasks"
 )
 
 const (
@@ -42,7 +43,7 @@ type Follower struct {
 	syncing  tasks.Lock // guards the fields down to silentAt, and gives one caller at a time the reader
 	syncedAt time.Time  // when the last sync began
 	located  bool       // both topics have been seen
-	syncedTo store.Mark
+	syncedTo statelog.Mark
 	syncErr  error
 	silence  error // the error of the last reading that got no answer
 	silentAt time.Time

@@ -10,10 +10,10 @@ import (
 
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/dlq/internal/ledger"
-	"github.com/millrace/millrace/dlq/internal/store"
-	"github.com/millrace/millrace/dlq/internal/tasks"
 	"github.com/millrace/millrace/internal/replay"
 	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/statelog"
+	"github.com/millrace/millrace/internal/tasks"
 )
 
 // freshFor is how long a reading of the queue serves for releases.
@@ -111,7 +111,7 @@ func (f *Follower) storeOutcomes() {
 func (f *Follower) findCopies() {
 	ctx, cancel := context.WithTimeout(f.tasks.Context(), 500*time.Millisecond)
 	defer cancel()
-	_, _ = tasks.Await(ctx, f.tasks, func() (store.Mark, error) { return f.sync(ctx) })
+	_, _ = tasks.Await(ctx, f.tasks, func() (statelog.Mark, error) { return f.sync(ctx) })
 }
 
 // changeFor returns the facts that store outcomes, but for those of letters that the queue has lost.

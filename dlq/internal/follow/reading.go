@@ -7,8 +7,9 @@ import (
 
 	"github.com/millrace/millrace/dlq/internal/ledger"
 	"github.com/millrace/millrace/dlq/internal/store"
-	"github.com/millrace/millrace/dlq/internal/tasks"
 	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/statelog"
+	"github.com/millrace/millrace/internal/tasks"
 )
 
 var errRereading = errors.New("the queue must first be read to its end")
@@ -25,14 +26,14 @@ func (f *Follower) locked(ctx context.Context, read func() error) error {
 		return f.silence
 	}
 	err := read()
-	if store.Silent(err) {
+	if statelog.Silent(err) {
 		f.silence, f.silentAt = err, time.Now()
 	}
 	return err
 }
 
 // sync brings the ledger up to the moment of the call. Callers that wait together share one reading.
-func (f *Follower) sync(ctx context.Context) (mark store.Mark, err error) {
+func (f *Follower) sync(ctx context.Context) (mark statelog.Mark, err error) {
 	called := time.Now()
 	err = f.locked(ctx, func() error {
 		if !f.syncedAt.After(called) {

@@ -1,7 +1,6 @@
 package format
 
 import (
-	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -12,9 +11,6 @@ import (
 
 // TopicID tells a topic from an earlier one of its name. It is written as Kafka's tools show it.
 type TopicID string
-
-// NewTopicID converts what a broker tells.
-func NewTopicID(id sarama.Uuid) TopicID { return TopicID(base64.RawURLEncoding.EncodeToString(id[:])) }
 
 // Kind is what a Fact says. Each has a key of its own, so compaction never lets one replace another.
 type Kind string

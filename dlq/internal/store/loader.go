@@ -10,6 +10,7 @@ import (
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/internal/fetch"
 	"github.com/millrace/millrace/internal/logread"
+	"github.com/millrace/millrace/internal/statelog"
 )
 
 const loadBytes = 256 << 10
@@ -37,14 +38,14 @@ func (r *Reader) Loader(topic format.TopicID) *Loader {
 func (l *Loader) After(earlier *Loader) *Loader {
 	if earlier != nil && earlier.topic == l.topic {
 		l.fetched, l.sizer = earlier.fetched, earlier.sizer
-		delete(l.fetched, place{topic: l.reader.client.config.stateTopic()})
+		delete(l.fetched, place{topic: l.reader.config.stateTopic()})
 	}
 	return l
 }
 
 // Letter returns a letter with bytes of its own, or nil if it is gone, or another has its ID now.
 func (l *Loader) Letter(id format.ID, stamp format.Stamp) (*format.Letter, error) {
-	at := place{l.reader.client.config.Topic, id.Partition}
+	at := place{l.reader.config.Topic, id.Partition}
 	record, err := l.record(at, id.Offset)
 	if record != nil && format.StampOf(record).Differs(stamp) { // The record may have been fetched before a truncation.
 		delete(l.fetched, at)
@@ -59,7 +60,7 @@ func (l *Loader) Letter(id format.ID, stamp format.Stamp) (*format.Letter, error
 
 // Edit returns the edit in an entry's request at an offset of the state topic, or nil if a later request has replaced it.
 func (l *Loader) Edit(id format.ID, offset int64) (*format.Edit, error) {
-	record, err := l.record(place{topic: l.reader.client.config.stateTopic()}, offset)
+	record, err := l.record(place{topic: l.reader.config.stateTopic()}, offset)
 	if record == nil {
 		return nil, err
 	}
@@ -91,14 +92,14 @@ func (l *Loader) fetch(at place, offset int64) (records []sarama.ConsumerMessage
 	c := l.reader.client
 	log := &logread.Reader{Topic: at.topic, Partition: at.partition, Next: offset, End: math.MaxInt64, FetchBytes: loadBytes, Sizer: l.sizer}
 	for log.Next == offset {
-		if records, err = c.fetch(log); err != nil {
+		if records, err = c.Fetch(log); err != nil {
 			return nil, err
 		}
 	}
 	l.sizer = log.Sizer
-	infos, err := c.describe(c.config.Topic)
-	if err == nil && infos[c.config.Topic].id != l.topic {
-		err = about(c.config.Topic, ErrReplaced)
+	infos, err := c.Describe(l.reader.config.Topic)
+	if err == nil && infos[l.reader.config.Topic].ID != string(l.topic) {
+		err = statelog.About(l.reader.config.Topic, ErrReplaced)
 	}
 	return records, err
 }

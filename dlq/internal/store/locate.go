@@ -7,10 +7,8 @@ import (
 
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/dlq/internal/ledger"
-	"github.com/millrace/millrace/internal/conn"
-	"github.com/millrace/millrace/internal/fetch"
 	"github.com/millrace/millrace/internal/logread"
-	"github.com/millrace/millrace/internal/offsets"
+	"github.com/millrace/millrace/internal/statelog"
 )
 
 // ErrReplaced means that what has been read belongs to a log that is gone, and so may the IDs in use.
@@ -18,17 +16,6 @@ var ErrReplaced = errors.New("the topic was deleted or recreated meanwhile")
 
 // ErrTruncated is ErrReplaced for a log that has lost only its end.
 var ErrTruncated = errors.New("the topic was truncated meanwhile")
-
-// position is how far a partition has been read, and in which log.
-type position struct {
-	next  int64
-	log   offsets.Log // has no topic id: Locate checks the id, which is cheaper than a request after each fetch
-	sizer fetch.Sizer
-}
-
-func (p position) reader(topic string, partition int32, end int64) logread.Reader {
-	return logread.Reader{Topic: topic, Partition: partition, Next: p.next, End: end, Log: p.log, Sizer: p.sizer, FetchBytes: fetchBytes}
-}
 
 // Locate finds the topics, and starts afresh if one is not the log that was read.
 // For a topic that is missing it keeps the ledger: the broker may only be behind.
@@ -44,8 +31,8 @@ func (r *Reader) Confirm() error {
 }
 
 func (r *Reader) locate() (change, err error) {
-	config := r.client.config
-	infos, err := r.client.describe(config.Topic, config.stateTopic())
+	config := r.config
+	infos, err := r.client.Describe(config.Topic, config.stateTopic())
 	if err != nil {
 		return nil, err
 	}
@@ -53,27 +40,27 @@ func (r *Reader) locate() (change, err error) {
 	queueChange := r.compareTopic(config.Topic, r.queue, queue, "The dead-letter queue's topic is gone, and its entries with it")
 	stateChange := r.compareTopic(config.stateTopic(), r.state, state,
 		"The queue's state topic is gone, so resolved entries are pending again; none of those runs until it is processed, so process or ignore each")
-	was, wasState := r.queue.id, r.state.id
-	queue.id, state.id = cmp.Or(queue.id, was), cmp.Or(state.id, wasState)
+	was, wasState := r.queue.ID, r.state.ID
+	queue.ID, state.ID = cmp.Or(queue.ID, was), cmp.Or(state.ID, wasState)
 	r.queue, r.state = queue, state
 
 	switch {
-	case was != "" && queue.id != was:
+	case was != "" && queue.ID != was:
 		r.startAfresh()
-	case wasState != "" && state.id != wasState:
+	case wasState != "" && state.ID != wasState:
 		read := r.letters
 		r.startAfresh()
 		r.With(func(l *ledger.Ledger) {
 			for partition, at := range read {
-				l.SawStateGo(format.ID{Partition: partition, Offset: at.next - 1})
+				l.SawStateGo(format.ID{Partition: partition, Offset: at.Next - 1})
 			}
 		})
-	case was != queue.id:
-		r.facts = position{} // The facts that were read had no topic to apply to, so they are read again.
+	case was != queue.ID:
+		r.facts = statelog.Position{} // The facts that were read had no topic to apply to, so they are read again.
 	}
 	r.With(func(l *ledger.Ledger) {
-		l.Name(queue.id)
-		l.SetState(state.id)
+		l.Name(r.queueID())
+		l.SetState(format.TopicID(state.ID))
 	})
 	if err = r.compareLogs(); Changed(err) {
 		return err, nil
@@ -82,54 +69,29 @@ func (r *Reader) locate() (change, err error) {
 }
 
 // compareTopic returns an error if a topic that was there is missing or another. It logs each such loss once.
-func (r *Reader) compareTopic(topic string, was, is topicInfo, loss string) error {
-	if was.id == "" || is.id == was.id {
+func (r *Reader) compareTopic(topic string, was, is statelog.TopicInfo, loss string) error {
+	if was.ID == "" || is.ID == was.ID {
 		return nil
 	}
-	err := about(topic, ErrReplaced)
-	if was.partitions > 0 {
-		r.client.config.Logger.Error(loss, err, nil)
+	err := statelog.About(topic, ErrReplaced)
+	if was.Partitions > 0 {
+		r.config.Logger.Error(loss, err, nil)
 	}
 	return err
 }
 
 // compareLogs notices a truncation where there is nothing new to fetch. It asks only after an election.
 func (r *Reader) compareLogs() error {
-	config := r.client.config
-	log, err := r.compareLog(config.stateTopic(), r.state, 0, r.facts.log)
-	if err != nil {
-		return err
+	if err := r.client.Compare(r.config.stateTopic(), r.state, 0, &r.facts); err != nil {
+		return r.noteChange(r.config.stateTopic(), err)
 	}
-	r.facts.log = log
 	for partition, at := range r.letters {
-		if at.log, err = r.compareLog(config.Topic, r.queue, partition, at.log); err != nil {
-			return err
+		if err := r.client.Compare(r.config.Topic, r.queue, partition, &at); err != nil {
+			return r.noteChange(r.config.Topic, err)
 		}
 		r.letters[partition] = at
 	}
 	return nil
-}
-
-func (r *Reader) compareLog(topic string, info topicInfo, partition int32, log offsets.Log) (offsets.Log, error) {
-	epoch, ok := info.epochs[partition]
-	if !ok || !log.NeedsCheck(epoch) {
-		return log, nil
-	}
-	err := r.client.persist(func(k *conn.Client) error {
-		if err := k.RefreshMetadata(topic); err != nil { // With the old leader epoch in the cache, Compare would check nothing.
-			return err
-		}
-		learnt, err := logread.Compare(k, topic, partition, log)
-		if err == nil {
-			learnt.Topic = log.Topic
-			log = learnt
-		}
-		return err
-	})
-	if err != nil {
-		return log, r.noteChange(topic, about(topic, err))
-	}
-	return log, nil
 }
 
 // Changed reports whether err means that a Reader has started afresh, or has missed a topic.
@@ -143,25 +105,25 @@ func (r *Reader) noteChange(topic string, err error) error {
 	}
 	// A topic that was recreated since Locate can look like one that was truncated.
 	known := r.queue
-	if topic != r.client.config.Topic {
+	if topic != r.config.Topic {
 		known = r.state
 	}
-	if infos, err := r.client.describe(topic); err != nil {
+	if infos, err := r.client.Describe(topic); err != nil {
 		return err
-	} else if now := infos[topic].id; now != "" && now != known.id {
-		return cmp.Or(r.Confirm(), about(topic, ErrReplaced))
+	} else if now := infos[topic].ID; now != "" && now != known.ID {
+		return cmp.Or(r.Confirm(), statelog.About(topic, ErrReplaced))
 	}
 	kind, loss := ErrTruncated, "The dead-letter queue's topic has lost entries; it is read afresh"
 	if changed.Replaced {
 		kind = ErrReplaced
 	}
-	if topic != r.client.config.Topic {
+	if topic != r.config.Topic {
 		loss = "The queue's state topic has lost requests or outcomes, so some entries may run again; it is read afresh"
 	}
-	err = about(topic, fmt.Errorf("%w: %w", kind, changed))
-	r.client.config.Logger.Error(loss, err, nil)
+	err = statelog.About(topic, fmt.Errorf("%w: %w", kind, changed))
+	r.config.Logger.Error(loss, err, nil)
 	before := r.startAfresh()
-	if topic != r.client.config.Topic && !changed.Replaced {
+	if topic != r.config.Topic && !changed.Replaced {
 		r.beforeLoss = cmp.Or(r.beforeLoss, before)
 	}
 	return err
@@ -169,28 +131,30 @@ func (r *Reader) noteChange(topic string, err error) error {
 
 // startAfresh forgets all that was read, and returns the ledger that it has replaced.
 func (r *Reader) startAfresh() *ledger.Ledger {
-	r.facts, r.letters = position{}, map[int32]position{}
+	r.facts, r.letters = statelog.Position{}, map[int32]statelog.Position{}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	before := r.ledger
-	r.ledger, r.rereading = ledger.New(r.queue.id), true
-	r.ledger.SetState(r.state.id)
+	r.ledger, r.rereading = ledger.New(r.queueID()), true
+	r.ledger.SetState(format.TopicID(r.state.ID))
 	return before
 }
 
 // HasJustOneTopic reports whether Locate has found just one of the two topics.
-func (r *Reader) HasJustOneTopic() bool { return (r.queue.partitions > 0) != (r.state.partitions > 0) }
+func (r *Reader) HasJustOneTopic() bool { return (r.queue.Partitions > 0) != (r.state.Partitions > 0) }
 
 // StateID returns the id of the state topic that Locate has found, or "".
 func (r *Reader) StateID() format.TopicID {
-	if r.state.partitions == 0 {
+	if r.state.Partitions == 0 {
 		return ""
 	}
-	return r.state.id
+	return format.TopicID(r.state.ID)
 }
 
+func (r *Reader) queueID() format.TopicID { return format.TopicID(r.queue.ID) }
+
 // HasQueue reports whether Locate has found the queue's topic.
-func (r *Reader) HasQueue() bool { return r.queue.partitions > 0 }
+func (r *Reader) HasQueue() bool { return r.queue.Partitions > 0 }
 
 // LostResolutions returns the facts that resolved entries before the state topic was truncated, and that it
 // no longer holds. The topics must have been read to their ends. It forgets them once the ledger has them again.
@@ -216,15 +180,15 @@ func (r *Reader) LogDoubts(toTheEnd bool) {
 		return
 	}
 	// A letter may also name a state topic that was created after Locate had looked.
-	topic := r.client.config.stateTopic()
-	if infos, err := r.client.describe(topic); err != nil || infos[topic].id != "" && infos[topic].id != r.state.id {
+	topic := r.config.stateTopic()
+	if infos, err := r.client.Describe(topic); err != nil || infos[topic].ID != "" && infos[topic].ID != r.state.ID {
 		return
 	}
 	which := "some entries, which a summary of the queue names"
 	if toTheEnd {
 		which = fmt.Sprintf("the entries up to %v (%d in all)", last, n)
 	}
-	r.client.config.Logger.Error("Entries that were resolved may be pending again", fmt.Errorf(
+	r.config.Logger.Error("Entries that were resolved may be pending again", fmt.Errorf(
 		"the state topic %q was deleted, and with it what became of %s: none of them runs by itself, so process those that should run and ignore the others",
 		topic, which), nil)
 }

@@ -5,37 +5,28 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill"
 
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/dlq/internal/ledger"
-	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/logread"
-	"github.com/millrace/millrace/internal/retry"
-)
-
-const (
-	fetchBytes = 1 << 20
-	// longPoll is how long the broker holds a fetch of the state topic when there is no news.
-	longPoll = 5 * time.Second
-	// missingPoll is how often a state topic that does not exist is looked for.
-	missingPoll = 500 * time.Millisecond
+	"github.com/millrace/millrace/internal/statelog"
 )
 
 // Reader keeps a ledger up with the topics. Its requests end when its context
 // does. With, WithWhole and Loader are safe beside any call; the other methods must not run concurrently.
 type Reader struct {
-	client *client
+	config Config
+	client *statelog.Client
 	// OnKey, which may be nil, sees each fact's key in order, and whether the record is a tombstone.
 	OnKey func(key format.Key, deleted bool)
 
-	queue, state topicInfo
+	queue, state statelog.TopicInfo
 	hasState     bool
-	facts        position
-	letters      map[int32]position
+	facts        statelog.Position
+	letters      map[int32]statelog.Position
 	beforeLoss   *ledger.Ledger // the ledger as it was when the state topic was truncated, or nil
 
 	mu        sync.Mutex
@@ -45,15 +36,14 @@ type Reader struct {
 
 // NewReader does not connect. Close must follow.
 func NewReader(ctx context.Context, config Config) *Reader {
-	return &Reader{client: newClient(ctx, config), ledger: ledger.New(""), letters: map[int32]position{}}
+	return &Reader{config: config, client: statelog.NewClient(ctx, config.Config), ledger: ledger.New(""), letters: map[int32]statelog.Position{}}
 }
 
-// AwaitTransactions makes each reading wait for the transactions that are open when it begins. Otherwise it
-// ends at the first of them, and so can miss what others have committed since that one began. Call it before any other method.
-func (r *Reader) AwaitTransactions() { r.client.endsAt = sarama.ReadUncommitted }
+// AwaitTransactions is statelog.Client.AwaitTransactions.
+func (r *Reader) AwaitTransactions() { r.client.AwaitTransactions() }
 
 // Close frees the Reader. Nothing may be using it any more.
-func (r *Reader) Close() { r.client.close() }
+func (r *Reader) Close() { r.client.Close() }
 
 // With lends the ledger, which must not be kept: a recreated topic gets a new one.
 func (r *Reader) With(use func(*ledger.Ledger)) {
@@ -91,13 +81,13 @@ func (r *Reader) Reread() {
 
 // Ends returns the ends of the queue's partitions. Call Locate first.
 func (r *Reader) Ends() (map[int32]int64, error) {
-	topic := r.client.config.Topic
-	ends, err := r.client.ends(topic, r.queue.partitions)
+	topic := r.config.Topic
+	ends, err := r.client.Ends(topic, r.queue.Partitions)
 	if err != nil {
 		return nil, err
 	}
 	for partition, end := range ends {
-		if end < r.letters[partition].next {
+		if end < r.letters[partition].Next {
 			return nil, r.noteChange(topic, &logread.Changed{At: end})
 		}
 	}
@@ -106,15 +96,11 @@ func (r *Reader) Ends() (map[int32]int64, error) {
 
 // ReadState reads the facts to their end. Call Locate first.
 func (r *Reader) ReadState() error {
-	r.hasState = r.state.partitions > 0
-	// There are two passes, since compaction during the first may drop a fact for a newer one beyond that pass's end.
-	for range 2 {
-		from := r.facts.next
-		if err := r.readFacts(); err != nil {
-			return err
-		}
-		if r.facts.next == from {
-			break
+	r.hasState = r.state.Partitions > 0
+	if r.hasState {
+		topic := r.config.stateTopic()
+		if err := r.client.Follow(topic, 0, &r.facts, r.applyRecords); err != nil {
+			return r.noteChange(topic, err)
 		}
 	}
 	// The starts are read after the facts, since Prune deletes the facts after their letters.
@@ -123,8 +109,8 @@ func (r *Reader) ReadState() error {
 
 // ReadStarts learns how far the queue is pruned.
 func (r *Reader) ReadStarts() error {
-	for partition := range r.queue.partitions {
-		start, err := r.client.start(r.client.config.Topic, partition)
+	for partition := range r.queue.Partitions {
+		start, err := r.client.Start(r.config.Topic, partition)
 		if err != nil {
 			return err
 		}
@@ -133,30 +119,10 @@ func (r *Reader) ReadStarts() error {
 	return nil
 }
 
-func (r *Reader) readFacts() error {
-	topic := r.client.config.stateTopic()
-	ends, err := r.client.ends(topic, min(r.state.partitions, 1))
-	if err != nil {
-		return err
-	}
-	end, exists := ends[0]
-	if exists && end < r.facts.next {
-		return r.noteChange(topic, &logread.Changed{At: end})
-	}
-	log := r.facts.reader(topic, 0, end)
-	for !log.Done() {
-		records, err := r.client.fetch(&log)
-		if err != nil {
-			return r.noteChange(topic, err)
-		}
-		facts, err := r.decodeFacts(records)
-		if err != nil {
-			return err
-		}
-		r.Apply(facts)
-		r.facts = position{log.Next, log.Log, log.Sizer}
-	}
-	return nil
+func (r *Reader) applyRecords(records []sarama.ConsumerMessage) error {
+	facts, err := r.decodeFacts(records)
+	r.Apply(facts)
+	return err
 }
 
 // Apply gives the ledger facts that the broker has confirmed. It is safe beside any call.
@@ -177,7 +143,7 @@ func (r *Reader) decodeFacts(records []sarama.ConsumerMessage) ([]format.Fact, e
 		if ok && r.OnKey != nil {
 			r.OnKey(key, record.Value == nil)
 		}
-		if !ok || record.Value == nil || key.Topic != r.queue.id {
+		if !ok || record.Value == nil || key.Topic != r.queueID() {
 			continue
 		}
 		switch f, err := format.DecodeFact(key, record); {
@@ -186,43 +152,28 @@ func (r *Reader) decodeFacts(records []sarama.ConsumerMessage) ([]format.Fact, e
 		case errors.Is(err, format.ErrNewer):
 			return nil, fmt.Errorf("topic %q, offset %d: %w", record.Topic, record.Offset, err)
 		default:
-			r.client.config.Logger.Error("A damaged record in the state topic is ignored", err,
+			r.config.Logger.Error("A damaged record in the state topic is ignored", err,
 				watermill.LogFields{"offset": record.Offset, "id": key.ID.String()})
 		}
 	}
 	return facts, nil
 }
 
-// Mark is how far the state topic has been read.
-type Mark struct {
-	next   int64
-	exists bool
-}
-
 // HasState reports whether the last ReadState found a state topic to read.
 func (r *Reader) HasState() bool { return r.hasState }
 
 // Mark returns how far ReadState has come.
-func (r *Reader) Mark() Mark { return Mark{r.facts.next, r.HasState()} }
+func (r *Reader) Mark() statelog.Mark { return statelog.Mark{Next: r.facts.Next, Exists: r.HasState()} }
 
-// AwaitFacts returns when there may be facts beyond mark, or after some
-// seconds. It holds up the Reader's other requests meanwhile.
-func (r *Reader) AwaitFacts(mark Mark) error {
-	if !mark.exists {
-		retry.Sleep(missingPoll, r.client.ctx.Done())
-		return nil
-	}
-	config := r.client.config
-	wait := min(longPoll, config.Sarama.Net.ReadTimeout/2, config.Patience()/2)
-	return about(config.stateTopic(), r.client.once(func(k *conn.Client) error {
-		return logread.Await(k, config.stateTopic(), 0, mark.next, wait)
-	}))
+// AwaitFacts is statelog.Client.Await for the state topic.
+func (r *Reader) AwaitFacts(mark statelog.Mark) error {
+	return r.client.Await(r.config.stateTopic(), mark)
 }
 
 // Exists returns an error unless the topic exists.
 func (r *Reader) Exists(topic string) error {
-	infos, err := r.client.describe(topic)
-	if err == nil && infos[topic].partitions == 0 {
+	infos, err := r.client.Describe(topic)
+	if err == nil && infos[topic].Partitions == 0 {
 		return fmt.Errorf("topic %q does not exist", topic)
 	}
 	return err

@@ -9,6 +9,7 @@ import (
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/dlq/internal/ledger"
 	"github.com/millrace/millrace/internal/logread"
+	"github.com/millrace/millrace/internal/statelog"
 )
 
 // Found is a record of the queue's topic. Its bytes pin a whole fetch.
@@ -28,10 +29,10 @@ func (r *Reader) Scan(ends map[int32]int64) iter.Seq2[*Found, error] {
 	return func(yield func(*Found, error) bool) {
 		var cursors []*cursor
 		r.With(func(l *ledger.Ledger) {
-			for partition := range r.queue.partitions {
+			for partition := range r.queue.Partitions {
 				from := r.letters[partition]
-				from.next = max(from.next, l.Start(partition))
-				cursors = append(cursors, &cursor{log: from.reader(r.client.config.Topic, partition, ends[partition])})
+				from.Next = max(from.Next, l.Start(partition))
+				cursors = append(cursors, &cursor{log: from.Reader(r.config.Topic, partition, ends[partition])})
 			}
 		})
 		var found Found
@@ -60,7 +61,7 @@ func (r *Reader) oldest(cursors []*cursor) (_ *sarama.ConsumerMessage, err error
 	var first *cursor
 	for _, c := range cursors {
 		for len(c.records) == 0 && !c.log.Done() {
-			if c.records, err = r.client.fetch(&c.log); err != nil {
+			if c.records, err = r.client.Fetch(&c.log); err != nil {
 				return nil, r.noteChange(c.log.Topic, err)
 			}
 		}
@@ -89,7 +90,7 @@ func (r *Reader) enter(record *sarama.ConsumerMessage, log *logread.Reader, foun
 		}
 		found.Entry = r.ledger.Add(id, &found.Letter)
 	}
-	found.Status, r.letters[id.Partition] = r.ledger.Status(id), position{id.Offset + 1, log.Log, log.Sizer}
+	found.Status, r.letters[id.Partition] = r.ledger.Status(id), statelog.Position{Next: id.Offset + 1, Log: log.Log, Sizer: log.Sizer}
 	return nil
 }
 

@@ -9,8 +9,9 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/millrace/millrace/dlq/internal/format"
-	"github.com/millrace/millrace/dlq/internal/tasks"
 	"github.com/millrace/millrace/internal/conn"
+	"github.com/millrace/millrace/internal/statelog"
+	"github.com/millrace/millrace/internal/tasks"
 	"github.com/millrace/millrace/internal/txn"
 )
 
@@ -21,10 +22,10 @@ func (w *Writer) Join(ctx context.Context, transactions *txn.Client, topic strin
 	facts, err := transactions.Facts(ctx, topic)
 	if errors.Is(err, sarama.ErrUnknownTopicOrPartition) {
 		_ = w.Reopen(ctx, topic) // If the topic was deleted, the next try finds a new one.
-		return nil, errors.Join(about(topic, err), errOtherCluster)
+		return nil, errors.Join(statelog.About(topic, err), errOtherCluster)
 	}
 	if err != nil {
-		return nil, about(topic, err)
+		return nil, statelog.About(topic, err)
 	}
 	cluster, err := w.clusterID(ctx)
 	if err == nil && cluster != facts.ID.Cluster {
@@ -39,7 +40,7 @@ func (w *Writer) clusterID(ctx context.Context) (uint32, error) {
 		return *known, nil
 	}
 	return tasks.Await(ctx, w.tasks, func() (cluster uint32, err error) {
-		err = w.client.persist(func(k *conn.Client) error {
+		err = w.client.Persist(func(k *conn.Client) error {
 			found, err := k.Lookup(conn.Question{Topics: []string{w.config.Topic}})
 			cluster = found[w.config.Topic].ID.Cluster
 			return cmp.Or(err, found[w.config.Topic].Err)

@@ -14,9 +14,10 @@ import (
 
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/dlq/internal/ledger"
-	"github.com/millrace/millrace/dlq/internal/tasks"
 	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/produce"
+	"github.com/millrace/millrace/internal/statelog"
+	"github.com/millrace/millrace/internal/tasks"
 )
 
 // Writer writes with a producer of its own, and connects at its first write.
@@ -24,7 +25,7 @@ import (
 type Writer struct {
 	config Config
 	tasks  *tasks.Group
-	client *client
+	client *statelog.Client
 
 	creating   tasks.Lock // held while one of the queue's own topics is opened
 	connecting tasks.Lock // guards producer
@@ -37,7 +38,7 @@ type Writer struct {
 
 // NewWriter returns a Writer whose requests fail once the task group has ended.
 func NewWriter(group *tasks.Group, config Config) *Writer {
-	return &Writer{config: config, tasks: group, client: newClient(group.Context(), config), creating: tasks.NewLock(), connecting: tasks.NewLock()}
+	return &Writer{config: config, tasks: group, client: statelog.NewClient(group.Context(), config.Config), creating: tasks.NewLock(), connecting: tasks.NewLock()}
 }
 
 // Close frees the Writer, once its task group has ended and been waited for.
@@ -45,7 +46,7 @@ func (w *Writer) Close() {
 	if w.producer != nil {
 		_ = w.producer.Close() // The end of the task group has closed the producer's sockets already.
 	}
-	w.client.close()
+	w.client.Close()
 }
 
 // Open makes sure that a topic can be written to, and returns its number of partitions.
@@ -57,7 +58,7 @@ func (w *Writer) Open(ctx context.Context, topic string) (int32, error) {
 	defer cancel()
 	n, err := tasks.Await(ctx, w.tasks, func() (int32, error) { return w.prepare(ctx, topic) })
 	if err != nil && errors.Is(context.Cause(ctx), err) {
-		err = about(topic, conn.NameBrokers(w.config.Brokers, err))
+		err = statelog.About(topic, conn.NameBrokers(w.config.Brokers, err))
 	}
 	return n, err
 }
@@ -108,11 +109,11 @@ func (w *Writer) connect(ctx context.Context) (err error) {
 }
 
 func (w *Writer) open(topic string) (int32, error) {
-	info, err := w.client.open(topic)
+	info, err := w.openTopic(topic)
 	if topic == w.config.stateTopic() {
-		w.SawState(info.id)
+		w.SawState(format.TopicID(info.ID))
 	}
-	return info.partitions, err
+	return info.Partitions, err
 }
 
 // SawState notes the id of the present state topic, which the next letters will name. It ignores "".
@@ -144,10 +145,10 @@ func (w *Writer) send(ctx context.Context, topic string, records ...*sarama.Prod
 		switch {
 		case err == nil:
 		case ctx.Err() != nil:
-			errs[i] = about(topic, fmt.Errorf("%w; the write may yet arrive", context.Cause(ctx)))
+			errs[i] = statelog.About(topic, fmt.Errorf("%w; the write may yet arrive", context.Cause(ctx)))
 		default:
 			w.partitions.Delete(topic)
-			errs[i] = about(topic, conn.NameBrokers(w.config.Brokers, err))
+			errs[i] = statelog.About(topic, conn.NameBrokers(w.config.Brokers, err))
 		}
 	}
 	return errs
@@ -157,19 +158,19 @@ func (w *Writer) send(ctx context.Context, topic string, records ...*sarama.Prod
 func (w *Writer) Length() (n int, err error) {
 	topic := w.config.Topic
 	w.checkState()
-	infos, err := w.client.describe(topic)
+	infos, err := w.client.Describe(topic)
 	if err != nil {
 		return 0, err
 	}
-	if infos[topic].partitions == 0 {
+	if infos[topic].Partitions == 0 {
 		w.partitions.Delete(topic)
 	}
-	ends, err := w.client.ends(topic, infos[topic].partitions)
+	ends, err := w.client.Ends(topic, infos[topic].Partitions)
 	if err != nil {
 		return 0, err
 	}
 	for partition, end := range ends {
-		start, err := w.client.start(topic, partition)
+		start, err := w.client.Start(topic, partition)
 		if err != nil {
 			return 0, err
 		}
@@ -181,15 +182,15 @@ func (w *Writer) Length() (n int, err error) {
 // checkState keeps letters from naming a state topic that is gone. Parking does not depend on it.
 func (w *Writer) checkState() {
 	topic := w.config.stateTopic()
-	var infos map[string]topicInfo
-	if w.client.once(func(k *conn.Client) (err error) {
-		infos, err = askAbout(k, []string{topic})
+	var infos map[string]statelog.TopicInfo
+	if w.client.Once(func(k *conn.Client) (err error) {
+		infos, err = statelog.AskAbout(k, []string{topic})
 		return err
 	}) != nil {
 		return
 	}
-	w.SawState(infos[topic].id)
-	if infos[topic].id == "" && w.state.Swap(nil) != nil {
+	w.SawState(format.TopicID(infos[topic].ID))
+	if infos[topic].ID == "" && w.state.Swap(nil) != nil {
 		w.MissState()
 		w.partitions.Delete(w.config.Topic) // The next letter then opens both topics again.
 	}

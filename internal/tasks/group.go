@@ -1,41 +1,38 @@
-// Package tasks runs a queue's background work, so that Close can end that work and wait for it.
+// Package tasks runs the background work of a dead-letter queue or a control client, so that Close can end that work and wait for it.
 package tasks
 
 import (
 	"context"
-	"errors"
 	"sync"
 )
-
-// ErrClosed is the result of work that Close prevents or ends.
-var ErrClosed = errors.New("the dead-letter queue is closed")
 
 // Group is the tasks that Close must end and wait for. It is safe for concurrent use.
 type Group struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
+	closed error
 
 	mu   sync.Mutex // keeps End from coming between Go's check and its start of a task
 	work sync.WaitGroup
 }
 
-// NewGroup returns a Group that lasts until End.
-func NewGroup() *Group {
-	g := &Group{}
+// NewGroup returns a Group that lasts until End. closed is the result of work that End prevents or ends.
+func NewGroup(closed error) *Group {
+	g := &Group{closed: closed}
 	g.ctx, g.cancel = context.WithCancelCause(context.Background())
 	return g
 }
 
-// Context returns a context that End cancels, with the cause ErrClosed.
+// Context returns a context that End cancels.
 func (g *Group) Context() context.Context { return g.ctx }
 
 // Bind returns a context that ends with ctx, and also at End.
 func (g *Group) Bind(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	if g.ctx.Err() != nil {
-		cancel(ErrClosed)
+		cancel(g.closed)
 	}
-	stop := context.AfterFunc(g.ctx, func() { cancel(ErrClosed) })
+	stop := context.AfterFunc(g.ctx, func() { cancel(g.closed) })
 	return ctx, func() {
 		stop()
 		cancel(nil)
@@ -57,7 +54,7 @@ func (g *Group) Go(work func()) (started bool) {
 func (g *Group) End() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.cancel(ErrClosed)
+	g.cancel(g.closed)
 }
 
 // Wait returns once every task has returned. Call End first.
@@ -83,6 +80,6 @@ func Await[T any](ctx context.Context, g *Group, work func() (T, error)) (T, err
 	case <-ctx.Done():
 		return none, context.Cause(ctx)
 	case <-g.ctx.Done():
-		return none, ErrClosed
+		return none, g.closed
 	}
 }
