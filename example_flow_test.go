@@ -131,7 +131,7 @@ func ExampleSubscriber_Pause() {
 	msg.Ack()
 	check(subscriber.Close())
 	// Output:
-	// {Program:true Handler:false Breaker:false}
+	// {Program:true Handler:false Breaker:false Operator:false}
 	// order 1
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/millrace/millrace/internal/deliver"
 	"github.com/millrace/millrace/internal/flow"
 	"github.com/millrace/millrace/internal/group"
+	"github.com/millrace/millrace/internal/steer"
 )
 
 // Pause starts no more messages of the topic, or of just the given partitions. Messages that a handler has received
@@ -24,7 +25,7 @@ import (
 // last holds. Pause does not wait, and may be called from a handler. A bad topic or partition is logged, and changes nothing.
 func (s *Subscriber) Pause(topic string, partitions ...int32) { s.setPaused(topic, partitions, true) }
 
-// Resume undoes Pause for the topic, or for just the given partitions. It ends neither a PauseFor nor the breaker's pause.
+// Resume undoes Pause for the topic, or for just the given partitions. It ends no PauseFor, and no pause of the breaker or an operator.
 func (s *Subscriber) Resume(topic string, partitions ...int32) { s.setPaused(topic, partitions, false) }
 
 func (s *Subscriber) setPaused(topic string, partitions []int32, paused bool) {
@@ -133,7 +134,7 @@ func flowTopics(selection group.Selection) flow.Topics {
 // steering keeps a Subscriber's pauses and limits, and puts them in force in each of its subscriptions.
 type steering struct {
 	mu            sync.Mutex
-	settings      flow.Settings
+	settings      deliver.Settings
 	subscriptions []*deliver.Subscription
 }
 
@@ -151,12 +152,27 @@ func (s *steering) remove(sub *deliver.Subscription) {
 	s.subscriptions = slices.DeleteFunc(s.subscriptions, func(other *deliver.Subscription) bool { return other == sub })
 }
 
-// change edits the settings, and reports whether they differ afterwards.
+// change edits the program's settings, and reports whether they differ afterwards.
 func (s *steering) change(edit func(*flow.Settings)) bool {
+	return s.update(func() bool {
+		before := s.settings.Program
+		edit(&s.settings.Program)
+		return !s.settings.Program.Equal(before)
+	})
+}
+
+// obey replaces the operators' orders.
+func (s *steering) obey(orders steer.Orders) {
+	s.update(func() bool {
+		s.settings.Orders, s.settings.Ordered = orders, orders.Settings()
+		return true
+	})
+}
+
+// update calls edit under the mutex, and puts the settings in force if edit reports a change.
+func (s *steering) update(edit func() (changed bool)) bool {
 	s.mu.Lock()
-	before := s.settings
-	edit(&s.settings)
-	changed := !s.settings.Equal(before)
+	changed := edit()
 	var logs []func()
 	if changed {
 		for _, sub := range s.subscriptions {

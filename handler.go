@@ -8,6 +8,7 @@ import (
 
 	"github.com/millrace/millrace/internal/deliver"
 	"github.com/millrace/millrace/internal/source"
+	"github.com/millrace/millrace/internal/steer"
 )
 
 // messageHandler is a consumption model: it decides which records of one subscription may be in
@@ -60,6 +61,7 @@ type consumer struct {
 	handler    messageHandler
 	callers    *deliver.Callers // nil unless the handler is called directly
 	tallies    *tallies
+	session    steer.Session // nil without Control
 }
 
 func (s *Subscriber) newConsumer(deliveries *deliver.Subscription, to receiver, logger watermill.LoggerAdapter) *consumer {
@@ -78,6 +80,9 @@ func (s *consumer) consume(owned *source.Claim) {
 	tally.claims.Add(c)
 	defer tally.claims.Remove(c)
 	c.NoteDelivering()
+	if s.session != nil {
+		s.session.ReportSoon()
+	}
 
 	if s.callers != nil && !s.callers.AwaitEarlier(c) { // Idle calls wait for this too.
 		return

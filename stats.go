@@ -42,16 +42,17 @@ type PartitionStats struct {
 	// RateLimit is the lowest rate that is in force for the partition's subscription or topic, or zero if there is none.
 	RateLimit float64
 
-	// InFlightLimit is the lowest limit on messages in flight that SetMaxInFlight, AdaptiveInFlight or the breaker has
+	// InFlightLimit is the lowest limit on messages in flight that SetMaxInFlight, an operator, AdaptiveInFlight or the breaker has
 	// put on the partition's subscription or topic. It is zero while only the model and the configured MaxInFlight limit them.
 	InFlightLimit int
 }
 
 // Pauses has a field for each owner of a pause. A partition runs only while all are false.
 type Pauses struct {
-	Program bool // by Subscriber.Pause
-	Handler bool // by PauseFor
-	Breaker bool // by an open breaker, which lets only its probes run
+	Program  bool // by Subscriber.Pause
+	Handler  bool // by PauseFor
+	Breaker  bool // by an open breaker, which lets only its probes run
+	Operator bool // through SubscriberConfig.Control
 }
 
 // BreakerState is the state of a subscription's breaker.

@@ -20,11 +20,12 @@ var errSubscriberClosed = errors.New("subscriber closed")
 // Subscriber consumes Kafka topics as a Watermill subscriber. It is safe for concurrent use.
 // It is one member of its group, on a few sockets, however many subscriptions it has.
 type Subscriber struct {
-	config   SubscriberConfig
-	logger   watermill.LoggerAdapter
-	pool     source.Pool
-	tallies  tallies
-	steering steering
+	config    SubscriberConfig
+	logger    watermill.LoggerAdapter
+	pool      source.Pool
+	tallies   tallies
+	steering  steering
+	operators operators
 
 	transactions *txn.Client // nil without Transactions
 
@@ -60,7 +61,7 @@ func NewSubscriber(config SubscriberConfig, logger watermill.LoggerAdapter) (*Su
 //
 // topic may also be a list, such as "orders,refunds", or a regular expression that begins with ^. The model's
 // limits then hold for all those topics together, and MessageRecordFromCtx tells which one a message is from.
-// A topic that comes to match later is read from its beginning. A pattern never matches Kafka's internal topics or those of DeadLetters.
+// A topic that comes to match later is read from its beginning. A pattern never matches Kafka's internal topics or those of DeadLetters and Control.
 //
 // In a group, two subscriptions to one topic share its partitions, so each gets only a part of the messages.
 //
@@ -95,12 +96,17 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string, to receiver) (
 	if s.config.DeadLetters != nil {
 		topics.Except = s.config.DeadLetters.SubscriberLink().Topics()
 	}
+	if s.config.Control != nil {
+		topics.Except = append(topics.Except, s.config.Control.SubscriberLink().Topic())
+	}
+	session, leave := s.joinOperators()
 	config := s.sourceConfig(s.config.StopAtEnd)
-	config.Topics = topics
+	config.Topics, config.Steering, config.HasDeadLetters = topics, session, s.config.DeadLetters != nil
 	logger := config.Logger.With(watermill.LogFields{"topic": topic})
 	logger.Info("Subscribing to Kafka topic", watermill.LogFields{"consumer_model": s.config.ConsumerModel.String()})
 	src, err := source.Open(sub.ctx, &s.pool, config)
 	if err != nil {
+		leave()
 		sub.cancel(nil)
 		s.forgetJob(sub)
 		s.unregister(sub)
@@ -113,11 +119,12 @@ func (s *Subscriber) subscribe(ctx context.Context, topic string, to receiver) (
 	sub.deliveries = deliver.NewSubscription(ctx, deliverConfig, sub.output)
 	s.steering.add(sub.deliveries)
 	consumer := s.newConsumer(sub.deliveries, to, logger)
-	sub.callers = consumer.callers
+	sub.callers, consumer.session = consumer.callers, session
 	sub.source.Store(src)
 	go func() {
 		defer s.running.Done()
-		reachedEnd := src.Run(sub.ctx, consumer.consume)
+		reachedEnd := src.Run(sub.ctx, source.Consumer{Handle: consumer.consume, Park: sub.deliveries.Park})
+		leave()
 		s.steering.remove(sub.deliveries)
 		if reachedEnd {
 			s.finishJob()

@@ -141,6 +141,10 @@ type SubscriberConfig struct {
 
 	// Transactions commits the handlers' outputs exactly once, together with their inputs. Nil means at least once.
 	Transactions *TransactionConfig
+
+	// Control lets operators see the group, and pause, limit, skip or rewind it while it runs. It needs a ConsumerGroup.
+	// The Subscriber joins its group only once it has read their orders. Snapshots are not steered. Nil means off.
+	Control Control
 }
 
 // DeadLetters is a *dlq.Queue. Do not call or implement its method, which may change.
@@ -212,6 +216,7 @@ func (c SubscriberConfig) Validate() error {
 		check.NotNegative("MaxBufferedBytes", c.MaxBufferedBytes),
 		check.NotNegative("WaitForTopicCreationTimeout", c.WaitForTopicCreationTimeout),
 		c.validateFlow(),
+		c.validateControl(),
 	); err != nil {
 		return err
 	}
@@ -270,6 +275,7 @@ func (c *SubscriberConfig) deliverConfig(name string, to receiver) deliver.Confi
 		MaxRate:          finiteRate(c.MaxRate),
 		SideBySide:       model == PartitionConcurrent || model == Batch && c.batchShape().PerPartition,
 		StuckAfter:       c.StuckAfter,
+		Steered:          c.Control != nil,
 		Logger:           watermill.NopLogger{},
 		HoldEnd:          c.StopAtEnd && c.servesReplays(),
 		ManualCheckpoint: c.ManualCheckpoint,

@@ -85,6 +85,7 @@ func (q *Queue) recoverFrom(err error, h message.HandlerFunc, msg *message.Messa
 	if failure != nil && !errors.Is(failure, err) {
 		// The handler's error is not wrapped, since the Router does not log an error that is context.Canceled.
 		failure = fmt.Errorf("%w; the handler's error: %s", failure, err.Error())
+		d.own.NoteError(failure)
 	}
 	return nil, failure
 }

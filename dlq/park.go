@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/dlq/internal/follow"
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/internal/conn"
+	"github.com/millrace/millrace/internal/text"
 )
 
 // writeTimeout bounds a write that ignores its caller's context.
@@ -72,7 +73,7 @@ func (q *Queue) describe(letter *format.Letter, d delivery, cause error, attempt
 	letter.Attempts, letter.FailedAt = attempts, time.Now()
 	letter.Holds, letter.Held = holds && len(letter.Record.Key) > 0, attempts == 0
 	if !letter.Held {
-		letter.Error = format.Cut(cause.Error(), format.MaxError)
+		letter.Error = text.Cut(cause.Error(), format.MaxError)
 	}
 	if letter.Replayable && verdictOn(cause) != permanent {
 		letter.Schedule = q.config.RetrySchedule

@@ -112,3 +112,7 @@ func (l link) Park(ctx context.Context, cause error) error {
 	}
 	return l.queue.park(d, cause, 1)
 }
+
+func (l link) ParkUnscheduled(ctx context.Context, cause error) error {
+	return l.Park(ctx, Permanent(cause))
+}

@@ -9,6 +9,7 @@ import (
 	"github.com/millrace/millrace/internal/deliver"
 	"github.com/millrace/millrace/internal/flow"
 	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/text"
 )
 
 const longestRetryInterval = time.Minute
@@ -42,7 +43,7 @@ func (d delivery) fail(err error) (attempts int, excused bool) {
 	switch r := d.own.Replay; {
 	case verdict == permanent:
 		blame = flow.Message
-	case r != nil && r.Error == format.Cut(err.Error(), format.MaxError):
+	case r != nil && r.Error == text.Cut(err.Error(), format.MaxError):
 		blame = flow.Repeated
 	}
 	return d.own.Fail(blame, verdict != transient, err)

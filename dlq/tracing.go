@@ -5,6 +5,7 @@ import (
 
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/internal/spans"
+	"github.com/millrace/millrace/internal/text"
 )
 
 // traceParking gives write a span if the message is in a trace, and notes it in the letter for its replays.
@@ -28,6 +29,6 @@ func traceParking(d delivery, topic string, letter *format.Letter, write func() 
 // noteFailure marks the delivery's span, which would otherwise end as a plain ack.
 func (d delivery) noteFailure(kind string, cause error) {
 	if d.own != nil && d.own.Span != nil {
-		spans.Fail(d.own.Span, kind, firstLine(format.Cut(cause.Error(), format.MaxError)))
+		spans.Fail(d.own.Span, kind, firstLine(text.Cut(cause.Error(), format.MaxError)))
 	}
 }

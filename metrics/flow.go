@@ -16,7 +16,7 @@ var (
 	breakerOpen     = perTopic("breaker_open", "1 while the breaker is open, and 0 while it is closed. Missing without a breaker.")
 	breakerOpenings = perTopic("breaker_openings_total", "Times that the breaker opened. Missing without a breaker.")
 	rateLimit       = perTopic("rate_limit_messages_per_second", "The lowest rate limit in force. Missing without one.")
-	inFlightLimit   = perTopic("in_flight_limit_messages", "The lowest limit from SetMaxInFlight, AdaptiveInFlight or the breaker. Missing without one.")
+	inFlightLimit   = perTopic("in_flight_limit_messages", "The lowest limit from SetMaxInFlight, an operator, AdaptiveInFlight or the breaker. Missing without one.")
 )
 
 // flowSamples holds one scrape's samples of flow control. A Subscriber that uses none adds no sample.
@@ -51,7 +51,7 @@ func (f flowSamples) add(stats []millrace.PartitionStats, totals []millrace.Topi
 }
 
 func (f flowSamples) addPauses(s millrace.PartitionStats) {
-	owners := map[string]bool{"program": s.PausedBy.Program, "handler": s.PausedBy.Handler, "breaker": s.PausedBy.Breaker}
+	owners := map[string]bool{"program": s.PausedBy.Program, "handler": s.PausedBy.Handler, "breaker": s.PausedBy.Breaker, "operator": s.PausedBy.Operator}
 	for owner, inForce := range owners {
 		if inForce {
 			f.pauses.raise(paused, labels{s.Group, s.Topic, strconv.Itoa(int(s.Partition)), owner}, 1)

@@ -78,10 +78,17 @@ func (e *Envelope) report(ctx *deliver.Context, contexts []*deliver.Context, dra
 	if len(e.msgs) > 0 && e.failedAsOne() && !draining() {
 		deliver.FailCall(contexts, flow.Unknown, e.results[0])
 	}
-	if ctx.Span != nil && cmp.Or(e.results...) != nil {
-		ctx.EndSpan(deliver.Nacked)
-	} else {
+	if cmp.Or(e.results...) == nil {
 		ctx.EndSpan(deliver.Acked)
+		return
+	}
+	ctx.EndSpan(deliver.Nacked)
+	results := e.results
+	for _, item := range contexts {
+		if item.Gated() { // A record that is skipped has no result.
+			item.NoteError(results[0])
+			results = results[1:]
+		}
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 // marks is what a commit holds beside the finished records. It is guarded by the Buffer's mutex.
 type marks struct {
 	covered  offsets.Commit // is the start, with all that checkpoints have covered
-	count    int            // counts the changes of covered
+	count    int            // counts the changes of covered, and the calls of Revise
 	revision int            // counts the other changes that a commit shows and the position does not
 }
 
@@ -56,7 +56,7 @@ func (b *Buffer) Mark(m Mark) {
 func (b *Buffer) Revise() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.marks.revision++
+	b.marks.count++
 }
 
 // Progress tells one state of a Buffer's commit from another, for less than the commit costs to build.

@@ -118,7 +118,7 @@ func (c *Committer) collect() (who conn.Identity, commits map[offsets.TopicParti
 			continue
 		}
 		commit, progress := e.buffer.ToCommit()
-		commits[e.grant.TopicPartition], attempts[e.grant.TopicPartition] = Commit{commit, e.topic.Began()}, attempt{e, progress}
+		commits[e.grant.TopicPartition], attempts[e.grant.TopicPartition] = Commit{commit, e.topic.Began(), e.request}, attempt{e, progress}
 	}
 	return who, commits, attempts
 }

@@ -46,6 +46,7 @@ type Entry struct {
 	topic     *Topic
 	grant     *group.Grant
 	buffer    *claim.Buffer
+	request   string // is what each commit has as its Request
 	logger    watermill.LoggerAdapter
 	committed atomic.Int64
 	givenUp   atomic.Bool // says that a transaction has ended the claim
@@ -60,17 +61,25 @@ type Entry struct {
 	works     int // counts its messages whose work is kept for a transaction
 }
 
-// Add takes on a partition whose buffer has begun. committed is the offset of the group's commit if the buffer began
-// at that very commit, and otherwise None. Finish must follow.
-//
-// Unless manual is set, a start that is not yet committed is committed at once. So is a Beginning, which the last owner may not have written.
-func (c *Committer) Add(topic *Topic, grant *group.Grant, buffer *claim.Buffer, committed int64, manual bool) *Entry {
+// Start is where an Entry's buffer has begun.
+type Start struct {
+	// Committed is the offset of the group's commit if the buffer began at that very commit, and otherwise None.
+	Committed int64
+	// Request is the Commit.Request of all the Entry's commits.
+	Request string
+	// Held keeps the start from being committed until the buffer changes. Otherwise a start that is not yet
+	// committed is committed at once. So is a Beginning, which the last owner may not have written.
+	Held bool
+}
+
+// Add takes on a partition whose buffer has begun. Finish must follow.
+func (c *Committer) Add(topic *Topic, grant *group.Grant, buffer *claim.Buffer, start Start) *Entry {
 	e := &Entry{
 		committer: c, topic: topic, grant: grant, buffer: buffer, logger: topic.Logger.With(watermill.LogFields{"kafka_partition": grant.Partition}),
-		stored: buffer.Progress(), tried: make(chan struct{}),
+		request: start.Request, stored: buffer.Progress(), tried: make(chan struct{}),
 	}
-	e.committed.Store(committed)
-	if !manual && (committed == None || topic.Began() != Beginning{Partitions: UnknownCount}) {
+	e.committed.Store(start.Committed)
+	if !start.Held && (start.Committed == None || topic.Began() != Beginning{Partitions: UnknownCount}) {
 		e.stored.Offset = None
 		defer c.Kick()
 	}

@@ -28,6 +28,9 @@ const (
 	// patternField is "<checksum>:<milliseconds>": the pattern of a subscription that starts at "newest", and when
 	// the group began to read it. A topic that matches and has no commit came later, and starts at its beginning.
 	patternField = "pattern="
+	// requestField is the id of the last skip or rewind that has changed the partition's commit. Every later commit repeats it.
+	// It has no room of its own in metadataFrame: that allows for offsets of 19 digits, and with those of 14 there is enough to spare.
+	requestField = "request="
 
 	// metadataLimit is the brokers' default for offset.metadata.max.bytes.
 	metadataLimit = 4096
@@ -67,8 +70,12 @@ func (b Beginning) AcksBudget() int {
 var runsEncoding = base64.RawURLEncoding.Strict()
 
 // encodeMetadata drops the highest acks until it fits in limit bytes, and then the other fields.
-func encodeMetadata(began Beginning, c offsets.Commit, limit int) string {
+func encodeMetadata(c Commit, limit int) string {
 	var fields []string
+	if c.Request != "" {
+		fields = append(fields, requestField+c.Request)
+	}
+	began := c.Began
 	if began.Partitions != UnknownCount {
 		fields = append(fields, partitionsField+strconv.Itoa(int(began.Partitions)))
 	}
@@ -100,21 +107,23 @@ func sealRuns(base int64, runs []byte) string {
 }
 
 // decodeMetadata leaves out whatever is foreign, damaged or for another offset.
-func decodeMetadata(offset int64, metadata string) (began Beginning, c offsets.Commit) {
-	began.Partitions, c.Offset = UnknownCount, offset
+func decodeMetadata(offset int64, metadata string) (c Commit) {
+	c.Began.Partitions, c.Offset = UnknownCount, offset
 	fields, ok := strings.CutPrefix(metadata, metadataFormat+";")
 	if !ok || len(metadata) > metadataLimit {
-		return began, c
+		return c
 	}
 	var epoch offsets.Epoch
 	for field := range strings.SplitSeq(fields, ";") {
 		switch name, value, _ := strings.Cut(field, "="); name + "=" {
 		case partitionsField:
 			if n, err := strconv.ParseUint(value, 10, 31); err == nil {
-				began.Partitions = int32(n)
+				c.Began.Partitions = int32(n)
 			}
 		case patternField:
-			began.Pattern = decodePattern(value)
+			c.Began.Pattern = decodePattern(value)
+		case requestField:
+			c.Request = value
 		case acksField:
 			c.Acks = decodeAcks(offset, value)
 		case topicField:
@@ -124,7 +133,7 @@ func decodeMetadata(offset int64, metadata string) (began Beginning, c offsets.C
 		}
 	}
 	c.Log = c.Log.With(epoch).Below(c.End())
-	return began, c
+	return c
 }
 
 func decodePattern(value string) Pattern {

@@ -20,7 +20,7 @@ func FuzzDecodeMetadata(f *testing.F) {
 	f.Fuzz(func(t *testing.T, base int64, metadata string, runs []byte) {
 		base &= math.MaxInt64
 		for _, metadata := range []string{metadata, metadataFormat + ";" + acksField + sealRuns(base, runs)} {
-			began, commit := decodeMetadata(base, metadata)
+			commit := decodeMetadata(base, metadata)
 			acks := commit.Acks
 			require.LessOrEqual(t, len(acks), 3*len(metadata))
 			at := base - 1
@@ -28,21 +28,21 @@ func FuzzDecodeMetadata(f *testing.F) {
 				require.True(t, at < r.From && r.From < r.To)
 				at = r.To
 			}
-			again := encodeMetadata(began, commit, metadataLimit)
+			again := encodeMetadata(commit, metadataLimit)
 			require.LessOrEqual(t, len(again), metadataLimit)
-			if _, same := decodeMetadata(base, again); len(metadata) < metadataLimit-metadataFrame {
-				require.Equal(t, commit, same)
+			if same := decodeMetadata(base, again); len(metadata) < metadataLimit-metadataFrame {
+				require.Equal(t, commit.Commit, same.Commit)
 			}
 		}
 	})
 }
 
 func TestAbsurdMetadataCostsLittle(t *testing.T) {
-	huge := encodeMetadata(Beginning{Partitions: UnknownCount}, offsets.Commit{Acks: []offsets.Range{{From: 1, To: 1 << 62}}}, metadataLimit)
+	huge := encodeMetadata(Commit{Began: Beginning{Partitions: UnknownCount}, Commit: offsets.Commit{Acks: []offsets.Range{{From: 1, To: 1 << 62}}}}, metadataLimit)
 	long := metadataFormat + ";" + acksField + sealRuns(0, []byte(strings.Repeat("\xff", 1<<20)))
 	require.Less(t, testing.AllocsPerRun(1, func() {
-		_, some := decodeMetadata(0, huge)
-		_, none := decodeMetadata(0, long)
+		some := decodeMetadata(0, huge)
+		none := decodeMetadata(0, long)
 		require.True(t, len(some.Acks) == 1 && none.Acks == nil)
 	}), 30.0)
 }
@@ -55,9 +55,10 @@ func TestFullestMetadataFitsTheLimit(t *testing.T) {
 	c.Log = offsets.Log{Topic: offsets.Topic{ID: "N3hFqJ0dR5y0m1nVb2c3Xw"}}.With(offsets.Epoch{Number: math.MaxInt32, From: c.Offset, To: c.End()})
 	for _, pattern := range []Pattern{{}, {Checksum: math.MaxUint32, Since: 1<<43 - 1}} {
 		began := Beginning{Partitions: math.MaxInt32 - 1, Pattern: pattern}
-		metadata := encodeMetadata(began, c, metadataLimit)
+		metadata := encodeMetadata(Commit{Commit: c, Began: began}, metadataLimit)
 		require.LessOrEqual(t, len(metadata), metadataLimit)
-		same, read := decodeMetadata(c.Offset, metadata)
+		read := decodeMetadata(c.Offset, metadata)
+		same := read.Began
 		require.Equal(t, began, same)
 		require.GreaterOrEqual(t, len(read.Acks), began.AcksBudget()/2)
 		require.LessOrEqual(t, len(read.Acks), acksBudget/2)

@@ -24,7 +24,8 @@ const requestMetadata = 256 << 10
 // Commit is what a group stores for a partition.
 type Commit struct {
 	offsets.Commit
-	Began Beginning
+	Began   Beginning
+	Request string // is the id of the last skip or rewind that has changed the commit, or empty
 }
 
 // Store is a group's commits, on its coordinator. It is safe for concurrent use.
@@ -67,11 +68,37 @@ func (s *Store) Fetch(topic string, partitions []int32) (map[int32]Commit, error
 		case block.Err != sarama.ErrNoError:
 			return nil, block.Err
 		case block.Offset >= 0:
-			began, commit := decodeMetadata(block.Offset, block.Metadata)
-			commits[partition] = Commit{commit, began}
+			commits[partition] = decodeMetadata(block.Offset, block.Metadata)
 		}
 	}
 	return commits, nil
+}
+
+// FetchAll returns every commit of the group, as it stands before any open transaction.
+func (s *Store) FetchAll() (map[offsets.TopicPartition]Commit, error) {
+	response, err := s.fetch(nil, false)
+	if response == nil {
+		return nil, err
+	}
+	topics := response.Blocks
+	if len(response.Groups) > 0 {
+		topics = response.Groups[0].Blocks
+	}
+	commits := map[offsets.TopicPartition]Commit{}
+	for topic, blocks := range topics {
+		for partition, block := range blocks {
+			if block.Err == sarama.ErrNoError && block.Offset >= 0 {
+				commits[offsets.TopicPartition{Topic: topic, Partition: partition}] = decodeMetadata(block.Offset, block.Metadata)
+			}
+		}
+	}
+	return commits, nil
+}
+
+// Keeps reports whether a finished offset would be in the stored commit, whose metadata may lack room for the highest acks.
+func (s *Store) Keeps(c Commit, offset int64) bool {
+	block := s.encode(c)
+	return decodeMetadata(block.Offset, block.Metadata).Has(offset)
 }
 
 // PatternSince returns the earliest time, in Unix milliseconds, at which a commit of the partitions
@@ -87,7 +114,7 @@ func (s *Store) PatternSince(checksum uint32, partitions map[string][]int32) (si
 			if block == nil || block.Err != sarama.ErrNoError {
 				continue
 			}
-			began, _ := decodeMetadata(block.Offset, block.Metadata)
+			began := decodeMetadata(block.Offset, block.Metadata).Began
 			if p := began.Pattern; p.Checksum == checksum && p.Since > 0 && (since == 0 || p.Since < since) {
 				since = p.Since
 			}
@@ -160,7 +187,7 @@ func (s *Store) nextRequest(commits map[offsets.TopicPartition]Commit) (blocks m
 }
 
 func (s *Store) encode(c Commit) sarama.OffsetAndMetadata {
-	metadata := encodeMetadata(c.Began, c.Commit, int(s.limit.Load()))
+	metadata := encodeMetadata(c, int(s.limit.Load()))
 	return sarama.OffsetAndMetadata{Offset: c.Offset, Metadata: metadata, LeaderEpoch: c.Log.Below(c.Offset).Last().Number}
 }
 

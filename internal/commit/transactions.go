@@ -121,8 +121,8 @@ func (c *Committer) collectOffsets(t *transaction, inexact map[*Entry]bool) {
 			continue
 		}
 		commit, progress := e.buffer.ToCommit()
-		block := c.store.encode(Commit{commit, e.topic.Began()})
-		if _, stored := decodeMetadata(block.Offset, block.Metadata); stored.End() < commit.End() {
+		block := c.store.encode(Commit{commit, e.topic.Began(), e.request})
+		if decodeMetadata(block.Offset, block.Metadata).End() < commit.End() {
 			if e.works > 0 {
 				inexact[e] = true
 			}

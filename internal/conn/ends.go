@@ -22,6 +22,12 @@ func Ends(client sarama.Client, partitions map[string][]int32) (ends map[string]
 
 // EndsAt is Ends at another isolation level than the client's.
 func EndsAt(isolation sarama.IsolationLevel, client sarama.Client, partitions map[string][]int32) (ends map[string]map[int32]int64, failures map[string]error) {
+	return OffsetsAt(sarama.OffsetNewest, isolation, client, partitions)
+}
+
+// OffsetsAt is EndsAt for any place: sarama.OffsetNewest, sarama.OffsetOldest, or a time in
+// Unix milliseconds. The offset of a time is -1 if no record is that late.
+func OffsetsAt(place int64, isolation sarama.IsolationLevel, client sarama.Client, partitions map[string][]int32) (ends map[string]map[int32]int64, failures map[string]error) {
 	ends, failures = map[string]map[int32]int64{}, map[string]error{}
 	byLeader := map[*sarama.Broker][]offsets.TopicPartition{}
 	for topic, numbers := range partitions {
@@ -45,7 +51,7 @@ func EndsAt(isolation sarama.IsolationLevel, client sarama.Client, partitions ma
 	)
 	for leader, led := range byLeader {
 		requests.Go(func() {
-			response, err := askEnds(client.Config(), isolation, leader, led)
+			response, err := askEnds(client.Config(), place, isolation, leader, led)
 			mu.Lock()
 			defer mu.Unlock()
 			for _, p := range led {
@@ -64,11 +70,11 @@ func EndsAt(isolation sarama.IsolationLevel, client sarama.Client, partitions ma
 }
 
 // askEnds tries twice, since a broker closes a connection that has long been idle.
-func askEnds(config *sarama.Config, isolation sarama.IsolationLevel, leader *sarama.Broker, partitions []offsets.TopicPartition) (response *sarama.OffsetResponse, err error) {
+func askEnds(config *sarama.Config, place int64, isolation sarama.IsolationLevel, leader *sarama.Broker, partitions []offsets.TopicPartition) (response *sarama.OffsetResponse, err error) {
 	request := sarama.NewOffsetRequest(config.Version)
 	request.IsolationLevel = isolation
 	for _, p := range partitions {
-		request.AddBlock(p.Topic, p.Partition, sarama.OffsetNewest, 1)
+		request.AddBlock(p.Topic, p.Partition, place, 1)
 	}
 	for range 2 {
 		_ = leader.Open(config) // A failure shows in the request.

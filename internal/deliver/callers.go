@@ -23,7 +23,13 @@ type Callers struct {
 
 	running sync.WaitGroup
 	mu      sync.Mutex
-	latest  map[offsets.TopicPartition]chan struct{} // holds what is closed when the handlers of a partition's latest claim have returned
+	latest  map[offsets.TopicPartition]calling
+}
+
+// calling is a partition's latest claim, while its handlers run.
+type calling struct {
+	claim *Claim
+	done  chan struct{} // is closed when they have returned
 }
 
 // Run passes the claim to the model's handle. It returns when that has returned, or soon after the claim has expired.
@@ -33,9 +39,9 @@ func (s *Callers) Run(c *Claim, handle func(*Claim)) {
 	done := make(chan struct{})
 	s.mu.Lock()
 	if s.latest == nil {
-		s.latest = map[offsets.TopicPartition]chan struct{}{}
+		s.latest = map[offsets.TopicPartition]calling{}
 	}
-	s.latest[partition] = done
+	s.latest[partition] = calling{c, done}
 	s.mu.Unlock()
 
 	s.running.Add(1)
@@ -43,7 +49,7 @@ func (s *Callers) Run(c *Claim, handle func(*Claim)) {
 		defer s.running.Done()
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.latest[partition] == done {
+		if s.latest[partition].done == done {
 			delete(s.latest, partition)
 		}
 		close(done)
@@ -60,16 +66,17 @@ func (s *Callers) Run(c *Claim, handle func(*Claim)) {
 	}
 }
 
-// AwaitEarlier waits for the handlers of the partition's last claim, unless AnyOrder is set. It returns false if c drains first.
+// AwaitEarlier waits for the handlers of the partition's last claim, unless AnyOrder is set, or the
+// only one that runs has the record which an operator has just skipped. It returns false if c drains first.
 func (s *Callers) AwaitEarlier(c *Claim) bool {
 	s.mu.Lock()
-	earlier := s.latest[offsets.TopicPartition{Topic: c.Topic(), Partition: c.Partition()}]
+	earlier, running := s.latest[offsets.TopicPartition{Topic: c.Topic(), Partition: c.Partition()}]
 	s.mu.Unlock()
-	if earlier == nil || s.AnyOrder {
+	if skipped, ok := c.Skipped(); !running || s.AnyOrder || ok && earlier.claim.runsOnly(skipped) {
 		return true
 	}
 	select {
-	case <-earlier:
+	case <-earlier.done:
 		return true
 	case <-c.Draining():
 		return false

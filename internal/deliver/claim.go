@@ -1,6 +1,7 @@
 package deliver
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,6 +28,10 @@ type Claim struct {
 	// These count deliveries, also of replays.
 	inFlight      atomic.Int64
 	acked, nacked atomic.Uint64
+
+	// These are kept only if the subscription is Steered. runningSum adds up each offset in flight, plus one, so it names a record that is alone.
+	runningSum   atomic.Int64
+	observations observations
 
 	openings atomic.Uint64 // the breaker's, each counted by one claim of each topic
 
@@ -56,6 +61,10 @@ func (s *Subscription) Open(owned *source.Claim) *Claim {
 	}
 	if config.Transactions != nil {
 		c.early = &earlyWork{byPlace: map[claim.Place]txn.Work{}}
+	}
+	if config.Steered {
+		c.observations.sampledAt = time.Now()
+		context.AfterFunc(owned.DrainContext(), c.cutDrainShort)
 	}
 	s.gate.join(c)
 	c.stuck.start(c)

@@ -63,6 +63,7 @@ func (c *Claim) Prepare(record *sarama.ConsumerMessage, version claim.LogVersion
 		return Attempt{}, 0
 	}
 
+	c.noteUnmade(record.Offset, err)
 	if !c.IsDraining() {
 		text := "A record that cannot be unmarshalled holds up those behind it, until OnUnmarshalError skips it or DeadLetters takes it"
 		if admission == replay.Hold {
@@ -147,6 +148,8 @@ func (c *Claim) send(msg *message.Message, stop <-chan struct{}) bool {
 
 // await waits for the answer to a message that is counted as in flight.
 func (c *Claim) await(a Attempt) Outcome {
+	c.countRunning(a, 1)
+	defer c.countRunning(a, -1)
 	defer c.inFlight.Add(-1)
 	return a.Await(c.Expired())
 }

@@ -23,9 +23,11 @@ func (c *Claim) call(a Attempt) (result Outcome) {
 		return c.Unsent(a)
 	}
 	c.inFlight.Add(1)
+	c.countRunning(a, 1)
 	returned := false
 	defer func() {
 		c.inFlight.Add(-1)
+		c.countRunning(a, -1)
 		if returned {
 			return
 		}
@@ -45,6 +47,7 @@ func (c *Claim) call(a Attempt) (result Outcome) {
 func (c *Claim) answer(a Attempt, err error) Outcome {
 	if err != nil && !errors.Is(err, context.Canceled) {
 		c.logFailure(a, err)
+		a.Context.NoteError(err)
 	}
 	switch {
 	case isClosed(c.origin.expired): // A handler may return nil just because its context has ended.

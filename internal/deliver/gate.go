@@ -10,6 +10,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 
 	"github.com/millrace/millrace/internal/flow"
+	"github.com/millrace/millrace/internal/steer"
 )
 
 var errOutage = errors.New("the handler nacks every message")
@@ -25,7 +26,7 @@ type gate struct {
 
 	mu       sync.Mutex // also guards every entrance, run and flow.History of the subscription
 	flow     *flow.Gate
-	settings flow.Settings
+	settings Settings
 	claims   map[*Claim]struct{}
 	paused   bool // a handler's pause holds
 
@@ -178,13 +179,22 @@ func (g *gate) leave(c *Claim) {
 	}
 }
 
-// Apply puts a program's pauses and limits in force, for the present claims and for later ones.
+// Settings are a Subscriber's pauses and limits. Neither owner ends the other's pause, and an operator's limit can only lower the program's.
+type Settings struct {
+	Program flow.Settings
+	Orders  steer.Orders
+	Ordered flow.Settings // is what the Orders come to
+}
+
+// Apply puts pauses and limits in force, for the present claims and for later ones.
 // The caller must call log once it holds no lock, since a logger may itself pause or resume.
-func (s *Subscription) Apply(settings flow.Settings) (log func()) {
+func (s *Subscription) Apply(settings Settings) (log func()) {
 	g := &s.gate
 	g.mu.Lock()
 	g.settings = settings
-	g.flow.SetLimits(settings.Limits(s.config.Topics, s.config.MaxRate))
+	limits := settings.Program.Limits(s.config.Topics, s.config.MaxRate)
+	limits.InFlight = cmp.Or(limits.InFlight, s.config.Flow.MaxInFlight)
+	g.flow.SetLimits(limits.And(g.usable(settings.Ordered.Limits(s.config.Topics, 0))))
 	g.slots.Store(int64(g.flow.Slots())) // A claim that is woken must find the new number.
 	for c := range g.claims {
 		g.applyTo(c)
@@ -193,10 +203,18 @@ func (s *Subscription) Apply(settings flow.Settings) (log func()) {
 	return g.unlockQuietly()
 }
 
+// usable leaves out an operator's limit on messages in flight, if the model has no such limit.
+func (g *gate) usable(limits flow.Limits) flow.Limits {
+	if g.config.Flow.MaxInFlight == 0 {
+		limits.InFlight = 0
+	}
+	return limits
+}
+
 func (g *gate) applyTo(c *Claim) {
-	p := c.entrance.partition
-	was, paused := g.flow.Pauses(p).Program, g.settings.Paused(c.Topic(), c.Partition())
-	g.flow.SetTopicLimits(p, g.settings.TopicLimits(g.config.Topics, c.Topic()))
+	p, program, ordered := c.entrance.partition, &g.settings.Program, &g.settings.Ordered
+	was, paused := g.flow.Pauses(p).Explicit, program.Paused(c.Topic(), c.Partition()) || ordered.Paused(c.Topic(), c.Partition())
+	g.flow.SetTopicLimits(p, program.TopicLimits(g.config.Topics, c.Topic()).And(g.usable(ordered.TopicLimits(g.config.Topics, c.Topic()))))
 	g.flow.SetPaused(p, paused)
 	g.refresh(c, paused && !was)
 }
@@ -239,9 +257,13 @@ func (c *Context) PauseFor(d time.Duration) {
 // FlowState is how flow control stands for one claim.
 type FlowState struct {
 	HasBreaker bool
-	Pauses     flow.Pauses
+	Pauses     Pauses
+	Order      *steer.Order // is the operator's pause, or nil
 	Limits     flow.Limits
 }
+
+// Pauses says who holds a claim back.
+type Pauses struct{ Program, Handler, Breaker, Operator bool }
 
 // FlowState returns what holds the claim back.
 func (c *Claim) FlowState() FlowState {
@@ -250,6 +272,9 @@ func (c *Claim) FlowState() FlowState {
 	defer g.mu.Unlock()
 	p := c.entrance.partition
 	pauses := g.flow.Pauses(p)
-	pauses.Program = pauses.Program && !c.entrance.left
-	return FlowState{HasBreaker: g.hasBreaker(), Pauses: pauses, Limits: g.flow.InForce(p)}
+	state := FlowState{HasBreaker: g.hasBreaker(), Order: g.settings.Orders.PauseOf(c.Topic(), c.Partition()), Limits: g.flow.InForce(p)}
+	state.Pauses = Pauses{
+		Program: g.settings.Program.Paused(c.Topic(), c.Partition()), Handler: pauses.Handler, Breaker: pauses.Breaker, Operator: state.Order != nil,
+	}
+	return state
 }

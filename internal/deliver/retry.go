@@ -111,7 +111,7 @@ func SitOutPause(ctx context.Context, items ...*Context) bool {
 		over, held := !g.flow.PausedByHandler(), g.flow.IsOpen()
 		for _, c := range items {
 			owner := c.Origin.claim
-			held = held || owner.IsDraining() || g.flow.Pauses(owner.entrance.partition).Program
+			held = held || owner.IsDraining() || g.flow.Pauses(owner.entrance.partition).Explicit
 		}
 		g.unlock()
 		if held || over {

@@ -1,6 +1,7 @@
 package deliver
 
 import (
+	"cmp"
 	"math"
 	"math/rand/v2"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 type run struct {
 	permit  flow.Permit
 	history *flow.History // nil until the message has failed
+	err     error         // from NoteError
 
 	// These describe the handler's latest run.
 	throttled bool // it has called PauseFor
@@ -230,6 +232,9 @@ func (c *Context) fail(blame flow.Blame, try bool, cause error) {
 	}
 	r.history = c.ensureHistory()
 	r.history.InFlight = true
+	if g.config.Steered {
+		r.history.Err = cmp.Or(cause, r.err)
+	}
 	if g.hasBreaker() {
 		g.lastFailure = failure{cause, c.Record.Topic, c.Record.Partition, c.Record.Offset}
 		if cause != nil && (blame == flow.Unknown || blame == flow.Repeated) {

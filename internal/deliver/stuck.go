@@ -61,13 +61,9 @@ func (w *stuckWatch) look() {
 func (c *Claim) stuckRecord() (offset int64, age time.Duration, attempts int) {
 	e, g := &c.entrance, &c.subscription.gate
 	offset, age = c.Oldest()
+	attempts, _ = c.failuresOf(offset)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for key, h := range e.histories {
-		if key.entry == "" && key.place.Offset == offset {
-			attempts, _ = g.flow.Attempts(h)
-		}
-	}
 	if e.paused || c.IsDraining() || e.partition.Waits() && attempts == 0 && c.InFlight() == 0 {
 		return offset, 0, attempts
 	}

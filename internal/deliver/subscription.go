@@ -60,6 +60,8 @@ type Config struct {
 	Topics  string
 	// StuckAfter is how long a record may be its claim's oldest before that is logged. Zero means for ever.
 	StuckAfter time.Duration
+	// Steered says that operators see the subscription, and may skip its records.
+	Steered bool
 	// Logger takes the changes of flow control.
 	Logger watermill.LoggerAdapter
 }

@@ -206,7 +206,7 @@ func (w *world) actions() map[string]func(*rapid.T) {
 		"": func(t *rapid.T) {
 			w.serve()
 			for _, p := range w.partitions {
-				require.Equal(t, flow.Pauses{Program: p.paused, Handler: w.now < w.pausedUntil, Breaker: w.open}, w.gate.Pauses(p.Partition))
+				require.Equal(t, flow.Pauses{Explicit: p.paused, Handler: w.now < w.pausedUntil, Breaker: w.open}, w.gate.Pauses(p.Partition))
 				if w.gate.AtFullSpeed() && w.gate.Unlimited(p.Partition) {
 					require.Contains(t, []string{"", "the subscription's limit"}, w.forbids(p), "the partition may leave out Ask")
 				}

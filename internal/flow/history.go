@@ -10,6 +10,8 @@ type History struct {
 	Offset int64
 	// Cause is that of its latest failure. Set it before Fail.
 	Cause Cause
+	// Err is the latest error that is known. The Gate does not use it.
+	Err error
 
 	spent, tries int // its attempts; and those of them that count towards its parking
 

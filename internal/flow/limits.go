@@ -14,6 +14,11 @@ type Limits struct {
 	InFlight int
 }
 
+// And returns the Limits that keep to both.
+func (l Limits) And(other Limits) Limits {
+	return Limits{Rate: lowest(l.Rate, other.Rate), InFlight: lowest(l.InFlight, other.InFlight)}
+}
+
 // scope is what one Limits applies to.
 //
 // Its rate is not a token bucket such as x/time/rate's, which fills while nothing happens. A bucket that is deep

@@ -3,9 +3,10 @@ package flow
 import "time"
 
 // Pauses says who holds a partition back. Each owner ends only its own pause.
-type Pauses struct{ Program, Handler, Breaker bool }
+// Explicit is that of SetPaused, which stands for both the program and an operator.
+type Pauses struct{ Explicit, Handler, Breaker bool }
 
-// SetPaused begins or ends the program's pause of a partition.
+// SetPaused begins or ends the explicit pause of a partition.
 func (g *Gate) SetPaused(p *Partition, paused bool) {
 	if p.paused == paused {
 		return
@@ -50,7 +51,7 @@ func (g *Gate) PausedByHandler() bool { return g.pausedUntil != 0 }
 
 // Pauses returns who holds the partition back.
 func (g *Gate) Pauses(p *Partition) Pauses {
-	return Pauses{Program: p.paused, Handler: g.PausedByHandler(), Breaker: g.IsOpen()}
+	return Pauses{Explicit: p.paused, Handler: g.PausedByHandler(), Breaker: g.IsOpen()}
 }
 
 // Waits reports whether the partition has asked to start a message, and has no permit yet.

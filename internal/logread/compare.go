@@ -80,7 +80,7 @@ func Locate(client Client, topic string, partition int32, log offsets.Log, offse
 	if log, err = Compare(client, topic, partition, log); err != nil {
 		return 0, err
 	}
-	oldest, newest, err := bounds(client, topic, partition)
+	oldest, newest, err := Bounds(client, topic, partition)
 	switch {
 	case err != nil:
 		return 0, err
@@ -92,7 +92,8 @@ func Locate(client Client, topic string, partition int32, log offsets.Log, offse
 	return 0, fmt.Errorf("offset %d was refused; %w", offset, ErrBrokerBehind)
 }
 
-func bounds(client Client, topic string, partition int32) (oldest, newest int64, err error) {
+// Bounds returns a partition's oldest offset, and its end with open transactions.
+func Bounds(client Client, topic string, partition int32) (oldest, newest int64, err error) {
 	if newest, err = client.GetOffset(topic, partition, sarama.OffsetNewest); err != nil {
 		return 0, 0, fmt.Errorf("find the newest offset: %w", err)
 	}
@@ -158,7 +159,7 @@ func (l leader) parting(log offsets.Log) (int64, error) {
 		return end, nil
 	}
 
-	oldest, newest, err := bounds(l.client, l.topic, l.partition)
+	oldest, newest, err := Bounds(l.client, l.topic, l.partition)
 	switch {
 	case err != nil:
 		return 0, err

@@ -20,6 +20,20 @@ func (c Commit) End() int64 {
 	return c.Acks[len(c.Acks)-1].To
 }
 
+// Has reports whether an offset is finished.
+func (c Commit) Has(offset int64) bool {
+	return offset < c.Offset || slices.ContainsFunc(c.Acks, func(r Range) bool { return r.From <= offset && offset < r.To })
+}
+
+// Count returns how many offsets are finished, from zero on.
+func (c Commit) Count() int64 {
+	n := c.Offset
+	for _, r := range c.Acks {
+		n += r.To - r.From
+	}
+	return n
+}
+
 // Union returns what either has finished. The Acks of other may be in any order.
 func (c Commit) Union(other Commit) Commit {
 	all := slices.Concat(c.Acks, other.Acks)

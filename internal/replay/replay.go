@@ -20,6 +20,8 @@ type Link interface {
 	Topics() []string
 	// Park returns nil once a record that cannot be unmarshalled is stored. ctx is a deliver.Context.
 	Park(ctx context.Context, cause error) error
+	// ParkUnscheduled is Park for a record that an operator skips. No retry schedule brings it back.
+	ParkUnscheduled(ctx context.Context, cause error) error
 	// HoldsKeys reports whether a dead letter holds its key's later records.
 	HoldsKeys() bool
 	// Hold is Park for a record that Admit has said to hold.

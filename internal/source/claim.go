@@ -36,6 +36,11 @@ type Claim struct {
 	draining, expired context.Context
 	drain, expire     context.CancelFunc
 	fault             atomic.Pointer[fault] // is the last of fetching, or nil
+
+	// These are about operators' requests. Only toSkip changes once the claim delivers.
+	applied string // is the id of the last request that has changed the partition's commit
+	skipped *int64
+	toSkip  atomic.Pointer[int64]
 }
 
 func newClaim(stop context.Context, t *topic, grant *group.Grant) *Claim {

@@ -38,8 +38,8 @@ func (c *Claim) recovered() {
 	}
 }
 
-// err returns what keeps the claim from fetching or committing, or nil.
-func (c *Claim) err() error {
+// Err returns what keeps the claim from fetching or committing, or nil.
+func (c *Claim) Err() error {
 	if entry := c.entry.Load(); entry != nil {
 		if err := entry.Err(); err != nil {
 			return fmt.Errorf("cannot commit: %w", err)
@@ -54,6 +54,11 @@ func (c *Claim) err() error {
 // Ready returns nil if the Source is consuming, and otherwise why not. It asks no broker.
 func (s *Source) Ready() error {
 	s.hub.watcher.look()
+	if s.config.Steering != nil {
+		if err := s.config.Steering.Err(); err != nil {
+			return err
+		}
+	}
 	if err := s.place.Err(); err != nil {
 		return err
 	}
@@ -64,7 +69,7 @@ func (s *Source) Ready() error {
 		return conn.NameBrokers(s.config.Brokers, err)
 	}
 	for _, c := range claims {
-		if err := c.err(); err != nil {
+		if err := c.Err(); err != nil {
 			return err
 		}
 	}

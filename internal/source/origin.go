@@ -23,6 +23,7 @@ const unstablePoll = 50 * time.Millisecond
 // origin is where reading a partition begins.
 type origin struct {
 	offsets.Commit
+	request   string           // is the commit's commit.Commit.Request
 	committed bool             // says that the group has this very commit
 	changed   *logread.Changed // is why the origin is not where the commit or the pin said, or nil
 }
@@ -64,6 +65,7 @@ func (s *start) origins(partitions ...int32) (map[int32]origin, error) {
 		if err == nil {
 			from, err = s.fit(from, partition, present)
 		}
+		from.request = stored.Request
 		if err != nil {
 			return nil, fmt.Errorf("find the start of partition %d: %w", partition, err)
 		}

@@ -14,7 +14,7 @@ import (
 // grace is how long a release waits for work that ought to be over.
 const grace = time.Second
 
-// serve is the life of a claim, under every model: confirm the membership, find the start, deliver, drain, commit, release.
+// serve is the life of a claim, under every model: confirm the membership, find the start, apply a request, deliver, drain, commit, release.
 func (s *Source) serve(grant *group.Grant) {
 	c := newClaim(s.stop, s.topic(grant.Topic), grant)
 	defer c.expire()
@@ -29,6 +29,19 @@ func (s *Source) serve(grant *group.Grant) {
 		return
 	}
 	from.report(c.logger, s.config.Group)
+	start := commit.Start{Committed: commit.None, Held: s.config.Manual}
+	if from.committed {
+		start.Committed = from.Offset
+	}
+	c.applied = from.request
+	var step *dueStep
+	if confirmed {
+		step, _ = s.nextStep(c, from.Commit) // After a failure the claim delivers, and awaitRequest tries again.
+	}
+	if step != nil {
+		from.Commit, c.applied, start.Held = step.To, step.request.ID, true
+	}
+	start.Request = c.applied
 	c.buffer.Begin(from.Commit)
 	c.logger.Info("Claimed a partition", commitFields(from.Commit))
 	defer func() {
@@ -40,16 +53,12 @@ func (s *Source) serve(grant *group.Grant) {
 	s.budget.Add(c.buffer)
 	defer s.budget.Remove(c.buffer)
 	if s.hub.committer != nil {
-		committed := commit.None
-		if from.committed {
-			committed = from.Offset
-		}
-		entry := s.hub.committer.Add(&c.topic.commits, grant, c.buffer, committed, s.config.Manual)
+		entry := s.hub.committer.Add(&c.topic.commits, grant, c.buffer, start)
 		c.entry.Store(entry)
 		defer entry.Finish(s.config.DrainTimeout)
 		defer grant.AwaitReturn()
 	}
-	if confirmed { // A claim that is revoked before that only commits its start.
+	if confirmed && (step == nil || s.apply(c, step)) { // A claim that is revoked before it is confirmed only commits its start.
 		s.deliver(c)
 	}
 }
@@ -64,10 +73,10 @@ func (s *Source) deliver(c *Claim) {
 	handled := make(chan struct{})
 	s.handlers.Go(func() {
 		defer close(handled)
-		s.handle(c)
+		s.consumer.Handle(c)
 	})
 
-	<-c.Draining()
+	s.awaitRequest(c)
 	select {
 	case <-handled:
 		return

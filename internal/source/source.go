@@ -17,6 +17,7 @@ import (
 	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/group"
 	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/steer"
 	"github.com/millrace/millrace/internal/txn"
 )
 
@@ -31,7 +32,11 @@ type Config struct {
 	// Manual commits only what Claim.Mark is given.
 	Manual bool
 	// Transactions, unless it is nil, makes every commit a transaction. It is the same for all of a Subscriber's subscriptions.
-	Transactions     *txn.Client
+	Transactions *txn.Client
+	// Steering, unless it is nil, has the operators' requests. It needs a group.
+	Steering steer.Session
+	// HasDeadLetters says that Consumer.Park can be used.
+	HasDeadLetters   bool
 	Tracer           kafka.SaramaTracer // Tracer may be nil.
 	MaxBufferedBytes int
 	DrainTimeout     time.Duration
@@ -65,8 +70,8 @@ type Source struct {
 	filler  *filler
 
 	stop     context.Context // ends when the subscription is to drain
-	handle   func(*Claim)
-	handlers sync.WaitGroup // counts the calls of handle
+	consumer Consumer
+	handlers sync.WaitGroup // counts the calls of Consumer.Handle
 
 	mu     sync.Mutex
 	topics map[string]*topic
@@ -126,13 +131,20 @@ func (s *Source) openTopics(ctx context.Context) (err error) {
 	return nil
 }
 
-// Run calls handle once per claim, concurrently, until ctx ends or StopAtEnd is met; then it stops
-// in order. handle must return once its claim is draining and has nothing in
-// flight, or has expired. No call of it outlives Run. Run reports whether StopAtEnd was met.
-func (s *Source) Run(ctx context.Context, handle func(*Claim)) (reachedEnd bool) {
+// Consumer is what a subscription does with its claims.
+type Consumer struct {
+	// Handle is called once per claim, concurrently. It must return once its claim is draining and has nothing in flight, or has expired.
+	Handle func(*Claim)
+	// Park moves a record that an operator skips to the dead-letter queue. It is called before the claim's Handle.
+	Park func(ctx context.Context, c *Claim, record *sarama.ConsumerMessage, cause error) error
+}
+
+// Run gives the consumer its claims until ctx ends or StopAtEnd is met; then it stops in
+// order. No call of the consumer outlives Run. Run reports whether StopAtEnd was met.
+func (s *Source) Run(ctx context.Context, consumer Consumer) (reachedEnd bool) {
 	ctx, finish := context.WithCancel(ctx)
 	defer finish()
-	s.stop, s.handle = ctx, handle
+	s.stop, s.consumer = ctx, consumer
 	opened := s.allTopics()
 
 	// A join can take seconds, and a member that subscribed meanwhile would start later. So the starts are committed first.
@@ -143,9 +155,10 @@ func (s *Source) Run(ctx context.Context, handle func(*Claim)) (reachedEnd bool)
 		}
 		return nil
 	})
+	s.awaitOrders()
 	s.place.Begin(group.SubscriptionConfig{
 		Selection: s.config.Topics, Known: s.known, Stop: ctx, Serve: s.serve,
-		OnRebalance: func(name string) { s.topic(name).counters.Rebalances.Add(1) },
+		OnRebalance: s.noteRebalance,
 	})
 	s.known = nil
 
@@ -158,4 +171,21 @@ func (s *Source) Run(ctx context.Context, handle func(*Claim)) (reachedEnd bool)
 	s.hub.release(opened) // If this was the last subscription, the member has left, and the sockets are closed.
 	s.handlers.Wait()
 	return reachedEnd
+}
+
+// awaitOrders keeps a member out of its group until it knows what is paused. The other members keep the partitions meanwhile.
+func (s *Source) awaitOrders() {
+	if s.config.Steering != nil {
+		select {
+		case <-s.config.Steering.Started():
+		case <-s.stop.Done():
+		}
+	}
+}
+
+func (s *Source) noteRebalance(topic string) {
+	s.topic(topic).counters.Rebalances.Add(1)
+	if s.config.Steering != nil {
+		s.config.Steering.ReportSoon()
+	}
 }

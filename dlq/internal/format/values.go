@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
@@ -51,16 +50,4 @@ func number(decimal []byte, bits int) int64 {
 		return Unknown
 	}
 	return int64(n)
-}
-
-// Cut returns text as valid UTF-8 of at most limit bytes, ending in "…" if some is left out.
-func Cut(text string, limit int) string {
-	const more = "…"
-	if text = strings.ToValidUTF8(text, string(utf8.RuneError)); len(text) <= limit {
-		return text
-	}
-	if limit <= len(more) {
-		return ""
-	}
-	return strings.ToValidUTF8(text[:limit-len(more)], "") + more
 }

@@ -5,6 +5,7 @@ import (
 	"unique"
 
 	"github.com/millrace/millrace/dlq/internal/format"
+	"github.com/millrace/millrace/internal/text"
 )
 
 // history is the last fact of each kind, which is what compaction leaves.
@@ -120,7 +121,7 @@ func (l *Ledger) Fail(c *Change, id format.ID, request int, cause error, final b
 	}
 	c.Then = append(c.Then, format.Fact{
 		Key: l.key(id, format.Failed), Letter: l.stamps[id], Request: max(request, l.answered(id)),
-		Replays: l.replays(id) + 1, Final: final, Error: format.Cut(cause.Error(), format.MaxError),
+		Replays: l.replays(id) + 1, Final: final, Error: text.Cut(cause.Error(), format.MaxError),
 	})
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/internal/produce"
+	"github.com/millrace/millrace/internal/text"
 )
 
 // Park stores a letter.
@@ -53,7 +54,7 @@ func (w *Writer) Fit(letter *format.Letter, partitions int32, limit func() int, 
 	err := try()
 	if errors.Is(err, produce.ErrTooLarge) {
 		if excess := size - limit(); excess > 0 && excess < len(shrunk.Error) {
-			shrunk.Error = format.Cut(shrunk.Error, len(shrunk.Error)-excess)
+			shrunk.Error = text.Cut(shrunk.Error, len(shrunk.Error)-excess)
 			err = try()
 		}
 	}

@@ -1,0 +1,248 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/control/internal/board"
+	"github.com/millrace/millrace/control/internal/format"
+	"github.com/millrace/millrace/control/internal/store"
+	"github.com/millrace/millrace/internal/offsets"
+	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/steer"
+)
+
+const (
+	// atOnce is within how long two rewinds count as given together, though the first is done. Apply takes at least
+	// that long, so that one operator's second rewind is always a second one.
+	atOnce = time.Second
+	// answerGrace is for a commit that began just before its request expired.
+	answerGrace = 2 * time.Second
+	// standInAfter is how long a stopped group's request is left to its author. That covers a slow parking.
+	standInAfter = 25 * time.Second
+)
+
+// Outcome is what has become of a Plan.
+type Outcome struct {
+	Request
+	// Joined says that the same had been asked for meanwhile, so that the Request is that one and no other was made.
+	Joined bool
+}
+
+// Apply asks for what a Plan of the last hour says, and waits until each partition has answered or the request has expired.
+// The partitions' owners apply it. For a stopped group Apply does that itself, which takes the right to commit for the group.
+//
+// The request takes effect at most once in each partition, whatever restarts or rebalances, and however often the Plan is applied.
+// If someone else has asked for the same since it was planned, Apply joins that request; if for another rewind of its partitions, it is refused.
+//
+// The error is nil only if every Move is Done. The Outcome has an ID if a request was made, also beside an error.
+// When ctx ends first, a request stays open until it expires, and Status shows what becomes of it.
+func (c *Client) Apply(ctx context.Context, plan *Plan) (Outcome, error) {
+	switch {
+	case plan == nil || len(plan.request.Targets) == 0:
+		return Outcome{}, errors.New("invalid Plan: it is not from PlanSkip or PlanRewind")
+	case time.Since(plan.began) > planLasts:
+		return Outcome{}, fmt.Errorf("%w: the plan is more than %v old; make a new one", ErrRefused, planLasts)
+	}
+	return run(ctx, c, func(k *call) (Outcome, error) {
+		request, authored, err := k.ask(plan)
+		if err != nil {
+			return Outcome{}, err
+		}
+		w := &wait{call: k, plan: plan, request: request, authored: authored, answers: map[offsets.TopicPartition]steer.Answer{}}
+		err = w.untilClosed()
+		outcome := Outcome{Request: requestOf(request, w.answers), Joined: !authored}
+		if err != nil {
+			return outcome, fmt.Errorf("request %s can take effect until %s, and the group's status will show what becomes of it: %w",
+				request.ID, request.Expires.Format(time.RFC3339), err)
+		}
+		if !request.OfOneRecord() {
+			retry.Sleep(min(atOnce, time.Until(request.At.Add(atOnce))), k.ctx.Done())
+		}
+		return outcome, outcome.failure()
+	})
+}
+
+// failure returns nil if every Move is Done.
+func (o Outcome) failure() error {
+	undone := slices.DeleteFunc(slices.Clone(o.Moves), func(m Move) bool { return m.State == Done })
+	if len(undone) == 0 {
+		return nil
+	}
+	first := undone[0]
+	err := fmt.Errorf("%s/%d: nobody took the request up before it expired, and nobody will", first.Topic, first.Partition)
+	if first.State == Refused {
+		err = fmt.Errorf("%w: %s/%d: %s", ErrRefused, first.Topic, first.Partition, first.Refusal)
+	}
+	if len(o.Moves) > 1 {
+		err = fmt.Errorf("%d of %d partitions have not moved; the first is %w", len(undone), len(o.Moves), err)
+	}
+	return err
+}
+
+// ask stores a plan's request, unless it or a rival is there already. It returns the request to wait for, and whether this call has made it.
+func (k *call) ask(plan *Plan) (_ *steer.Request, authored bool, err error) {
+	if err := k.log.Sync(k.ctx); err != nil {
+		return nil, false, fmt.Errorf("cannot read the control topic: %w", err)
+	}
+	own := plan.request
+	own.At = time.Now().UTC()
+	own.Expires = own.At.Add(plan.expiry)
+	var (
+		found *board.Request
+		old   []*sarama.ProducerMessage
+	)
+	k.log.With(func(v store.View) {
+		if !v.Exists {
+			return
+		}
+		group := v.Board.Group(plan.group)
+		found, old = group.Request(own.ID), tombstones(v.Board)
+		if found == nil {
+			found = group.FirstRival(&own, func(r *board.Request) bool {
+				together := !own.OfOneRecord() && r.At.After(plan.began.Add(-atOnce)) && r.At.Before(own.At.Add(atOnce))
+				return r.Offset >= own.Seen || r.Open(own.At) || together
+			})
+		}
+	})
+	if found == nil {
+		if found, err = k.storeRequest(plan.group, &own, old); err != nil {
+			return nil, false, err
+		}
+		authored = found.Rival == nil && found.At.Equal(own.At)
+	}
+	if found.Rival != nil {
+		found = found.Rival
+	}
+	if !asksTheSame(found.Request, &own) {
+		return nil, false, fmt.Errorf("%w: %s has just asked for a %s there (request %s); look at the group's status, and ask again if need be",
+			ErrRefused, found.By, requestOf(found.Request, nil).Action, found.ID)
+	}
+	return found.Request, authored, nil
+}
+
+// storeRequest writes a request, and returns it as every reader of the log sees it.
+func (k *call) storeRequest(group string, request *steer.Request, old []*sarama.ProducerMessage) (found *board.Request, err error) {
+	record, err := format.Encode(format.RequestKey(group, request.ID), request)
+	if err != nil {
+		return nil, err
+	}
+	if _, err = k.writer.Write(k.ctx, append(old, record)...); err == nil {
+		err = k.log.Sync(k.ctx)
+	}
+	k.log.With(func(v store.View) { found = v.Board.Group(group).Request(request.ID) })
+	if found == nil {
+		return nil, fmt.Errorf("request %s is not confirmed; if it was stored, it can take effect until %s, and the group's status shows it: %w",
+			request.ID, request.Expires.Format(time.RFC3339), cmp.Or(err, errors.New("the control topic does not show it")))
+	}
+	return found, nil
+}
+
+func asksTheSame(a, b *steer.Request) bool {
+	samePartition := func(x, y steer.Target) bool { return x.TopicPartition() == y.TopicPartition() }
+	return a.Action == b.Action && (slices.Equal(a.Targets, b.Targets) || !a.OfOneRecord() && a.To == b.To && slices.EqualFunc(a.Targets, b.Targets, samePartition))
+}
+
+// tombstones returns the records that delete the requests which are no longer shown, and their answers.
+func tombstones(b *board.Board) (records []*sarama.ProducerMessage) {
+	for _, group := range b.Groups() {
+		for _, r := range b.Group(group).Requests() {
+			if time.Since(r.At) < requestsLast {
+				break // A commit may name a later one, which must not go before this one does.
+			}
+			for partition := range r.Answers {
+				records = append(records, format.Tombstone(format.AnswerKey(group, r.ID, partition)))
+			}
+			records = append(records, format.Tombstone(format.RequestKey(group, r.ID)))
+		}
+	}
+	return records
+}
+
+// wait is an Apply's wait for the answers to one request.
+type wait struct {
+	*call
+	plan     *Plan
+	request  *steer.Request
+	authored bool
+	answers  map[offsets.TopicPartition]steer.Answer
+	parked   bool // says that this call has stored the dead letter
+}
+
+// untilClosed returns nil once every partition has answered, or the request has expired. A failure meanwhile is tried again.
+func (w *wait) untilClosed() error {
+	deadline := w.request.Expires.Add(answerGrace)
+	for backoff := retry.NewBackoff(20*time.Millisecond, 500*time.Millisecond); ; {
+		late := time.Now().After(deadline)
+		trouble := w.round()
+		switch {
+		case len(w.unanswered()) == 0:
+			return nil
+		case late:
+			return trouble // With trouble, the members may have done it unseen.
+		case !backoff.Wait(w.ctx.Done()):
+			return context.Cause(w.ctx)
+		}
+	}
+}
+
+func (w *wait) unanswered() []steer.Target {
+	return slices.DeleteFunc(slices.Clone(w.request.Targets), func(t steer.Target) bool {
+		_, answered := w.answers[t.TopicPartition()]
+		return answered
+	})
+}
+
+// round takes the answers from the control topic, and stands in for the members if there are none.
+func (w *wait) round() error {
+	group, groupErr := w.cluster.Group(w.plan.group) // This comes first, so that the answers to what its commits show have had time to come.
+	syncErr := w.log.Sync(w.ctx)
+	w.log.With(func(v store.View) {
+		if r := v.Board.Group(w.plan.group).Request(w.request.ID); r != nil {
+			maps.Copy(w.answers, r.Answers)
+		}
+	})
+	if groupErr != nil || len(w.unanswered()) == 0 {
+		return groupErr
+	}
+
+	// An owner that ends between its commit and its answer leaves only the commit.
+	if len(group.Members) == 0 || syncErr != nil || time.Since(w.request.At) > receiptWait {
+		done := map[offsets.TopicPartition]steer.Answer{}
+		for _, t := range w.unanswered() {
+			if group.Commits[t.TopicPartition()].Request == w.request.ID {
+				done[t.TopicPartition()] = steer.Answer{}
+			}
+		}
+		w.answer(done)
+	}
+	if syncErr != nil || len(group.Members) > 0 || !w.authored && time.Since(w.request.At) < standInAfter {
+		return syncErr
+	}
+	return w.standIn(group)
+}
+
+// answer takes answers that this call has come by, and stores them for the others. Those can do without: a commit shows what is done.
+func (w *wait) answer(answers map[offsets.TopicPartition]steer.Answer) {
+	var records []*sarama.ProducerMessage
+	for partition, answer := range answers {
+		answer.By, answer.At = w.plan.request.By, time.Now().UTC()
+		w.answers[partition] = answer
+		if record, err := format.Encode(format.AnswerKey(w.plan.group, w.request.ID, partition), &answer); err == nil {
+			records = append(records, record)
+		}
+	}
+	if len(records) == 0 {
+		return
+	}
+	if _, err := w.writer.Write(w.ctx, records...); err != nil {
+		w.store.Logger.Error("Cannot store a request's answers; one that was refused here can still be taken up until it expires", err, nil)
+	}
+}

@@ -1,0 +1,149 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/millrace/millrace/control/internal/format"
+	"github.com/millrace/millrace/internal/statelog"
+	"github.com/millrace/millrace/internal/steer"
+)
+
+const (
+	// firstWindow is how many of the newest records are read first. Each further window is four times as long.
+	firstWindow = 128
+	// mostRead bounds the bytes of one search through the reports, for a topic that is not being compacted.
+	mostRead = 64 << 20
+	// reportsLast is for how long the report of a group that has gone is kept. By default its commits last as long.
+	reportsLast = 7 * 24 * time.Hour
+)
+
+var errEnough = errors.New("enough has been read")
+
+// Reports holds the newest report of each member, of one group or of all. It is for one goroutine, and changes nothing on the cluster.
+type Reports struct {
+	client *statelog.Client
+	topic  string
+	group  string
+
+	partition int32
+	topicID   string
+	low       int64             // is where the part that has been read begins
+	high      statelog.Position // is where that part ends
+	oldest    time.Time         // is the time of its first record
+	bytes     int
+	newest    map[string]placedReport // is by member id
+}
+
+type placedReport struct {
+	*steer.Report
+	offset int64
+}
+
+// NewReports returns Reports that have read nothing. An empty group stands for all.
+func NewReports(client *statelog.Client, topic, group string) *Reports {
+	return &Reports{client: client, topic: topic, group: group, newest: map[string]placedReport{}}
+}
+
+// Of returns a member's newest report, or nil.
+func (r *Reports) Of(memberID string) *steer.Report { return r.newest[memberID].Report }
+
+// Last returns the newest report of any member, or nil.
+func (r *Reports) Last() *steer.Report {
+	var last placedReport
+	for _, report := range r.newest {
+		if report.offset >= last.offset {
+			last = report
+		}
+	}
+	return last.Report
+}
+
+// Update reads what has come since the last call. It then reads back until enough says so, or the records are older than since.
+func (r *Reports) Update(since time.Time, enough func() bool) error {
+	infos, err := r.client.Describe(r.topic)
+	info := infos[r.topic]
+	if err != nil || info.Partitions == 0 {
+		return err
+	}
+	partition := reportsPartition(info)
+	ends, err := r.client.EndsOf(r.topic, partition)
+	if err != nil {
+		return err
+	}
+	if end := ends[partition]; info.ID != r.topicID || partition != r.partition || end < r.high.Next {
+		*r = *NewReports(r.client, r.topic, r.group)
+		r.topicID, r.partition, r.low, r.high.Next, r.oldest = info.ID, partition, end, end, time.Now()
+	}
+	if err := r.client.Read(r.topic, partition, &r.high, ends[partition], r.take); err != nil {
+		return err
+	}
+	for window := int64(firstWindow); r.low > 0 && !enough() && r.oldest.After(since) && r.bytes < mostRead; window *= 4 {
+		from := max(0, r.low-window)
+		if err := r.client.Read(r.topic, partition, &statelog.Position{Next: from}, r.low, r.take); err != nil {
+			return err
+		}
+		r.low = from
+	}
+	return nil
+}
+
+// take passes over a report that it cannot read. Its member then shows as one that sends none.
+func (r *Reports) take(records []sarama.ConsumerMessage) error {
+	for i := range records {
+		record := &records[i]
+		r.bytes += len(record.Value)
+		if record.Timestamp.Before(r.oldest) {
+			r.oldest = record.Timestamp
+		}
+		key, ok := format.ParseKey(record.Key)
+		if !ok || key.Kind != format.ReportKind || r.group != "" && key.Group != r.group {
+			continue
+		}
+		if report, err := format.Decode[steer.Report](record.Value); err == nil && record.Offset >= r.newest[report.MemberID].offset {
+			r.newest[report.MemberID] = placedReport{report, record.Offset}
+		}
+	}
+	return nil
+}
+
+// Sweep deletes the reports that nothing has replaced for reportsLast. It reads beyond the first records only if there are such.
+func (w *Writer) Sweep(ctx context.Context) error {
+	topic, client := w.config.Topic, statelog.NewClient(ctx, w.config.Config)
+	defer client.Close()
+	infos, err := client.Describe(topic)
+	if err != nil || infos[topic].Partitions == 0 {
+		return err
+	}
+	stale, bytes, before := map[format.Key]bool{}, 0, time.Now().Add(-reportsLast)
+	err = client.Follow(topic, reportsPartition(infos[topic]), &statelog.Position{}, func(records []sarama.ConsumerMessage) error {
+		for i := range records {
+			record := &records[i]
+			key, ok := format.ParseKey(record.Key)
+			old := record.Timestamp.Before(before)
+			bytes += len(record.Value)
+			if !old && len(stale) == 0 || bytes > mostRead {
+				return errEnough
+			}
+			delete(stale, key)
+			if ok && key.Kind == format.ReportKind && old && record.Value != nil {
+				stale[key] = true
+			}
+		}
+		return nil
+	})
+	if errors.Is(err, errEnough) {
+		return nil
+	}
+	if err != nil || len(stale) == 0 {
+		return err
+	}
+	var tombstones []*sarama.ProducerMessage
+	for key := range stale {
+		tombstones = append(tombstones, format.Tombstone(key))
+	}
+	return w.WriteReports(ctx, tombstones...)
+}
