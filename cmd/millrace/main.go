@@ -1,4 +1,4 @@
-// Command millrace operates dead-letter queues, and shows Millrace at work.
+// Command millrace steers consumer groups, operates dead-letter queues, and shows Millrace at work.
 package main
 
 import (

@@ -34,6 +34,6 @@ when it ends. It fails if a message is lost, or a step gets no answer for 30 s.`
 		},
 	}
 	cmd.Flags().StringSliceVar(&o.Brokers, "brokers", nil, "comma-separated `host:port` list of a real cluster")
-	cmd.Flags().BoolVar(&o.Keep, "keep", false, "stay up with dead letters and a consumer until Ctrl-C, to try 'millrace dlq' on")
+	cmd.Flags().BoolVar(&o.Keep, "keep", false, "stay up with dead letters and a stuck group until Ctrl-C, to try 'millrace dlq' and 'millrace group' on")
 	return cmd
 }

@@ -17,7 +17,7 @@ func ignoreCommand(f *queueFlags) *cobra.Command {
 stay in the topic until 'millrace dlq prune'.`,
 		Example: "  millrace dlq ignore 0-42 0-57\n  millrace dlq ignore --limit 1\n  millrace dlq ignore --all --error 'test order' --dry-run",
 	}
-	selection, caution := addSelection(cmd), addCaution(cmd)
+	selection, caution := addSelection(cmd), addCaution(cmd, whenSeveral)
 	cmd.RunE = f.run(func(s *session, args []string) error {
 		p, err := s.planIgnore(selection, args)
 		if err != nil {
@@ -45,7 +45,7 @@ from a partition's start, so those behind an unresolved entry stay.`,
 		Example: "  millrace dlq prune --dry-run\n  millrace dlq prune --yes",
 		Args:    cobra.NoArgs,
 	}
-	caution := addCaution(cmd)
+	caution := addCaution(cmd, whenSeveral)
 	force := cmd.Flags().Bool("force", false, "delete even if none of the records has dead-letter headers")
 	cmd.RunE = f.run(func(s *session, _ []string) error {
 		plan, err := reading(s, func() (dlq.PrunePlan, error) { return s.queue.PlanPrune(s.ctx) })

@@ -63,13 +63,15 @@ type pairJSON struct {
 }
 
 func newPairJSON(key, value []byte) pairJSON {
-	text := func(b []byte) *string {
-		if b == nil || !utf8.Valid(b) {
-			return nil
-		}
-		return new(string(b))
+	return pairJSON{asText(key), key, asText(value), value}
+}
+
+// asText returns nil for a null, and for bytes that are not UTF-8.
+func asText(b []byte) *string {
+	if b == nil || !utf8.Valid(b) {
+		return nil
 	}
-	return pairJSON{text(key), key, text(value), value}
+	return new(string(b))
 }
 
 func newEntryJSON(e dlq.Entry) entryJSON {
@@ -98,11 +100,15 @@ type resultJSON struct {
 	DryRun   bool `json:"dry_run"`
 }
 
-// writeJSON also escapes the control characters that encoding/json lets through, since its output may reach a terminal.
-func writeJSON[T any](out io.Writer, value T) error {
+// writeJSON writes a value with indents.
+func writeJSON[T any](out io.Writer, value T) error { return encodeJSON(out, value, "  ") }
+
+// encodeJSON writes one line if indent is empty. It also escapes the control characters
+// that encoding/json lets through, since its output may reach a terminal.
+func encodeJSON[T any](out io.Writer, value T, indent string) error {
 	var plain bytes.Buffer
 	encoder := json.NewEncoder(&plain)
-	encoder.SetIndent("", "  ")
+	encoder.SetIndent("", indent)
 	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(value); err != nil {
 		return err

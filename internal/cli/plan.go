@@ -1,10 +1,9 @@
 package cli
 
 import (
-	"bufio"
-	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
@@ -13,21 +12,13 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/dlq"
-	"github.com/millrace/millrace/internal/cli/console"
 )
 
 // sampleSize is how many entries a dry run or a question lists.
 const sampleSize = 10
 
-// caution is the flags of a command that changes the queue.
-type caution struct{ dryRun, yes bool }
-
-func addCaution(cmd *cobra.Command) *caution {
-	c := &caution{}
-	cmd.Flags().BoolVar(&c.dryRun, "dry-run", false, "only say what would be done")
-	cmd.Flags().BoolVarP(&c.yes, "yes", "y", false, "do not ask before acting on more than one; needed without a terminal")
-	return c
-}
+// whenSeveral says when the dlq commands ask.
+const whenSeveral = "before acting on more than one"
 
 func addSelection(cmd *cobra.Command) *queryFlags {
 	q := addFilters(cmd)
@@ -135,13 +126,13 @@ func (s *session) warnOfTopic() {
 
 // approve reports whether to go on with an action on n records, such as "ignore 3 entries". If not, the output is written.
 func (s *session) approve(c *caution, action string, n int, sample []dlq.Entry) (bool, error) {
-	list := func(s *session) error {
+	list := func(out io.Writer) error {
 		if len(sample) == 0 {
 			return nil
 		}
-		err := writeEntries(s.out, sample)
+		err := writeEntries(out, sample)
 		if err == nil && n > len(sample) {
-			_, err = fmt.Fprintf(s.out, "and %d more\n", n-len(sample))
+			_, err = fmt.Fprintf(out, "and %d more\n", n-len(sample))
 		}
 		return err
 	}
@@ -152,51 +143,15 @@ func (s *session) approve(c *caution, action string, n int, sample []dlq.Entry) 
 		_, err := fmt.Fprintf(s.out, "Nothing to %s in %s. (A misspelt topic or filter looks the same.)\n", strings.Fields(action)[0], s.topic)
 		return false, err
 	case c.dryRun:
-		err := list(s)
+		err := list(s.out)
 		if err == nil {
 			_, err = fmt.Fprintf(s.out, "Dry run: would %s.\n", action)
 		}
 		return false, err
 	case n == 1 || c.yes:
 		return true, nil
-	case !console.IsTerminal(s.cmd.InOrStdin()):
-		return false, fmt.Errorf("this would %s, and there is no terminal to ask at; add --yes, or --dry-run to look first", action)
 	}
-
-	aside := *s
-	aside.out = s.cmd.ErrOrStderr()
-	if err := list(&aside); err != nil {
-		return false, err
-	}
-	return true, aside.ask(strings.ToUpper(action[:1]) + action[1:] + "? [y/N] ")
-}
-
-func (s *session) ask(question string) error {
-	_, _ = fmt.Fprint(s.out, question)
-	answer, err := fromInput(s.ctx, func() (string, error) { return bufio.NewReader(s.cmd.InOrStdin()).ReadString('\n') })
-	if answer = strings.ToLower(strings.TrimSpace(answer)); err != nil || answer != "y" && answer != "yes" {
-		return errors.New("not confirmed; nothing was done")
-	}
-	return nil
-}
-
-// fromInput stops waiting for read when ctx ends. A read of a terminal cannot be cancelled, but the process is about to exit.
-func fromInput[T any](ctx context.Context, read func() (T, error)) (none T, _ error) {
-	var (
-		result T
-		err    error
-	)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		result, err = read()
-	}()
-	select {
-	case <-done:
-		return result, err
-	case <-ctx.Done():
-		return none, context.Cause(ctx)
-	}
+	return true, s.confirm(action, list)
 }
 
 // report writes a result, also that of an operation which then failed with err.

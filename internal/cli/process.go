@@ -36,7 +36,7 @@ are held or already queued are passed over.`,
   millrace dlq process 0-42 --payload-file order.json --wait
   millrace dlq process --all --to-topic orders.retry --yes`,
 	}
-	selection, caution, flags := addSelection(cmd), addCaution(cmd), cmd.Flags()
+	selection, caution, flags := addSelection(cmd), addCaution(cmd, whenSeveral), cmd.Flags()
 	flags.BoolVar(&o.Wait, "wait", false, "wait until each replay has an outcome")
 	flags.Float64Var(&o.Rate, "rate", 0, "the most entries a second")
 	flags.IntVar(&o.MaxFailures, "max-failures", 0, "stop once this many have failed again; implies --wait")
@@ -44,10 +44,8 @@ are held or already queued are passed over.`,
 	flags.StringVar(&payloadFile, "payload-file", "", "run one entry with this `file`'s bytes as its value; - is standard input")
 
 	cmd.RunE = f.run(func(s *session, args []string) error {
-		for _, name := range []string{"to-topic", "payload-file"} {
-			if flags.Changed(name) && flags.Lookup(name).Value.String() == "" {
-				return fmt.Errorf("--%s is empty; give a value, or leave it out", name)
-			}
+		if err := refuseEmpty(cmd, "to-topic", "payload-file"); err != nil {
+			return err
 		}
 		p, err := s.planProcess(selection, args, o.ToTopic == "")
 		if err == nil && payloadFile != "" {

@@ -44,10 +44,8 @@ func (q *queryFlags) addPaging(limit int, limitUsage string) {
 func (q *queryFlags) build(args []string) (query dlq.Query, err error) {
 	query = q.query
 	// An unset shell variable must not widen what is ignored.
-	for _, name := range []string{"group", "source-topic", "handler", "error", "since", "until", "after"} {
-		if flag := q.cmd.Flags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "" {
-			return query, fmt.Errorf("--%s is empty; give a value, or leave it out", name)
-		}
+	if err := refuseEmpty(q.cmd, "group", "source-topic", "handler", "error", "since", "until", "after"); err != nil {
+		return query, err
 	}
 	if query.IDs = splitIDs(args); len(args) > 0 && len(query.IDs) == 0 {
 		return query, errors.New("the ID is empty")

@@ -171,7 +171,6 @@ func (s *shop) stayUp(ctx context.Context) error {
 			s.say(`  echo '{"pay":"card"}' | millrace dlq process %s --payload-file - --wait %s`, e.ID, where)
 		}
 	}
-	s.say("  millrace dlq ignore --limit 1 %s\n  millrace dlq process --all --wait %[1]s\n  millrace dlq prune %[1]s\n\nCtrl-C ends the demo.", where)
-	<-ctx.Done()
-	return nil
+	s.say("  millrace dlq ignore --limit 1 %s\n  millrace dlq process --all --wait %[1]s\n  millrace dlq prune %[1]s", where)
+	return s.keepDepot(ctx, func() { s.say("\nCtrl-C ends the demo.") })
 }

@@ -1,5 +1,6 @@
 // Package demo runs one Router handler under each consumption model and reports what it
 // measured. Then it shows an outage with and without the breaker, and the dead-letter queue.
+// It can stay up with dead letters and a stuck group, to practise the commands on.
 package demo
 
 import (
@@ -176,7 +177,11 @@ func (d *demo) cleanUp() error {
 			_ = admin.DeleteConsumerGroup(d.group(model)) // it may not exist, and an empty group expires
 		}
 		_ = admin.DeleteConsumerGroup(d.ordersTopic())
-		topics := []string{d.topic, d.ordersTopic(), d.queueTopic(), d.queueTopic() + ".state"}
+		_ = admin.DeleteConsumerGroup(d.depotGroup())
+		topics := []string{
+			d.topic, d.ordersTopic(), d.queueTopic(), d.queueTopic() + ".state",
+			d.parcelsTopic(), d.parcelsQueue(), d.parcelsQueue() + ".state", d.controlTopic(),
+		}
 		for _, run := range outageRuns {
 			_ = admin.DeleteConsumerGroup(d.outageGroup(run))
 			topics = append(topics, d.outageQueue(run), d.outageQueue(run)+".state")

@@ -54,12 +54,11 @@ func Cell[T string | []byte](text T, width int) string {
 }
 
 // NarrowTable is Table, with each line cut to the width of a terminal.
-func NarrowTable(out io.Writer, rows [][]string) error {
-	width := 0
-	if file, ok := out.(*os.File); ok {
-		width, _, _ = term.GetSize(int(file.Fd()))
-	}
-	if width < 40 {
+func NarrowTable(out io.Writer, rows [][]string) error { return TableWithin(out, rows, Width(out)) }
+
+// TableWithin is Table, with each line cut to a width. Zero cuts nothing.
+func TableWithin(out io.Writer, rows [][]string, width int) error {
+	if width < narrowest {
 		return Table(out, rows)
 	}
 	var wide, narrow strings.Builder

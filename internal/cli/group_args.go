@@ -1,0 +1,127 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millrace/millrace/control"
+)
+
+// takes checks the number of a group command's arguments, of which the first is the group.
+func takes(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) < least || len(args) > most:
+			example, _, _ := strings.Cut(strings.TrimSpace(cmd.Example), "\n")
+			return fmt.Errorf("%s takes%s, as in '%s'", cmd.Name(), strings.TrimPrefix(cmd.Use, cmd.Name()), example)
+		case strings.TrimSpace(args[0]) == "":
+			return errors.New("the group is empty; 'millrace group list' shows them")
+		}
+		return nil
+	}
+}
+
+// parseScope reads GROUP [TOPIC[/PARTITION[,PARTITION]...]]. A colon, as in Kafka's tools, may stand for the
+// slash. A part that is there but empty is an error, because an unset shell variable must not widen the scope.
+func parseScope(args []string) (control.Scope, error) {
+	scope := control.Scope{Group: args[0]}
+	if len(args) == 1 {
+		return scope, nil
+	}
+	topic, partitions, narrowed := strings.Cut(strings.Replace(args[1], ":", "/", 1), "/")
+	switch scope.Topic = strings.TrimSpace(topic); {
+	case scope.Topic == "":
+		return scope, errors.New("the topic is empty; name one, or leave the argument out for the whole group")
+	case strings.Contains(args[1], "@"):
+		return scope, fmt.Errorf("%q names a record, which only skip takes; leave out the @ and the offset", args[1])
+	case !narrowed:
+		return scope, nil
+	}
+	for text := range strings.SplitSeq(partitions, ",") {
+		partition, err := strconv.ParseUint(strings.TrimSpace(text), 10, 31)
+		if err != nil {
+			return scope, fmt.Errorf("the partition in %q is not a number; write %s/0, or %[2]s for all its partitions", args[1], scope.Topic)
+		}
+		scope.Partitions = append(scope.Partitions, int32(partition))
+	}
+	slices.Sort(scope.Partitions)
+	scope.Partitions = slices.Compact(scope.Partitions)
+	return scope, nil
+}
+
+// parseRecord reads GROUP TOPIC/PARTITION@OFFSET.
+func parseRecord(args []string) (control.Scope, int64, error) {
+	partition, text, _ := strings.Cut(args[1], "@")
+	scope, scopeErr := parseScope([]string{args[0], partition})
+	offset, offsetErr := strconv.ParseUint(strings.TrimSpace(text), 10, 63)
+	if scopeErr != nil || offsetErr != nil || len(scope.Partitions) != 1 {
+		return scope, 0, fmt.Errorf("%q is not TOPIC/PARTITION@OFFSET, such as orders/3@1042; 'millrace group status %s' shows each partition's oldest record", args[1], shellWord(args[0]))
+	}
+	return scope, int64(offset), nil
+}
+
+var wholeNumber = regexp.MustCompile(`^[+-]?\d+$`)
+
+// parsePlace reads the value of --to. A whole number is always an offset, though 0 would also pass for an age.
+func parsePlace(text string) (control.Place, error) {
+	const choices = "give oldest, newest, an offset, an age such as 90m or 2d, or a time such as 2026-03-01T12:00:00Z"
+	text = strings.TrimSpace(text)
+	switch strings.ToLower(text) {
+	case "":
+		return control.Place{}, errors.New("--to is missing or empty: " + choices)
+	case "oldest", "earliest":
+		return control.Oldest(), nil
+	case "newest", "latest":
+		return control.Newest(), nil
+	}
+	if wholeNumber.MatchString(text) {
+		offset, err := strconv.ParseUint(text, 10, 63)
+		if err != nil { // A sign may mean a distance, which this command does not take.
+			return control.Place{}, fmt.Errorf("--to %q is not an offset: %s", text, choices)
+		}
+		return control.AtOffset(int64(offset)), nil
+	}
+	at, err := parseTime("--to", text)
+	if err != nil {
+		return control.Place{}, fmt.Errorf("--to %q is not a place: %s", text, choices)
+	}
+	return control.AtTime(at), nil
+}
+
+// span is a flag's length of time, which may begin with days. It cannot be set to zero, which stands for a flag left out.
+type span time.Duration
+
+const day = 24 * time.Hour
+
+func (s *span) Set(text string) error {
+	days, rest, hasDays := strings.Cut(strings.ToLower(strings.ReplaceAll(text, " ", "")), "d")
+	if !hasDays {
+		days, rest = "0", days
+	} else if rest == "" {
+		rest = "0"
+	}
+	asHours, daysErr := time.ParseDuration(days + "h")
+	length, restErr := time.ParseDuration(rest)
+	const most = 100 * 365 * day // Two of these still fit a Duration.
+	if daysErr != nil || restErr != nil || strings.Contains(text, "-") || strings.ContainsAny(days, "hms") || asHours > most/24 || length > most || asHours+length == 0 {
+		return errors.New("give a length of time above zero, such as 90s, 30m, 12h or 2d")
+	}
+	*s = span(24*asHours + length)
+	return nil
+}
+
+func (s *span) String() string {
+	if *s == 0 {
+		return ""
+	}
+	return time.Duration(*s).String()
+}
+
+func (*span) Type() string { return "duration" }
