@@ -23,12 +23,48 @@ func runCommand(ctx context.Context, args ...string) (status int, stdout, stderr
 	return status, out.String(), errOut.String()
 }
 
-func requireDemoTable(t *testing.T, args ...string) {
-	t.Helper()
-	status, stdout, stderr := runCommand(t.Context(), args...)
-	require.Zero(t, status, stderr)
-	require.Contains(t, stderr, "batch...")
+// keptDemo is a run of "millrace demo --keep" that has printed its commands.
+type keptDemo struct {
+	printed  string
+	commands []string
+	// stop ends the demo, and returns what else it has printed, and its progress.
+	stop func() (rest, stderr string)
+}
 
+func keepDemo(t *testing.T, flags ...string) (d keptDemo) {
+	t.Helper()
+	ctx, cancel := context.WithCancel(t.Context())
+	printed, out := io.Pipe()
+	var stderr strings.Builder
+	status := make(chan int, 1)
+	go func() {
+		status <- cli.Run(ctx, append([]string{"demo", "--keep"}, flags...), nil, out, &stderr)
+		_ = out.Close()
+	}()
+
+	lines := bufio.NewScanner(printed)
+	for lines.Scan() && !strings.HasPrefix(lines.Text(), "Ctrl-C") {
+		d.printed += lines.Text() + "\n"
+		if _, command, ok := strings.Cut(lines.Text(), " millrace "); ok {
+			d.commands = append(d.commands, command)
+		}
+	}
+	rest := make(chan []byte, 1)
+	go func() {
+		text, _ := io.ReadAll(printed)
+		rest <- text
+	}()
+	d.stop = func() (string, string) {
+		t.Helper()
+		cancel()
+		require.Zero(t, await(t, "the demo ends", status), &stderr)
+		return string(<-rest), stderr.String()
+	}
+	return d
+}
+
+func requireDemoTable(t *testing.T, stdout string) {
+	t.Helper()
 	require.Contains(t, stdout, "Ignored 1. The bank is back: processed 3, of which 3 resolved. 7 charged, 0 pending.")
 
 	inFlight := map[string]int{}
@@ -67,44 +103,29 @@ func requireDemoOutage(t *testing.T, stdout string) {
 
 func TestDemoNeedsNoSetUpAndTheCommandsThatItPrintsWork(t *testing.T) {
 	t.Parallel()
-	ctx, stop := context.WithCancel(t.Context())
-	defer stop()
-	printed, out := io.Pipe()
-	status := make(chan int, 1)
-	go func() {
-		status <- cli.Run(ctx, []string{"demo", "--keep"}, nil, out, io.Discard)
-		_ = out.Close()
-	}()
-
-	var commands []string
-	lines := bufio.NewScanner(printed)
-	for lines.Scan() && !strings.HasPrefix(lines.Text(), "Ctrl-C") {
-		if _, command, ok := strings.Cut(lines.Text(), " millrace "); ok {
-			commands = append(commands, command)
-		}
-	}
-	charged := make(chan int, 1)
-	go func() {
-		rest, _ := io.ReadAll(printed)
-		charged <- strings.Count(string(rest), "The consumer charged")
-	}()
-
-	require.Len(t, commands, 7)
+	d := keepDemo(t)
+	require.Len(t, d.commands, 17, d.printed)
+	unattended := strings.NewReplacer("--all", "--all --yes", "prune", "prune --yes", "--park", "--park --yes", "oldest", "oldest --yes", "--watch", "")
 	var said strings.Builder
-	for _, command := range commands {
-		args := strings.Fields(strings.NewReplacer("--all", "--all --yes", "prune", "prune --yes").Replace(command))
-		require.Zero(t, cli.Run(ctx, args, strings.NewReader(`{"pay":"card"}`), &said, &said), said.String())
+	for _, command := range d.commands {
+		require.Zero(t, cli.Run(t.Context(), strings.Fields(unattended.Replace(command)), strings.NewReader(`{"pay":"card"}`), &said, &said), said.String())
 	}
 	require.Contains(t, said.String(), "Deleted 8 resolved records.")
-	stop()
-	require.Zero(t, await(t, "the demo ends", status))
-	require.Equal(t, 3, <-charged)
+	require.Regexp(t, `with \d+ finished beyond it.\n  Last error: the parcel has no address\n`, said.String())
+	require.Equal(t, 4, strings.Count(said.String(), "Applied by 1 of 1 member"))
+	require.Regexp(t, `0-0 +pending .* parcel-10 `, said.String())
+	rest, _ := d.stop()
+	require.Equal(t, 3, strings.Count(rest, "The consumer charged"))
 }
 
 // Not parallel: its table needs idle cores.
 func TestDemoLeavesNothingInARealCluster(t *testing.T) {
 	c := newCluster(t)
-	requireDemoTable(t, "demo", "--brokers", strings.Join(c.brokers, ", ")+",")
+	d := keepDemo(t, "--brokers", strings.Join(c.brokers, ", ")+",")
+	_, stderr := d.stop()
+	require.Contains(t, stderr, "batch...")
+	requireDemoTable(t, d.printed)
+	require.Regexp(t, `millrace group pause .* --control-topic millrace-demo-`, d.printed)
 
 	until(t, "the topic and the groups are gone", func() bool {
 		topics, err := c.admin.ListTopics()

@@ -50,7 +50,8 @@ partition does not move.`,
 // steering is one run of a group command.
 type steering struct {
 	invocation
-	client *control.Client
+	client       *control.Client
+	controlTopic string
 }
 
 // run returns a cobra RunE that gives work a control client.
@@ -65,7 +66,7 @@ func (f *groupFlags) run(work func(s *steering, args []string) error) func(*cobr
 			if err != nil {
 				return inFlags(err)
 			}
-			return errors.Join(work(&steering{in, client}, args), client.Close())
+			return errors.Join(work(&steering{in, client, topic}, args), client.Close())
 		})
 	}
 }

@@ -123,14 +123,11 @@ func limitText(scope control.Scope, o control.LimitOptions, members int) string 
 		if limit == 0 {
 			return fmt.Sprintf("Lifted the limit on %s of %s.", of, scopeName(scope))
 		}
-		text := fmt.Sprintf("Limited %s to %s %s for each member", scopeName(scope), decimal(limit), unit)
+		text := fmt.Sprintf("Limited %s to %s %s for each member.", scopeName(scope), decimal(limit), unit)
 		if members > 0 {
-			text += fmt.Sprintf(": with %s, up to %s in all", count(members, "member", "members"), decimal(limit*float64(members)))
+			text += fmt.Sprintf(" With %s that is up to %s in all.", count(members, "member", "members"), decimal(limit*float64(members)))
 		}
-		if scope.Topic == "" {
-			text += ", for each subscription"
-		}
-		return text + "."
+		return text
 	}
 	var lines []string
 	if o.Rate != nil {
@@ -138,6 +135,9 @@ func limitText(scope control.Scope, o control.LimitOptions, members int) string 
 	}
 	if o.InFlight != nil {
 		lines = append(lines, sentence(float64(*o.InFlight), "the messages in flight", "in flight"))
+	}
+	if scope.Topic == "" && (o.Rate != nil && *o.Rate > 0 || o.InFlight != nil && *o.InFlight > 0) {
+		lines = append(lines, "A member with several subscriptions gets that much for each.")
 	}
 	return strings.Join(lines, "\n")
 }
@@ -149,6 +149,9 @@ func reportChange[T any](s *steering, text string, value T, receipts []control.R
 	} else {
 		p := newPage(s.out)
 		p.line("%s", text)
+		if len(receipts) == 0 {
+			p.line("The group is stopped. The change is stored in %s, and members with that Control apply it when they start.", s.controlTopic)
+		}
 		writeReceipts(p, receipts)
 		err = p.writeTo(s.out)
 	}
@@ -161,10 +164,6 @@ func reportChange[T any](s *steering, text string, value T, receipts []control.R
 
 // writeReceipts names every member that has not applied a change, and the first few that have.
 func writeReceipts(p *page, receipts []control.Receipt) {
-	if len(receipts) == 0 {
-		p.line("The group is stopped. The change is stored, and members with Control apply it when they start.")
-		return
-	}
 	names := memberNames(convert(receipts, func(r control.Receipt) control.Member { return r.Member }))
 	var applied []string
 	for _, r := range receipts {

@@ -68,7 +68,7 @@ func Run(ctx context.Context, o Options, out, status io.Writer) (err error) {
 		where = "an embedded broker at " + brokers[0]
 	}
 
-	d := &demo{brokers: brokers, topic: "millrace-demo-" + strings.ToLower(watermill.NewShortUUID()[:6]), out: out, status: status}
+	d := &demo{brokers: brokers, embedded: len(o.Brokers) == 0, topic: "millrace-demo-" + strings.ToLower(watermill.NewShortUUID()[:6]), out: out, status: status}
 	if err := d.createTopic(ctx, d.topic, partitions); err != nil {
 		return err
 	}
@@ -100,9 +100,10 @@ func Run(ctx context.Context, o Options, out, status io.Writer) (err error) {
 }
 
 type demo struct {
-	brokers []string
-	topic   string
-	status  io.Writer
+	brokers  []string
+	embedded bool // says that the broker is the demo's own
+	topic    string
+	status   io.Writer
 
 	saying sync.Mutex
 	out    io.Writer

@@ -40,8 +40,13 @@ func (d *demo) parcelsTopic() string { return d.topic + ".parcels" }
 func (d *demo) parcelsQueue() string { return d.parcelsTopic() + ".dlq" }
 func (d *demo) depotGroup() string   { return d.topic + ".shipping" }
 
-// controlTopic is the demo's own, since a real cluster's default one steers real groups.
-func (d *demo) controlTopic() string { return d.topic + ".control" }
+// controlTopic is the demo's own on a real cluster, whose default one steers real groups.
+func (d *demo) controlTopic() string {
+	if d.embedded {
+		return control.DefaultTopic
+	}
+	return d.topic + ".control"
+}
 
 func ship(msg *message.Message) error {
 	if len(msg.Payload) == 0 {
@@ -136,17 +141,22 @@ func (p *depot) awaitStuck(ctx context.Context) (string, error) {
 	}
 }
 
+// printCommands gives flags, since a variable that stayed in someone's shell would misdirect their later commands.
 func (p *depot) printCommands(record string) {
+	brokers := "--brokers " + strings.Join(p.brokers, ",")
+	where := brokers
+	if !p.embedded {
+		where += " --control-topic " + p.controlTopic()
+	}
 	p.say("\nAnother group ships %d parcels a second, and is stuck on one. Steer it:\n", time.Second/parcelEvery)
-	p.say(`  export MILLRACE_BROKERS=%s MILLRACE_CONTROL_TOPIC=%s
-  millrace group list
-  millrace group status %[3]s
-  millrace group pause %[3]s --for 5m --reason practice
-  millrace group resume %[3]s
-  millrace group limit %[3]s --rate 5
-  millrace group limit %[3]s --rate 0
-  millrace group skip %[3]s %[4]s --park
-  millrace dlq preview --topic %[5]s
-  millrace group rewind %[3]s --to oldest
-  millrace group status %[3]s --watch`, strings.Join(p.brokers, ","), p.controlTopic(), p.depotGroup(), record, p.parcelsQueue())
+	p.say(`  millrace group list %[1]s
+  millrace group status %[2]s %[1]s
+  millrace group pause %[2]s --for 5m --reason practice %[1]s
+  millrace group resume %[2]s %[1]s
+  millrace group limit %[2]s --rate 5 %[1]s
+  millrace group limit %[2]s --rate 0 %[1]s
+  millrace group skip %[2]s %[3]s --park %[1]s
+  millrace dlq preview --topic %[4]s %[5]s
+  millrace group rewind %[2]s --to oldest %[1]s
+  millrace group status %[2]s --watch %[1]s`, where, p.depotGroup(), record, p.parcelsQueue(), brokers)
 }
