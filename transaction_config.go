@@ -33,6 +33,7 @@ type TransactionConfig struct {
 
 	// Timeout is how long one commit may take. A member that crashes during a commit holds up the readers of
 	// its outputs until the broker has noticed that this time is over. Zero means 10 s.
+	// A Timeout of 30 s outlasts a broker's failover, which guards against a fault of Kafka's; see docs/transactions.md.
 	Timeout time.Duration
 
 	// MaxStagedBytes bounds the outputs that are acked and not yet committed. At a quarter of it a commit begins early, and

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -70,6 +71,42 @@ func eachLoss(t *testing.T, styles []txnStyle, test func(t *testing.T, p *pipeli
 			})
 		})
 	}
+}
+
+// A crashed coordinator may have committed a part of the transaction, so its successor must not be made to abort it.
+func TestNewCoordinatorIsAskedToCommitBeforeTheEpochEnds(t *testing.T) {
+	t.Parallel()
+	p := pipelineOn(newFakeTopic(t, 1), txnStyle{setup: plain, outlet: returned})
+	var (
+		mu     sync.Mutex
+		epochs []int16 // holds those of the EndTxns, from the one at which the coordinator moves
+	)
+	p.fake.ControlKey(int16(kmsg.EndTxn), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		end := request.(*kmsg.EndTxnRequest)
+		mu.Lock()
+		defer mu.Unlock()
+		if inputs, _ := p.ran(); inputs == 0 {
+			return nil, nil, false
+		}
+		for len(epochs) == 0 && p.fake.CoordinatorFor(end.TransactionalID) == p.fake.CurrentNode() {
+			p.fake.RehashCoordinators()
+		}
+		epochs = append(epochs, end.ProducerEpoch)
+		return nil, nil, false
+	})
+	m := p.start()
+	until(t, "the start is committed", func() bool { return m.transactions().Committed > 0 })
+	p.fill(1)
+	p.awaitAllCommitted()
+	p.fill(1)
+	p.requireExact(nil)
+
+	_, runs := p.ran()
+	require.Equal(t, 2, runs, "the transaction was aborted")
+	mu.Lock()
+	defer mu.Unlock()
+	require.Equal(t, epochs[0], epochs[1])
+	require.Greater(t, epochs[len(epochs)-1], epochs[0], "a later transaction must be out of the first EndTxn's reach")
 }
 
 func TestUnknownOutcomeIsSettledByTheStableOffsets(t *testing.T) {

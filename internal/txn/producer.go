@@ -33,14 +33,15 @@ type Transaction struct {
 //
 // Any failure ends its session: the connections, what it knows of leaders and coordinators, and the epoch. The next session begins
 // with InitProducerID, which aborts an open transaction, and makes the brokers refuse every request that is still on its way.
-// So no request is ever sent twice without an answer, and no EndTxn aborts.
+// So no transaction ever follows a request that got no answer in the same epoch, and no EndTxn aborts.
 type Producer struct {
 	client  *Client
-	turn    *semaphore.Weighted // guards session and mayBeOpen
+	turn    *semaphore.Weighted // guards session, mayBeOpen and unanswered
 	checked atomic.Bool         // says that a session has begun once
 
-	session   *session // is nil after a failure
-	mayBeOpen bool
+	session    *session // is nil after a failure
+	mayBeOpen  bool
+	unanswered *ending // is the EndTxn whose failure has ended the last session, or nil
 }
 
 // session is one epoch of a transactional id.
@@ -77,7 +78,7 @@ func (p *Producer) Recover(ctx context.Context) error {
 
 // Commit returns nil once the transaction is committed. Its error may be an ErrUnknown, or a *Refusal. It takes at most Config.Timeout.
 func (p *Producer) Commit(ctx context.Context, t *Transaction) error {
-	var began, writing, ending bool
+	var began, writing, ended bool
 	err := p.inSession(ctx, func(ctx context.Context, s *session) error {
 		began, p.mayBeOpen = true, true
 		// The offsets come first, so that a member which is fenced writes nothing that would hold readers up.
@@ -95,9 +96,13 @@ func (p *Producer) Commit(ctx context.Context, t *Transaction) error {
 		if err != nil {
 			return err
 		}
-		ending = true
-		err = s.end(coordinator)
+		ended = true
+		end := ending{id: s.ID, producerID: s.producerID, epoch: s.epoch, coordinator: coordinator.ID()}
+		err = end.send(coordinator)
 		p.mayBeOpen = err != nil
+		if err != nil {
+			p.unanswered = &end
+		}
 		return err
 	})
 
@@ -107,7 +112,7 @@ func (p *Producer) Commit(ctx context.Context, t *Transaction) error {
 	switch {
 	case err == nil:
 		p.client.Committed.Add(1)
-	case ending: // Also an error code may come from a coordinator that has stored the request.
+	case ended: // Also an error code may come from a coordinator that has stored the request.
 		p.client.Unknown.Add(1)
 		return fmt.Errorf("%w: %w", ErrUnknown, err)
 	case began:
@@ -164,22 +169,26 @@ func (p *Producer) begin(ctx context.Context) error {
 		return err
 	}
 	s := &session{Client: p.client, brokers: brokers, sequences: map[offsets.TopicPartition]int32{}}
-	if err := brokers.Do(ctx, func() error { return s.init(ctx) }); err != nil {
+	if err := brokers.Do(ctx, func() error { return s.init(ctx, p.unanswered) }); err != nil {
 		brokers.Release()
 		return err
 	}
-	p.session, p.mayBeOpen = s, false
+	p.session, p.mayBeOpen, p.unanswered = s, false, nil
 	p.checked.Store(true)
 	return nil
 }
 
-func (s *session) init(ctx context.Context) error {
+// init begins an epoch. unanswered may be nil.
+func (s *session) init(ctx context.Context, unanswered *ending) error {
 	const firstThatFences = 3 // This version came with Kafka 2.5. sarama steps down to what a broker knows.
 	if _, err := s.brokers.Lookup(conn.Question{}); err != nil {
 		return err
 	}
 	s.learnBrokers(s.brokers)
 	return s.askCoordinator(ctx, func(coordinator *sarama.Broker) error {
+		if err := unanswered.handOver(coordinator); err != nil {
+			return err
+		}
 		request := &sarama.InitProducerIDRequest{Version: firstThatFences, TransactionalID: &s.ID, TransactionTimeout: s.Timeout, ProducerID: -1, ProducerEpoch: -1}
 		response, err := coordinator.InitProducerID(request)
 		switch {
@@ -205,15 +214,4 @@ func (s *session) askCoordinator(ctx context.Context, send func(*sarama.Broker) 
 			return err
 		}
 	}
-}
-
-// end sends the transaction's one EndTxn.
-func (s *session) end(coordinator *sarama.Broker) error {
-	response, err := coordinator.EndTxn(&sarama.EndTxnRequest{
-		Version: 1, TransactionalID: s.ID, ProducerID: s.producerID, ProducerEpoch: s.epoch, TransactionResult: true,
-	})
-	if err != nil {
-		return err
-	}
-	return conn.Refusal(response.Err)
 }
