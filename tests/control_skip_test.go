@@ -17,7 +17,6 @@ import (
 	"github.com/millrace/millrace/dlq"
 )
 
-
 // liveAndStopped runs test for a group that runs on, and for one that stops before the operator acts.
 func liveAndStopped(t *testing.T, test func(t *testing.T, stopped bool)) {
 	t.Helper()
