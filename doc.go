@@ -21,7 +21,8 @@
 //
 // [Subscriber.Snapshot] and [SubscriberConfig.StopAtEnd] read a topic to its end.
 // [Publisher.PublishAll] and [Publisher.NewBatch] write in bulk. Package
-// [github.com/millrace/millrace/dlq] is the dead-letter queue.
+// [github.com/millrace/millrace/dlq] is the dead-letter queue. With
+// [SubscriberConfig.Control], an operator can pause, limit, skip or rewind a running group.
 //
 // Delivery is at least once: an offset is committed only when every record
 // before it is acked. A graceful stop or a rebalance lets the messages in

@@ -128,7 +128,7 @@ func TestSkipDoesNotWaitOutTheDrainForItsOwnRecord(t *testing.T) {
 			if idOf(msg).n == 0 {
 				hung <- msg.Context()
 				<-release // The handler ignores its context.
-				return nil
+				return msg.Context().Err()
 			}
 			l.record(msg)
 			return nil

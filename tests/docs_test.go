@@ -49,7 +49,7 @@ func TestCodeInTheDocsComesFromExamplesThatRun(t *testing.T) {
 
 func TestTestsThatTheDocsNameExist(t *testing.T) {
 	t.Parallel()
-	tests := readAll(t, "*_test.go", "../*_test.go", "../internal/*/*_test.go", "../dlq/internal/*/*_test.go", "inbox/suite/*_test.go")
+	tests := readAll(t, "*_test.go", "../*_test.go", "../internal/*/*_test.go", "../dlq/internal/*/*_test.go", "../control/internal/*/*_test.go", "inbox/suite/*_test.go")
 	names := regexp.MustCompile("`(Test\\w+)`").FindAllStringSubmatch(readAll(t, "../docs/*.md"), -1)
 	require.NotEmpty(t, names)
 	for _, name := range names {

@@ -47,6 +47,17 @@ func TestAbsurdMetadataCostsLittle(t *testing.T) {
 	}), 30.0)
 }
 
+func TestRequestTakesNoRoomFromTheAcks(t *testing.T) {
+	const offset = 1e14 - 1e6 // It has 14 digits.
+	c := Commit{Commit: offsets.Commit{Offset: offset}, Began: Beginning{Partitions: 999_999, Pattern: Pattern{Checksum: math.MaxUint32, Since: 1<<43 - 1}}}
+	for i := range int64(c.Began.AcksBudget()/2 - 1) {
+		c.Acks = append(c.Acks, offsets.Range{From: c.Offset + 2*i + 1, To: c.Offset + 2*i + 2})
+	}
+	c.Log = offsets.Log{Topic: offsets.Topic{ID: "N3hFqJ0dR5y0m1nVb2c3Xw"}}.With(offsets.Epoch{Number: 999_999, From: c.Offset, To: c.End()})
+	c.Request = "ABCDEFGH234"
+	require.Equal(t, c, decodeMetadata(c.Offset, encodeMetadata(c, metadataLimit)))
+}
+
 func TestFullestMetadataFitsTheLimit(t *testing.T) {
 	c := offsets.Commit{Offset: 1 << 62}
 	for i := range int64(20_000) {

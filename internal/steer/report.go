@@ -47,7 +47,10 @@ type Partition struct {
 }
 
 // The values of Partition.Breaker.
-const BreakerOpen, BreakerClosed = "open", "closed"
+const (
+	BreakerOpen   = "open"
+	BreakerClosed = "closed"
+)
 
 // Oldest is a partition's oldest unfinished record.
 type Oldest struct {
