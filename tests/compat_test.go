@@ -103,7 +103,27 @@ func TestJSONFieldsAreKept(t *testing.T) {
 			fields = append(fields, "millrace dlq "+args[0]+" "+path)
 		}
 	}
-	requireKept(t, "json", fields)
+	requireKept(t, "json", append(fields, groupJSONFields(t)...))
+}
+
+// groupJSONFields orders its commands so that every list has an element, and every object that may be null is there once.
+func groupJSONFields(t *testing.T) (fields []string) {
+	tp := newTopic(t, 1)
+	tp.publish(2)
+	operator, m := tp.steerer(), tp.subscribe(tp.steered(plain))
+	m.next().Ack()
+	tp.awaitCommits(1)
+	run := func(commands ...string) {
+		for _, command := range commands {
+			for _, path := range jsonPaths(operator.commandJSON(command)) {
+				fields = append(fields, "millrace group "+strings.Fields(command)[0]+" "+path)
+			}
+		}
+	}
+	run("list", "limit GROUP --rate 9", "resume GROUP", "pause GROUP", "status GROUP")
+	m.stop()
+	run("skip GROUP TOPIC/0@1 --yes", "rewind GROUP --to 0 --yes", "rewind GROUP --to 1 --dry-run", "skip GROUP TOPIC/0@1 --dry-run", "status GROUP")
+	return fields
 }
 
 // jsonPaths returns the path of every field in a value, such as "[].headers[].key".

@@ -96,8 +96,8 @@ type rewordedError struct {
 func (e rewordedError) Error() string { return e.text }
 func (e rewordedError) Unwrap() error { return e.cause }
 
-// inFlags names flags where package control names fields. It indents every
-// line but the first, since an error may quote other people's lines.
+// inFlags names flags where package control names fields. It makes the error one
+// safe line, since the error may quote other people's text.
 func inFlags(err error) error {
 	if err == nil {
 		return nil
@@ -106,7 +106,7 @@ func inFlags(err error) error {
 		field := strings.TrimPrefix(match, "invalid ")
 		return "invalid " + cmp.Or(flagOfField[field], field)
 	})
-	return rewordedError{strings.ReplaceAll(fieldsInAdvice.Replace(text), "\n", "\n  "), err}
+	return rewordedError{console.Line(strings.ReplaceAll(fieldsInAdvice.Replace(text), "\n", "; ")), err}
 }
 
 // addAuthor declares the flags that say who acts, and why.
