@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -355,7 +356,7 @@ func TestGroupCommandKeepsOtherPeoplesBytesFromTheTerminal(t *testing.T) {
 	t.Parallel()
 	const hostile = "\x1b[2J\u009b31m\x7f\r\a\t\u202e\U000e0001é\nforged\xff"
 	tp := newTopic(t, 1)
-	tp.publishKeyed(2, func(n int) string { return hostile[:len(hostile)-n] })
+	tp.publishKeyed(2, func(n int) string { return strings.ToValidUTF8(hostile, "") + strconv.Itoa(n) })
 	operator := tp.steerer()
 	tp.consume(tp.steered(byKey, func(c *control.Config) { c.Name = hostile }), func(*message.Message) error {
 		return errors.New(hostile)

@@ -75,8 +75,10 @@ func (d *demo) keepDepot(ctx context.Context, ready func()) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, queue.Close()) }()
+	config := saramaConfig()
+	config.Consumer.Offsets.AutoCommit.Interval = 200 * time.Millisecond // The status then soon shows what a command has done.
 	sub, err := millrace.NewSubscriber(millrace.SubscriberConfig{
-		Brokers: d.brokers, ConsumerGroup: d.depotGroup(), OverwriteSaramaConfig: saramaConfig(),
+		Brokers: d.brokers, ConsumerGroup: d.depotGroup(), OverwriteSaramaConfig: config,
 		ConsumerModel: millrace.KeyConcurrent, NackResendSleep: 500 * time.Millisecond, Control: p.control, DeadLetters: queue,
 	}, nil)
 	if err != nil {
