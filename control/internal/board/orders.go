@@ -8,36 +8,35 @@ import (
 	"github.com/millrace/millrace/internal/steer"
 )
 
-// order is an order on a Board.
-type order struct {
-	steer.Order
-	lost bool // says that it was read from a log that is gone, and has not been met in the present one
+// orders are in the order of their records, and have no key twice. So they are what compaction would leave.
+type orders []steer.Order
+
+// put replaces the order that has a key. Nil only deletes it.
+func (all *orders) put(key format.Key, fresh *steer.Order) {
+	*all = slices.DeleteFunc(*all, func(o steer.Order) bool { return format.OrderKey(key.Group, o) == key })
+	if fresh != nil {
+		*all = append(*all, *fresh)
+	}
 }
 
-func (g *Group) applyOrder(key format.Key, value []byte) error {
-	at := slices.IndexFunc(g.orders, func(o order) bool { return format.OrderKey(key.Group, o.Order) == key })
-	if value == nil {
-		if at >= 0 {
-			g.orders = slices.Delete(g.orders, at, at+1)
+func (g *Group) applyOrder(key format.Key, value []byte, offset int64) (err error) {
+	var fresh *steer.Order
+	if value != nil {
+		if fresh, err = format.DecodeOrder(key, value); err != nil {
+			return err
 		}
-		return nil
 	}
-	fresh, err := format.DecodeOrder(key, value)
-	if err != nil {
-		return err
+	g.stored.put(key, fresh)
+
+	// An order that comes a second time must not undo a later one that is lost. Without leader epochs
+	// the logs may part sooner than was found, so an order that is later than all others is new wherever it is.
+	latest := fresh != nil && fresh.At.After(g.latestAt)
+	if latest {
+		g.latestAt = fresh.At
 	}
-	if at >= 0 {
-		// The same record comes again after a retry, or when a truncated log is read afresh. So do the older ones of its key.
-		switch held := &g.orders[at]; {
-		case fresh.At.Equal(held.At):
-			held.lost = false
-			return nil
-		case held.lost && fresh.At.Before(held.At):
-			return nil
-		}
-		g.orders = slices.Delete(g.orders, at, at+1)
+	if latest || offset >= g.board.readBelow {
+		g.obeyed.put(key, fresh)
 	}
-	g.orders = append(g.orders, order{Order: *fresh})
 	return nil
 }
 
@@ -45,14 +44,14 @@ func (g *Group) applyOrder(key format.Key, value []byte) error {
 func (g *Group) NewestOrder() int64 { return g.newest }
 
 // InForce returns the orders that a running member obeys at a time. It leaves out those that make no difference.
-func (g *Group) InForce(now time.Time) steer.Orders { return g.effective(now, true) }
+func (g *Group) InForce(now time.Time) steer.Orders { return g.obeyed.effective(now) }
 
 // Stored is InForce for a member that starts now, and so knows nothing of a lost log.
-func (g *Group) Stored(now time.Time) steer.Orders { return g.effective(now, false) }
+func (g *Group) Stored(now time.Time) steer.Orders { return g.stored.effective(now) }
 
-func (g *Group) effective(now time.Time, withLost bool) (effective steer.Orders) {
-	for _, o := range g.orders {
-		if o.lost && !withLost || !o.Until.IsZero() && !now.Before(o.Until) {
+func (all orders) effective(now time.Time) (effective steer.Orders) {
+	for _, o := range all {
+		if !o.Until.IsZero() && !now.Before(o.Until) {
 			continue
 		}
 		effective = slices.DeleteFunc(effective, func(earlier steer.Order) bool {
@@ -63,7 +62,7 @@ func (g *Group) effective(now time.Time, withLost bool) (effective steer.Orders)
 			return ends(o.Kind, earlier.Kind) && earlier.Covers(o.Topic, o.Partition)
 		})
 		if !lifts || isException {
-			effective = append(effective, o.Order)
+			effective = append(effective, o)
 		}
 	}
 	return effective

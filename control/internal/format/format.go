@@ -11,9 +11,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/IBM/sarama"
 
+	"github.com/millrace/millrace/internal/check"
 	"github.com/millrace/millrace/internal/offsets"
 	"github.com/millrace/millrace/internal/steer"
 )
@@ -68,7 +70,7 @@ func ReportKey(group string, report *steer.Report) Key {
 func (k Key) String() string {
 	parts := []string{k.Kind, url.PathEscape(k.Group), every, every}
 	if k.Topic != "" {
-		parts[2] = k.Topic
+		parts[2] = url.PathEscape(k.Topic) // Compatible brokers allow slashes.
 	}
 	if k.Partition != steer.EveryPartition {
 		parts[3] = strconv.Itoa(int(k.Partition))
@@ -88,7 +90,7 @@ func ParseKey(stored []byte) (key Key, ok bool) {
 	key = Key{Kind: parts[0], Partition: steer.EveryPartition}
 	key.Group, _ = url.PathUnescape(parts[1])
 	if parts[2] != every {
-		key.Topic = parts[2]
+		key.Topic, _ = url.PathUnescape(parts[2])
 	}
 	if partition, err := strconv.ParseUint(parts[3], 10, 31); err == nil {
 		key.Partition = int32(partition)
@@ -130,10 +132,14 @@ func Decode[T Value](stored []byte) (*T, error) {
 		return nil, fmt.Errorf("it has format version %d, and this release reads %d; upgrade", outer.Format, version)
 	case outer.Format < 1:
 		return nil, errors.New("it has no format version")
+	case len(outer.Data) == 0 || outer.Data[0] != '{':
+		return nil, errors.New("its data is no object")
 	}
 	value := new(T)
 	return value, json.Unmarshal(outer.Data, value)
 }
+
+var errKeyUnfit = errors.New("its key does not fit its kind")
 
 // DecodeOrder reads and checks an order.
 func DecodeOrder(key Key, stored []byte) (*steer.Order, error) {
@@ -149,7 +155,14 @@ func DecodeOrder(key Key, stored []byte) (*steer.Order, error) {
 	case o.Limit < 0 || o.Kind == steer.InFlight && (o.Limit > math.MaxInt32 || o.Limit != math.Trunc(o.Limit)):
 		return nil, fmt.Errorf("%v is no limit", o.Limit)
 	case key.Request != "" || o.Partition != steer.EveryPartition && (isLimit || o.Topic == ""):
-		return nil, errors.New("its key does not fit its kind")
+		return nil, errKeyUnfit
+	}
+	// A field of another kind is ignored, as an unknown one is. A resume that ran out would bring a pause back.
+	if o.Kind != steer.Pause {
+		o.Until = time.Time{}
+	}
+	if !isLimit {
+		o.Limit = 0
 	}
 	return o, nil
 }
@@ -165,12 +178,29 @@ func DecodeRequest(key Key, stored []byte) (*steer.Request, error) {
 	switch {
 	case !r.OfOneRecord() && r.Action != steer.Rewind && r.Action != steer.Drop:
 		return nil, fmt.Errorf("this release does not know the action %q; upgrade", r.Action)
-	case !isID(r.ID):
-		return nil, errors.New("its key has no request's id")
-	case len(r.Targets) == 0 || r.OfOneRecord() && len(r.Targets) > 1 || slices.ContainsFunc(r.Targets, func(t steer.Target) bool { return t.Offset < 0 }):
+	case !isID(r.ID) || key != RequestKey(key.Group, r.ID):
+		return nil, errKeyUnfit
+	case len(r.Targets) == 0 || r.OfOneRecord() && len(r.Targets) > 1:
 		return nil, errors.New("its targets do not fit its action")
 	}
+	for i, t := range r.Targets {
+		if check.Topic(t.Topic) != nil || t.Partition < 0 || t.Offset < 0 || i > 0 && t.TopicPartition() == r.Targets[i-1].TopicPartition() {
+			return nil, errors.New("its targets are not offsets in different partitions")
+		}
+	}
 	return r, nil
+}
+
+// DecodeAnswer reads and checks an answer.
+func DecodeAnswer(key Key, stored []byte) (*steer.Answer, error) {
+	answer, err := Decode[steer.Answer](stored)
+	switch {
+	case err != nil:
+		return nil, err
+	case !isID(key.Request) || key.Topic == "" || key.Partition == steer.EveryPartition:
+		return nil, errKeyUnfit
+	}
+	return answer, nil
 }
 
 // idLength is short, since an id takes room in each commit's metadata.

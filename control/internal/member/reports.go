@@ -2,6 +2,7 @@ package member
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"slices"
 	"time"
@@ -24,16 +25,16 @@ const (
 )
 
 // keepReporting writes the member's answers and reports. A failure is logged once, and holds up nothing else.
-func (s *session) keepReporting() {
+func (s *session) keepReporting(ctx context.Context) {
 	select {
 	case <-s.started:
-	case <-s.ctx.Done():
+	case <-ctx.Done():
 	}
 	memberID, failing := "", false
-	for retry.Sleep(gather, s.ctx.Done()) {
-		err := errors.Join(s.storeAnswers(), s.storeReport(&memberID))
+	for retry.Sleep(gather, ctx.Done()) {
+		err := errors.Join(s.storeAnswers(ctx), s.storeReport(ctx, &memberID))
 		switch {
-		case s.ctx.Err() != nil:
+		case ctx.Err() != nil || s.Tasks.Context().Err() != nil: // A write can learn of the client's end before ctx does.
 		case err != nil && !failing:
 			s.member.Logger.Error("Cannot write to the control topic, so operators do not see this member; will try again", err, nil)
 		case err == nil && failing:
@@ -43,13 +44,13 @@ func (s *session) keepReporting() {
 		select {
 		case <-s.news:
 		case <-time.After(ReportEvery):
-		case <-s.ctx.Done():
+		case <-ctx.Done():
 		}
 	}
 }
 
 // storeReport keeps in memberID the last that the member has had, since it has none during a join.
-func (s *session) storeReport(memberID *string) error {
+func (s *session) storeReport(ctx context.Context, memberID *string) error {
 	s.mu.Lock()
 	read := s.read // This comes first, so that the report shows all that was ordered before it.
 	s.mu.Unlock()
@@ -68,10 +69,10 @@ func (s *session) storeReport(memberID *string) error {
 	if err != nil {
 		return err
 	}
-	return s.Writer.WriteReports(s.ctx, record)
+	return s.Writer.WriteReports(ctx, record)
 }
 
-func (s *session) storeAnswers() error {
+func (s *session) storeAnswers(ctx context.Context) error {
 	var (
 		records []*sarama.ProducerMessage
 		pending []*answer
@@ -91,7 +92,7 @@ func (s *session) storeAnswers() error {
 		return failure
 	}
 
-	_, err := s.Writer.Write(s.ctx, records...)
+	_, err := s.Writer.Write(ctx, records...)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, a := range pending {
@@ -101,8 +102,8 @@ func (s *session) storeAnswers() error {
 }
 
 // keepSweeping leaves a failure to the next sweep, of this member or any other.
-func (s *session) keepSweeping() {
-	for wait := ReportEvery; retry.Sleep(wait, s.ctx.Done()); wait = sweepEvery {
-		_ = s.Writer.Sweep(s.ctx)
+func (s *session) keepSweeping(ctx context.Context) {
+	for wait := ReportEvery; retry.Sleep(wait, ctx.Done()); wait = sweepEvery {
+		_ = s.Writer.Sweep(ctx)
 	}
 }

@@ -35,7 +35,7 @@ type Config struct {
 type session struct {
 	Config
 	member  steer.Member
-	ctx     context.Context // ends at Leave, or when the client is closed
+	ctx     context.Context // ends at Leave
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 	started chan struct{}
@@ -56,15 +56,15 @@ type answer struct {
 // Join starts a member's session.
 func Join(config Config, member steer.Member) steer.Session {
 	s := &session{Config: config, member: member, started: make(chan struct{}), news: make(chan struct{}, 1), answers: map[format.Key]*answer{}}
-	s.ctx, s.cancel = context.WithCancel(config.Tasks.Context())
-	for _, work := range []func(){s.obey, s.keepReporting, s.keepSweeping} {
-		s.running.Add(1)
-		if !config.Tasks.Go(func() {
-			defer s.running.Done()
-			work()
-		}) {
-			s.running.Done()
-		}
+	// The session outlasts a client that is closed too soon, so that a pause still runs out and StartAfter still ends.
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.running.Go(s.obey)
+	for _, write := range []func(context.Context){s.keepReporting, s.keepSweeping} {
+		s.running.Go(func() {
+			ctx, cancel := config.Tasks.Bind(s.ctx)
+			defer cancel()
+			write(ctx)
+		})
 	}
 	return s
 }
@@ -196,11 +196,14 @@ func (s *session) logChanges(before, after steer.Orders) {
 func (s *session) Due(partition offsets.TopicPartition, applied string) (due *steer.Request, changed <-chan struct{}) {
 	var unanswered *steer.Request
 	s.Log.With(func(v store.View) {
+		if changed = v.Changed; !v.Exists { // The requests have gone with their topic, where no operator can see them.
+			return
+		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		answered := func(id string) bool { return s.answers[format.AnswerKey(s.member.Group, id, partition)] != nil }
 		group := v.Board.Group(s.member.Group)
-		due, changed = group.Due(partition, applied, time.Now(), answered), v.Changed
+		due = group.Due(partition, applied, time.Now(), answered)
 		if r := group.Request(applied); r != nil && !answered(applied) && r.Open(time.Now()) {
 			if _, stored := r.Answers[partition]; !stored {
 				unanswered = r.Request

@@ -15,7 +15,6 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 
 	"github.com/millrace/millrace/control/internal/board"
-	"github.com/millrace/millrace/control/internal/format"
 	"github.com/millrace/millrace/internal/logread"
 	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/internal/statelog"
@@ -56,10 +55,11 @@ type Log struct {
 	client *statelog.Client
 	start  func()
 
-	syncing tasks.Lock // guards the next three fields, and gives one caller at a time the reading
-	topicID string
-	at      statelog.Position
-	triedAt time.Time // is when the last reading began
+	syncing   tasks.Lock // guards the next four fields, and gives one caller at a time the reading
+	topicID   string
+	at        statelog.Position
+	triedAt   time.Time // is when the last reading began
+	restarted bool      // says that this reading has met another log, which may end where the last one did
 
 	mu        sync.Mutex
 	view      View
@@ -116,7 +116,7 @@ func (l *Log) read() (exists bool, err error) {
 		return false, err
 	}
 	if l.topicID != "" && l.topicID != info.ID {
-		l.startAfresh(errReplaced)
+		l.startAfresh(0, errReplaced)
 	}
 	l.topicID = info.ID
 	err = l.client.Compare(topic, info, ordersPartition, &l.at)
@@ -124,30 +124,29 @@ func (l *Log) read() (exists bool, err error) {
 		err = l.client.Follow(topic, ordersPartition, &l.at, l.apply)
 	}
 	if changed, ok := errors.AsType[*logread.Changed](err); ok {
-		l.startAfresh(changed)
+		lostFrom := changed.At
+		if changed.Replaced {
+			lostFrom = 0
+		}
+		l.startAfresh(lostFrom, changed)
 		err = l.client.Follow(topic, ordersPartition, &l.at, l.apply)
 	}
 	return true, err
 }
 
-func (l *Log) startAfresh(why error) {
+// startAfresh needs the syncing lock.
+func (l *Log) startAfresh(lostFrom int64, why error) {
 	l.config.Logger.Error("The control topic has lost records. Running members keep their pauses and limits, "+
 		"but one that starts later lacks the lost ones, so give those again", statelog.About(l.config.Topic, why), nil)
-	l.at = statelog.Position{}
-	l.With(func(v View) { v.Board.Lose() })
+	l.at, l.restarted = statelog.Position{}, true
+	l.With(func(v View) { v.Board.Lose(lostFrom) })
 }
 
 func (l *Log) apply(records []sarama.ConsumerMessage) error {
 	for i := range records {
 		record := &records[i]
-		key, ok := format.ParseKey(record.Key)
 		var err error
-		switch {
-		case !ok:
-			err = errors.New("its key is not of the control topic's format")
-		case key.Kind != format.ReportKind:
-			l.With(func(v View) { err = v.Board.Apply(key, record.Value, record.Offset) })
-		}
+		l.With(func(v View) { err = v.Board.Apply(record.Key, record.Value, record.Offset) })
 		if err != nil {
 			l.config.Logger.Error("A record of the control topic cannot be read, and is ignored", err, watermill.LogFields{"offset": record.Offset})
 		}
@@ -163,11 +162,12 @@ func (l *Log) publish(exists bool, err error) {
 	if err == nil {
 		l.view.Exists = exists
 	}
-	if l.view.Read != was.Read || l.view.Exists != was.Exists || (err == nil) != (was.Err == nil) {
+	if l.restarted || l.view.Read != was.Read || l.view.Exists != was.Exists || (err == nil) != (was.Err == nil) {
 		close(l.changed)
 		l.changed = make(chan struct{})
 		l.view.Changed = l.changed
 	}
+	l.restarted = false
 	l.mu.Unlock()
 
 	if err == nil && was.Exists && !exists {

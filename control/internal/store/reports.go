@@ -1,8 +1,7 @@
 package store
 
 import (
-	"context"
-	"errors"
+	"slices"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -17,11 +16,9 @@ const (
 	firstWindow = 128
 	// mostRead bounds the bytes of one search through the reports, for a topic that is not being compacted.
 	mostRead = 64 << 20
-	// reportsLast is for how long the report of a group that has gone is kept. By default its commits last as long.
-	reportsLast = 7 * 24 * time.Hour
+	// witnesses is how many records tell the time at which a window begins, since one member's clock may be behind.
+	witnesses = 32
 )
-
-var errEnough = errors.New("enough has been read")
 
 // Reports holds the newest report of each member, of one group or of all. It is for one goroutine, and changes nothing on the cluster.
 type Reports struct {
@@ -33,7 +30,7 @@ type Reports struct {
 	topicID   string
 	low       int64             // is where the part that has been read begins
 	high      statelog.Position // is where that part ends
-	oldest    time.Time         // is the time of its first record
+	oldest    time.Time         // is about when its first record was written
 	bytes     int
 	newest    map[string]placedReport // is by member id
 }
@@ -82,11 +79,28 @@ func (r *Reports) Update(since time.Time, enough func() bool) error {
 		return err
 	}
 	for window := int64(firstWindow); r.low > 0 && !enough() && r.oldest.After(since) && r.bytes < mostRead; window *= 4 {
-		from := max(0, r.low-window)
-		if err := r.client.Read(r.topic, partition, &statelog.Position{Next: from}, r.low, r.take); err != nil {
+		if err := r.readBack(max(0, r.low-window)); err != nil {
 			return err
 		}
-		r.low = from
+	}
+	return nil
+}
+
+// readBack reads from an offset up to the part that has been read.
+func (r *Reports) readBack(from int64) error {
+	var times []time.Time
+	err := r.client.Read(r.topic, r.partition, &statelog.Position{Next: from}, r.low, func(records []sarama.ConsumerMessage) error {
+		for i := range min(len(records), witnesses-len(times)) {
+			times = append(times, records[i].Timestamp)
+		}
+		return r.take(records)
+	})
+	if err != nil {
+		return err
+	}
+	r.low = from
+	if len(times) > 0 {
+		r.oldest = slices.MaxFunc(times, time.Time.Compare)
 	}
 	return nil
 }
@@ -96,9 +110,6 @@ func (r *Reports) take(records []sarama.ConsumerMessage) error {
 	for i := range records {
 		record := &records[i]
 		r.bytes += len(record.Value)
-		if record.Timestamp.Before(r.oldest) {
-			r.oldest = record.Timestamp
-		}
 		key, ok := format.ParseKey(record.Key)
 		if !ok || key.Kind != format.ReportKind || r.group != "" && key.Group != r.group {
 			continue
@@ -108,42 +119,4 @@ func (r *Reports) take(records []sarama.ConsumerMessage) error {
 		}
 	}
 	return nil
-}
-
-// Sweep deletes the reports that nothing has replaced for reportsLast. It reads beyond the first records only if there are such.
-func (w *Writer) Sweep(ctx context.Context) error {
-	topic, client := w.config.Topic, statelog.NewClient(ctx, w.config.Config)
-	defer client.Close()
-	infos, err := client.Describe(topic)
-	if err != nil || infos[topic].Partitions == 0 {
-		return err
-	}
-	stale, bytes, before := map[format.Key]bool{}, 0, time.Now().Add(-reportsLast)
-	err = client.Follow(topic, reportsPartition(infos[topic]), &statelog.Position{}, func(records []sarama.ConsumerMessage) error {
-		for i := range records {
-			record := &records[i]
-			key, ok := format.ParseKey(record.Key)
-			old := record.Timestamp.Before(before)
-			bytes += len(record.Value)
-			if !old && len(stale) == 0 || bytes > mostRead {
-				return errEnough
-			}
-			delete(stale, key)
-			if ok && key.Kind == format.ReportKind && old && record.Value != nil {
-				stale[key] = true
-			}
-		}
-		return nil
-	})
-	if errors.Is(err, errEnough) {
-		return nil
-	}
-	if err != nil || len(stale) == 0 {
-		return err
-	}
-	var tombstones []*sarama.ProducerMessage
-	for key := range stale {
-		tombstones = append(tombstones, format.Tombstone(key))
-	}
-	return w.WriteReports(ctx, tombstones...)
 }

@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/IBM/sarama"
 
 	"github.com/millrace/millrace/internal/conn"
+	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/internal/statelog"
 	"github.com/millrace/millrace/internal/steer"
 	"github.com/millrace/millrace/internal/tasks"
@@ -74,7 +74,8 @@ func (w *Writer) write(ctx context.Context, partitionIn func(statelog.TopicInfo)
 		after.TopicID = info.ID
 		var final error
 		err = w.client.Persist(func(k *conn.Client) (err error) {
-			if final = context.Cause(ctx); final != nil { // Whoever has given up must not find the write made later.
+			if retry.Stopped(ctx.Done()) { // Whoever has given up must not find the write made later.
+				final = context.Cause(ctx)
 				return nil
 			}
 			after.Offset, err = w.send(k, partitionIn(info), records)
@@ -135,18 +136,17 @@ func (w *Writer) open(ctx context.Context) (statelog.TopicInfo, error) {
 	return info, err
 }
 
-// choices returns the settings to try, best first. Kafka compacts only a closed segment.
+// choices returns the settings to try, best first. Kafka compacts only a closed segment. Where compaction is refused, Sweep keeps the topic small.
 func choices(*conn.Client) []statelog.Settings {
 	segments := []statelog.Settings{
 		{"segment.ms": "600000", "segment.bytes": "16777216"}, {"segment.ms": "600000"}, {"segment.ms": "14400000"}, {},
 	}
-	return statelog.Combine([]statelog.Settings{{"cleanup.policy": "compact"}}, segments)
+	return append(statelog.Combine([]statelog.Settings{{"cleanup.policy": "compact"}}, segments), statelog.ForEver()...)
 }
 
-// checkSettings looks for settings that lose orders or keep every report, as far as the broker tells.
+// checkSettings looks for settings that lose orders, as far as the broker tells.
 func (w *Writer) checkSettings() {
-	if policy := w.client.Setting(w.config.Topic, "cleanup.policy"); strings.Contains(policy, "delete") {
-		w.config.Logger.Error("The control topic is not just compacted, so old pauses and limits can expire, and old reports pile up",
-			fmt.Errorf("topic %q has cleanup.policy=%s; set it to compact", w.config.Topic, policy), nil)
+	if err := w.client.Expiry(w.config.Topic); err != nil {
+		w.config.Logger.Error("The control topic's records expire, so a member that starts later can lack a pause or a limit; set cleanup.policy to compact", err, nil)
 	}
 }
