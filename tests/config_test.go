@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/control"
 	"github.com/millrace/millrace/dlq"
 )
 
@@ -23,6 +24,9 @@ func TestBadConfigIsRefusedWithTheFieldsName(t *testing.T) {
 	type config = millrace.SubscriberConfig
 	type batch = millrace.BatchConsumerConfig
 	type breaker = millrace.BreakerConfig
+	client, err := control.New(control.Config{Brokers: []string{"127.0.0.1:1"}}, nil)
+	require.NoError(t, err)
+	defer func() { require.NoError(t, client.Close()) }()
 	for _, bad := range []struct {
 		field  string
 		change func(*config)
@@ -77,6 +81,9 @@ func TestBadConfigIsRefusedWithTheFieldsName(t *testing.T) {
 		{"Breaker.MaxWait", func(c *config) { c.Breaker = &breaker{MaxWait: -1} }},
 		{"Breaker.ParkAfter", func(c *config) { c.Breaker = &breaker{ParkAfter: -1} }},
 		{"MinWait", func(c *config) { c.Breaker = &breaker{MinWait: time.Minute, MaxWait: time.Second} }},
+		{"Control", func(c *config) { c.Control = (*control.Client)(nil) }},
+		{"Control", func(c *config) { c.Control = &control.Client{} }},
+		{"ConsumerGroup", func(c *config) { c.Control, c.ConsumerGroup = client, "" }},
 		{"OverwriteSaramaConfig", func(c *config) { c.OverwriteSaramaConfig = &sarama.Config{} }},
 		{"Consumer.Offsets.Initial", func(c *config) { c.OverwriteSaramaConfig.Consumer.Offsets.Initial = 5 }},
 		{"Net.Proxy.Dialer", func(c *config) { c.OverwriteSaramaConfig.Net.Proxy.Enable = true }},
@@ -94,8 +101,51 @@ func TestBadConfigIsRefusedWithTheFieldsName(t *testing.T) {
 		require.Equal(t, err, c.Validate())
 	}
 
-	_, err := millrace.NewPublisher(millrace.PublisherConfig{}, nil)
+	_, err = millrace.NewPublisher(millrace.PublisherConfig{}, nil)
 	require.ErrorContains(t, err, "Brokers")
+}
+
+func TestBadControlConfigIsRefusedWithTheFieldsName(t *testing.T) {
+	t.Parallel()
+	type config = control.Config
+	for _, bad := range []struct {
+		field  string
+		change func(*config)
+	}{
+		{"Brokers", func(c *config) { c.Brokers = nil }},
+		{"Brokers", func(c *config) { c.Brokers = []string{"localhost"} }},
+		{"Topic", func(c *config) { c.Topic = "a b" }},
+		{"Topic", func(c *config) { c.Topic = "a,b" }},
+		{"Topic", func(c *config) { c.Topic = strings.Repeat("t", 250) }},
+		{"Name", func(c *config) { c.Name = strings.Repeat("n", 201) }},
+		{"StartAnywayAfter", func(c *config) { c.StartAnywayAfter = -1 }},
+		{"OverwriteSaramaConfig", func(c *config) { c.OverwriteSaramaConfig = &sarama.Config{} }},
+		{"Net.Proxy.Dialer", func(c *config) { c.OverwriteSaramaConfig.Net.Proxy.Enable = true }},
+	} {
+		c := config{Brokers: []string{"127.0.0.1:1"}, OverwriteSaramaConfig: sarama.NewConfig()}
+		require.NoError(t, c.Validate())
+		bad.change(&c)
+		_, err := control.New(c, nil)
+		require.ErrorContains(t, err, bad.field)
+		require.Equal(t, err, c.Validate())
+	}
+}
+
+func TestControlTakesASubscribersOrAPublishersSaramaConfigAndLeavesItAsItWas(t *testing.T) {
+	t.Parallel()
+	transactional := millrace.DefaultSaramaSyncPublisherConfig()
+	transactional.Producer.Transaction.ID, transactional.Producer.Flush.Messages = "theirs", 1000
+	old := sarama.NewConfig()
+	old.Version, old.Producer.RequiredAcks = sarama.V1_0_0_0, sarama.NoResponse
+	tp := newTopic(t, 1)
+	tp.commit(0, 0, "")
+	for i, given := range []*sarama.Config{millrace.DefaultSaramaSubscriberConfig(), transactional, old} {
+		before := *given
+		operator := tp.steerer(func(c *control.Config) { c.OverwriteSaramaConfig = given })
+		require.NoError(t, second(operator.Limit(operator.ctx(), operator.whole(), control.LimitOptions{InFlight: new(i + 1)})))
+		require.Equal(t, i+1, *operator.status().Limits[0].InFlight)
+		require.Equal(t, []any{before.Version, before.Net.ReadTimeout, before.Producer.Compression}, []any{given.Version, given.Net.ReadTimeout, given.Producer.Compression})
+	}
 }
 
 func TestSettingsOfBatchesByKeyAreTakenAndLeftAsTheyWere(t *testing.T) {

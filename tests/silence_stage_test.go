@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/control"
 	"github.com/millrace/millrace/dlq"
 )
 
@@ -95,6 +96,18 @@ func (s *stage) slowQueue() *queue {
 	return q
 }
 
+// slowControl steers a stopped group that has a record left.
+func (s *stage) slowControl() *steerer {
+	s.publish(1)
+	s.commit(0, 0, "")
+	c := s.steerer(func(c *control.Config) { c.OverwriteSaramaConfig = s.slow(sarama.NewConfig()) })
+	if s.used {
+		require.NoError(s.t, second(c.Resume(s.t.Context(), c.whole(), control.ResumeOptions{})))
+		c.status()
+	}
+	return c
+}
+
 func onPublisher(call func(*stage, *millrace.Publisher) error) blockingCall {
 	return blockingCall{prepare: func(s *stage) (_, end func() error) {
 		pub := s.slowPublisher()
@@ -119,12 +132,22 @@ func onQueue(call func(context.Context, *queue) error) blockingCall {
 	}}
 }
 
-// onCommandLine runs a command, which Ctrl-C ends. A dlq command's own bound is a minute, so it gets a --timeout.
+func onControl(call func(context.Context, *steerer) error) blockingCall {
+	return blockingCall{prepare: func(s *stage) (_, end func() error) {
+		c := s.slowControl()
+		return func() error { return call(s.t.Context(), c) }, c.Close
+	}}
+}
+
+// onCommandLine runs a command, which Ctrl-C ends. A dlq or group command's own bound is a minute, so it gets a --timeout.
 func onCommandLine(args ...string) blockingCall {
 	return blockingCall{prepare: func(s *stage) (call, end func() error) {
 		args := slices.Concat(args, []string{"--brokers", silentBroker(s.t)})
-		if args[0] == "dlq" {
+		switch args[0] {
+		case "dlq":
 			args = append(args, "--topic", s.name, "--timeout", s.bound.String())
+		case "group":
+			args = append(args, "--timeout", s.bound.String())
 		}
 		ctx, interrupt := context.WithCancel(s.t.Context())
 		call = func() error {

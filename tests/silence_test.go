@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/control"
 	"github.com/millrace/millrace/dlq"
 	"github.com/millrace/millrace/metrics"
 )
@@ -128,6 +129,39 @@ var blockingCalls = map[string]blockingCall{
 		return s.slowQueue().Close, nil
 	}},
 
+	"control.Client.List":   onControl(func(ctx context.Context, c *steerer) error { return second(c.List(ctx)) }),
+	"control.Client.Status": onControl(func(ctx context.Context, c *steerer) error { return second(c.Status(ctx, c.source.group)) }),
+	"control.Client.Pause": onControl(func(ctx context.Context, c *steerer) error {
+		return second(c.Pause(ctx, c.whole(), control.PauseOptions{}))
+	}),
+	"control.Client.Resume": onControl(func(ctx context.Context, c *steerer) error {
+		return second(c.Resume(ctx, c.whole(), control.ResumeOptions{}))
+	}),
+	"control.Client.Limit": onControl(func(ctx context.Context, c *steerer) error {
+		return second(c.Limit(ctx, c.whole(), control.LimitOptions{Rate: new(1.0)}))
+	}),
+	"control.Client.PlanSkip": onControl(func(ctx context.Context, c *steerer) error {
+		return second(c.PlanSkip(ctx, c.only(0), 0, control.SkipOptions{}))
+	}),
+	"control.Client.Skip": onControl(func(ctx context.Context, c *steerer) error {
+		return second(c.Skip(ctx, c.only(0), 0, control.SkipOptions{}))
+	}),
+	"control.Client.PlanRewind": onControl(func(ctx context.Context, c *steerer) error {
+		return second(c.PlanRewind(ctx, c.whole(), control.Oldest(), control.RewindOptions{}))
+	}),
+	"control.Client.Rewind": onControl(func(ctx context.Context, c *steerer) error {
+		return second(c.Rewind(ctx, c.whole(), control.Oldest(), control.RewindOptions{}))
+	}),
+	"control.Client.Apply": {prepare: func(s *stage) (call, end func() error) {
+		c := s.slowControl()
+		plan, err := s.steerer().PlanSkip(s.t.Context(), c.only(0), 0, control.SkipOptions{})
+		require.NoError(s.t, err)
+		return func() error { return second(c.Apply(s.t.Context(), plan)) }, c.Close
+	}},
+	"control.Client.Close": {succeeds: true, prepare: func(s *stage) (call, end func() error) {
+		return s.slowControl().Close, nil
+	}},
+
 	"metrics.QueueCollector.Collect": {succeeds: true, prepare: func(s *stage) (call, end func() error) {
 		return scrapeOf(metrics.NewQueueCollector(s.slowQueue().Queue)), nil
 	}},
@@ -143,6 +177,14 @@ var blockingCalls = map[string]blockingCall{
 	"millrace dlq ignore":  onCommandLine("dlq", "ignore", "--all", "--yes"),
 	"millrace dlq process": onCommandLine("dlq", "process", "--all", "--yes", "--wait"),
 	"millrace dlq prune":   onCommandLine("dlq", "prune", "--yes"),
+
+	"millrace group list":   onCommandLine("group", "list"),
+	"millrace group status": onCommandLine("group", "status", "g"),
+	"millrace group pause":  onCommandLine("group", "pause", "g"),
+	"millrace group resume": onCommandLine("group", "resume", "g"),
+	"millrace group limit":  onCommandLine("group", "limit", "g", "--rate", "1"),
+	"millrace group skip":   onCommandLine("group", "skip", "g", "t/0@0", "--yes"),
+	"millrace group rewind": onCommandLine("group", "rewind", "g", "--to", "oldest", "--yes"),
 }
 
 // neverBlock lists the exported calls and the commands that ask no broker.
@@ -157,6 +199,7 @@ var neverBlock = slices.Concat(
 		AddTransactionalHandler DiscardOutputsOnError Subscriber.TransactionalPublisher Subscriber.TransactionStats
 		Subscriber.Pause Subscriber.Resume Subscriber.SetMaxInFlight Subscriber.SetMaxRate PauseFor MessageInfoFromCtx BreakerState.String`),
 	prefixed("dlq.", `New Permanent Transient Config.Validate Queue.SubscriberLink Queue.Totals State.MarshalText State.String State.UnmarshalText`),
+	prefixed("control.", `New Config.Validate Client.SubscriberLink Middleware Oldest Newest AtTime AtOffset Place.String`),
 	prefixed("inbox.", `New TxFromCtx Inbox.CreateTable Inbox.Middleware Inbox.BatchMiddleware Inbox.Prune`),
 	prefixed("metrics.", `NewQueueCollector QueueCollector.Add QueueCollector.Describe
 		NewSubscriberCollector SubscriberCollector.Add SubscriberCollector.Describe`),
