@@ -63,3 +63,7 @@ func TestOldReportIsShownAsOld(t *testing.T) {
 	require.Regexp(t, `\nPARTITION .*\norders/700 .*OLD: reported 5h ago\n`, text)
 	require.Regexp(t, `\nMEMBER .*\npod-70 .*OLD: 5h ago`, text)
 }
+
+func TestEndOfAPauseIsRoundedToTheNearestUnit(t *testing.T) {
+	require.Contains(t, pauseEnd(time.Now().Add(2*day-5*time.Second)), "(in 2d)")
+}

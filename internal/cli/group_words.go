@@ -58,6 +58,7 @@ func shellWord(name string) string {
 // roughly returns a length of time in its two largest units, such as 3m20s or 2d4h.
 func roughly(d time.Duration) string {
 	both := func(large, small time.Duration, largeUnit, smallUnit string) string {
+		d := d.Round(small) // A pause of 2d must not read as 1d23h a second later.
 		text := fmt.Sprintf("%d%s", d/large, largeUnit)
 		if rest := d % large / small; rest > 0 {
 			text += fmt.Sprintf("%d%s", rest, smallUnit)
