@@ -18,6 +18,7 @@ type options struct {
 	seed         uint64
 	short        bool
 	transactions bool           // only the scenarios with transactions run
+	commands     bool           // only the steered scenarios run
 	control      bool           // those scenarios run with an ordinary Publisher
 	expect       check.Rule     // the rule that the run must break; empty if it must break none
 	only         *regexp.Regexp // nil for all
@@ -34,6 +35,7 @@ func parseOptions(args []string) (o options, err error) {
 	flags.Uint64Var(&o.seed, "seed", 1, "decides the faults, and which messages fail")
 	flags.BoolVar(&o.short, "short", false, "one round of faults, on half of the scenarios")
 	flags.BoolVar(&o.transactions, "transactions", false, "run only the scenarios with transactions")
+	flags.BoolVar(&o.commands, "commands", false, "run only the scenarios in which operators give commands")
 	flags.BoolVar(&o.control, "control", false, "like -transactions, but the members have none, and use an ordinary Publisher")
 	flags.StringVar((*string)(&o.expect), "expect", "", "succeed only if this `rule` is broken")
 	flags.Func("only", "run the scenarios that match this `regexp`", func(pattern string) (err error) {
@@ -55,5 +57,8 @@ func parseOptions(args []string) (o options, err error) {
 		err = errors.New(usage)
 	}
 	o.transactions = o.transactions || o.control
+	if err == nil && o.transactions && o.commands {
+		err = errors.New("-commands goes with neither -transactions nor -control; it has scenarios with transactions of its own")
+	}
 	return o, err
 }

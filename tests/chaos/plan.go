@@ -19,10 +19,25 @@ const (
 
 // waves returns what to run, one after another.
 func (o options) waves() []drive.Wave {
-	if o.transactions {
+	switch {
+	case o.transactions:
 		return o.transactionalWaves()
+	case o.commands:
+		return o.steeredWaves()
 	}
-	return slices.Concat(o.ordinaryWaves(), o.transactionalWaves())
+	return slices.Concat(o.ordinaryWaves(), o.transactionalWaves(), o.steeredWaves())
+}
+
+// steeredWaves returns at most one wave, since its scenarios have little traffic.
+func (o options) steeredWaves() []drive.Wave {
+	halves := workload.SteeredScenarios(o.seed)
+	wave := drive.Wave{Rounds: 1, RoundTime: 100 * time.Second, Kinds: history.SteeredKinds, Messages: 8000, Brief: o.short}
+	if o.short {
+		wave.RoundTime, wave.Messages = 15*time.Second, 1200
+	} else {
+		halves = [2][]workload.Scenario{slices.Concat(halves[:]...)}
+	}
+	return o.choose(wave, halves)
 }
 
 func (o options) ordinaryWaves() []drive.Wave {
@@ -90,6 +105,11 @@ func (o options) enough(v verdict) error {
 	if o.only != nil || o.kinds != nil {
 		return nil
 	}
+	if !o.transactions {
+		if err := o.enoughCommands(v.steered); err != nil || o.commands {
+			return err
+		}
+	}
 	for _, kind := range history.AimedKinds {
 		if v.transactional.struck[kind] == 0 {
 			return fmt.Errorf("the run is vacuous: the fault %s never struck", kind)
@@ -103,4 +123,26 @@ func (o options) enough(v verdict) error {
 		return fmt.Errorf("a full run needs %d messages and %d faults without transactions", leastMessages, leastFaults)
 	}
 	return nil
+}
+
+// enoughCommands wants every command to have taken effect. In a full run it wants that, and every moment, both with transactions and without.
+func (o options) enoughCommands(steered totals) error {
+	for _, command := range history.Commands {
+		if n := steered.commands[command]; !o.suffices(n) {
+			return fmt.Errorf("the run is vacuous: the command %s took effect too rarely: %v", command, n)
+		}
+	}
+	for _, moment := range history.Moments {
+		if n := steered.moments[moment]; !o.short && !o.suffices(n) {
+			return fmt.Errorf("the run is vacuous: too few requests came at the moment %s: %v", moment, n)
+		}
+	}
+	return nil
+}
+
+func (o options) suffices(n tally) bool {
+	if o.short {
+		return n.ordinary+n.transactional > 0
+	}
+	return n.ordinary > 0 && n.transactional > 0
 }

@@ -40,7 +40,7 @@ func TestTheShortRunHasEveryReadingStaticMembersAndFlowControlWithAnySeed(t *tes
 	}
 	for seed := range uint64(2) { // only its parity chooses the scenarios
 		waves := options{seed: seed, short: true}.waves()
-		require.Len(t, waves, 2)
+		require.Len(t, waves, 3)
 		for name, fits := range wanted {
 			assert.True(t, slices.ContainsFunc(waves[0].Scenarios, fits), "seed %d lacks: %s", seed, name)
 		}
@@ -85,6 +85,23 @@ func TestTheShortRunHasTransactionsInEveryModelAndWayWithAnySeed(t *testing.T) {
 	}
 }
 
+func TestOperatorsSteerEveryModelWithTransactionsAndWithout(t *testing.T) {
+	for seed := range uint64(2) {
+		full, short := options{seed: seed, commands: true}.waves(), options{seed: seed, commands: true, short: true}.waves()
+		require.Len(t, full, 1)
+		require.Len(t, short, 1)
+		for _, model := range []millrace.ConsumerModel{millrace.Default, millrace.PartitionConcurrent, millrace.Batch, millrace.KeyConcurrent, millrace.Unordered} {
+			assert.True(t, slices.ContainsFunc(short[0].Scenarios, func(s workload.Scenario) bool { return s.Steered && s.Model == model }), "%v", model)
+			for _, transactional := range []bool{false, true} {
+				assert.True(t, slices.ContainsFunc(full[0].Scenarios, func(s workload.Scenario) bool {
+					return s.Steered && s.Model == model && s.Transactional() == transactional
+				}), "%v, with transactions: %v", model, transactional)
+			}
+		}
+		assert.True(t, slices.ContainsFunc(short[0].Scenarios, workload.Scenario.Transactional))
+	}
+}
+
 func TestARunThatShowsTooLittleFails(t *testing.T) {
 	full := func() verdict {
 		v := verdict{
@@ -93,6 +110,13 @@ func TestARunThatShowsTooLittleFails(t *testing.T) {
 		}
 		for _, kind := range history.AimedKinds {
 			v.transactional.struck[kind] = 1
+		}
+		v.steered = totals{commands: map[history.Command]tally{}, moments: map[history.Moment]tally{}}
+		for _, command := range history.Commands {
+			v.steered.commands[command] = tally{1, 1}
+		}
+		for _, moment := range history.Moments {
+			v.steered.moments[moment] = tally{1, 1}
 		}
 		return v
 	}
@@ -106,6 +130,18 @@ func TestARunThatShowsTooLittleFails(t *testing.T) {
 	v = full()
 	v.transactional.messages--
 	assert.ErrorContains(t, options{}.conclude(v, nil), "with transactions")
+
+	v = full()
+	v.steered.commands[history.Park] = tally{ordinary: 1}
+	assert.ErrorContains(t, options{}.conclude(v, nil), "park took effect too rarely")
+	assert.NoError(t, options{short: true}.conclude(v, nil))
+	delete(v.steered.commands, history.Park)
+	assert.ErrorContains(t, options{short: true}.conclude(v, nil), "park took effect too rarely")
+	assert.NoError(t, options{transactions: true}.conclude(v, nil))
+
+	v = full()
+	delete(v.steered.moments, history.KilledAfter)
+	assert.ErrorContains(t, options{commands: true}.conclude(v, nil), "kill-after")
 
 	v = full()
 	v.ordinary.faults--

@@ -50,7 +50,7 @@ func (o options) conclude(v verdict, err error) error {
 		return o.enough(v)
 	case o.expect == "", err != nil && !errors.Is(err, errViolations):
 		return err
-	case v.ordinary.broken[o.expect]+v.transactional.broken[o.expect] == 0:
+	case v.ordinary.broken[o.expect]+v.transactional.broken[o.expect]+v.steered.broken[o.expect] == 0:
 		return fmt.Errorf("the run was to break the rule %q, and has not", o.expect)
 	}
 	log.Printf("the run has broken the rule %q, as it must", o.expect)

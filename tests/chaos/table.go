@@ -23,6 +23,32 @@ type totals struct {
 
 	struck map[history.Kind]int
 	broken map[check.Rule]int
+
+	// These are nil unless an operator's command has taken effect.
+	commands map[history.Command]tally
+	moments  map[history.Moment]tally
+}
+
+// tally counts something in the scenarios without transactions, and in those with.
+type tally struct{ ordinary, transactional int }
+
+func (t tally) String() string { return fmt.Sprintf("%d+%d", t.ordinary, t.transactional) }
+
+// tallied adds one scenario's counts to the tallies, which may be nil, and returns them.
+func tallied[Name comparable](tallies map[Name]tally, counts map[Name]int, transactional bool) map[Name]tally {
+	for name, n := range counts {
+		if tallies == nil {
+			tallies = map[Name]tally{}
+		}
+		sum := tallies[name]
+		if transactional {
+			sum.transactional += n
+		} else {
+			sum.ordinary += n
+		}
+		tallies[name] = sum
+	}
+	return tallies
 }
 
 // table is the results of scenarios that suffer the same kinds of fault.
@@ -61,6 +87,8 @@ func (t *table) add(h *history.History, r check.Report) {
 	for _, v := range r.Violations {
 		t.broken[v.Rule]++
 	}
+	t.commands = tallied(t.commands, r.Commands, h.Scenario.Transactional())
+	t.moments = tallied(t.moments, r.Moments, h.Scenario.Transactional())
 	t.scenarios++
 	t.messages += r.Messages
 	t.outputs += r.Outputs
@@ -114,6 +142,9 @@ func (t *table) print(out io.Writer) error {
 	if len(t.missed) > 0 {
 		fmt.Fprintf(&t.details, "inflicted at another moment, and not counted: %s\n", listed(t.missed))
 	}
+	if len(t.commands) > 0 {
+		fmt.Fprintf(&t.details, "commands, without+with transactions: %s\nmoments of requests: %s\n", listed(t.commands), listed(t.moments))
+	}
 	if t.violations > 0 {
 		fmt.Fprintf(&t.details, "violations: %s\n", listed(t.broken))
 	}
@@ -126,10 +157,10 @@ func (t *table) print(out io.Writer) error {
 	return err
 }
 
-func listed[Name ~string](counts map[Name]int) string {
+func listed[Name ~string, Count int | tally](counts map[Name]Count) string {
 	var items []string
 	for _, name := range slices.Sorted(maps.Keys(counts)) {
-		items = append(items, fmt.Sprintf("%s %d", name, counts[name]))
+		items = append(items, fmt.Sprintf("%s %v", name, counts[name]))
 	}
 	return strings.Join(items, ", ")
 }

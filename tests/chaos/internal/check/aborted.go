@@ -33,6 +33,9 @@ func (m *message) hasLetterOf(d *history.Delivery) bool {
 // parked reports whether a member has ever taken the record for parked.
 func (m *message) parked() bool { return len(m.letters) > 0 || m.parkedInVain }
 
+// leftOut reports whether a batch may have lacked the record, because it was parked or an operator had skipped it.
+func (m *message) leftOut() bool { return m.parked() || m.passedOver != never }
+
 // passedAbortedHolds reports whether each unsettled record before a delivery in its lane may have been held in a transaction that did
 // not commit. Such a hold leaves no trace. A hard fault must then have cut the claim short, before it committed the delivery.
 func (c *checker) passedAbortedHolds(m *message, d *history.Delivery) bool {

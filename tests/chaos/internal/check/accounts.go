@@ -12,8 +12,8 @@ func (c *checker) checkAccounts() {
 	failedBefore := map[lane]bool{}
 	for _, m := range c.messages {
 		for _, d := range m.live {
-			// A parking that no transaction committed is made up for if the record comes again, or its log has lost it.
-			madeUp := c.abortedParking(m, d) && (m.gone || len(m.letters) > 0 || d != m.live[len(m.live)-1])
+			// A parking that no transaction committed is made up for if the record comes again, its log has lost it, or an operator has waived it.
+			madeUp := c.abortedParking(m, d) && (m.gone || m.waived() || len(m.letters) > 0 || d != m.live[len(m.live)-1])
 			if d.Outcome == history.Failed && !m.hasLetterOf(d) && !madeUp {
 				c.violate(Accounts, "%s was acked without a dead letter", describe(d))
 			}
@@ -33,6 +33,7 @@ func (c *checker) checkAccounts() {
 
 func (c *checker) checkCause(m *message, letter *history.Letter, keyFailedBefore bool) {
 	switch fate := c.Scenario.Fate(m.ID); {
+	case letter.Stamp == history.ByOperator: // The rule Park wants its request.
 	case letter.Held && (!c.Scenario.HoldKeys || m.Key == "" || !keyFailedBefore):
 		c.violate(Accounts, "dead letter %s of %v is held behind nothing", letter.Entry, m.Place)
 	case !letter.Held && fate != workload.Curable && fate != workload.Poison:
@@ -57,7 +58,7 @@ func (c *checker) checkResolution(m *message, letter *history.Letter) {
 	case history.Ignored:
 		backed = m.ignored != never
 	case history.Copy:
-		backed = slices.ContainsFunc(m.letters, func(l *history.Letter) bool { return l.Resolution != history.Copy })
+		backed = m.entries() > 0 || c.copied(m)
 	}
 	if !backed {
 		c.violate(Accounts, "dead letter %s of %v is resolved as %q, but nothing of the kind happened", letter.Entry, m.Place, letter.Resolution)

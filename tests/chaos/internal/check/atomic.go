@@ -20,7 +20,7 @@ func (c *checker) checkAtomicity() {
 			return transactions.same(in, m.coveredIn) || m.gone && m.covered == never && in != history.Transaction{}
 		}
 		for _, letter := range m.letters {
-			if !finishing(letter.In) {
+			if !finishing(letter.In) && !c.parkedFromOutside(m, letter) {
 				c.violate(Atomic, "dead letter %s of %v is not in the transaction that finished the record, at %v", letter.Entry, m.Place, m.covered)
 			}
 			if letter.Resolution == history.Replayed && letter.ResolvedIn == (history.Transaction{}) {

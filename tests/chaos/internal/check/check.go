@@ -44,6 +44,14 @@ const (
 	Atomic   Rule = "atomic"
 )
 
+// The rules that only the steered scenarios can break.
+const (
+	Request Rule = "request"
+	Skip    Rule = "skip"
+	Park    Rule = "park"
+	Shown   Rule = "status"
+)
+
 // Violation is one breach of a rule.
 type Violation struct {
 	Rule   Rule
@@ -56,6 +64,10 @@ type Report struct {
 
 	Messages, Outputs, Letters, Commits int
 	Faults                              map[history.Kind]int // those that struck
+
+	// Commands counts the operators' commands that took effect, and Moments the moments at which skips and rewinds did. A request counts in each partition.
+	Commands map[history.Command]int
+	Moments  map[history.Moment]int
 
 	// The repeats that a hard fault explains, and those behind a nack in their batch.
 	FaultRepeats, BatchRepeats int
@@ -75,30 +87,41 @@ type checker struct {
 	*history.History
 	report Report
 
-	logs     []*partitionLog // each partition's from the oldest
-	messages []*message      // of all logs, each partition's as they were written
-	at       map[identity]*message
+	logs     []*partitionLog                        // each partition's from the oldest
+	messages []*message                             // of all logs, each partition's as they were written
+	at       map[identity]*message                  // of the last pass
 	claims   map[ownedPartition][]*claim            // by their beginnings
 	upsets   []history.Fault                        // all but the graceful ones, by Begin
 	nacks    map[ownedPartition][]*history.Delivery // the live ones
 	trials   []*trial
+	effects  []*effect // in the order of their commits
 }
 
 // History applies every rule.
 func History(h *history.History) Report {
 	c := &checker{History: new(*h)}
+	c.report = Report{
+		Outputs: len(h.Outputs), Letters: len(h.Letters), Commits: len(h.Commits),
+		Faults: map[history.Kind]int{}, Commands: map[history.Command]int{}, Moments: map[history.Moment]int{},
+	}
+	c.indexEffects()
 	c.indexLogs()
-	c.report = Report{Messages: len(c.messages), Outputs: len(h.Outputs), Letters: len(h.Letters), Commits: len(h.Commits), Faults: map[history.Kind]int{}}
+	c.report.Messages = len(c.at)
 	c.indexFaults()
 	c.indexMessages()
 	c.indexAbortedParkings()
 	c.indexInstances()
 	c.indexClaims()
+	c.indexDirectives()
 	c.indexTrials()
 
 	c.checkLog()
-	c.checkLoss()
+	c.checkRequests()
+	c.checkSkips()
+	c.checkParks()
+	c.checkLooks()
 	c.checkCommits() // also notes what each commit covers, on which the excuses rest
+	c.checkLoss()
 	c.indexExcuses()
 	c.checkOutputs() // also notes whose outputs a reader sees, for which no repeat has an excuse
 	c.checkAtomicity()

@@ -13,6 +13,11 @@ import (
 type commit struct {
 	history.Commit
 	metadata
+	index int // among the history's commits
+}
+
+func (k commit) String() string {
+	return fmt.Sprintf("the commit of %d/%d, stored at %v,", k.Partition, k.Offset, k.Stored)
 }
 
 // finished returns all that the commit says is finished.
@@ -39,10 +44,10 @@ func (c *checker) checkCommits() {
 		}
 		trails[l.partition].logs = append(trails[l.partition].logs, l)
 	}
-	for _, stored := range c.Commits {
+	for i, stored := range c.Commits {
 		err := errors.New("is of no partition of the topics")
 		if trail := trails[stored.Partition]; trail != nil {
-			err = trail.follow(stored, c.recreatedBy(workload.TopicOf(stored.Partition), stored.Stored))
+			err = trail.follow(stored, i, c.recreatedBy(workload.TopicOf(stored.Partition), stored.Stored))
 		}
 		if err != nil {
 			c.violate(Commit, "the commit of %d/%d, stored at %v, %v", stored.Partition, stored.Offset, stored.Stored, err)
@@ -70,7 +75,7 @@ func (c *checker) recreatedBy(topic int, at history.Time) bool {
 
 // follow returns what is wrong with the next commit. A member notices a changed log only after a
 // while, so the commit is taken to be of the oldest log that it may be of and is right for. The trail never goes back.
-func (t *commitTrail) follow(stored history.Commit, recreated bool) error {
+func (t *commitTrail) follow(stored history.Commit, index int, recreated bool) error {
 	if stored.Deleted {
 		t.last = commit{}
 		if !recreated {
@@ -84,7 +89,7 @@ func (t *commitTrail) follow(stored history.Commit, recreated bool) error {
 		return fmt.Errorf("has the metadata %q: %w", stored.Metadata, err)
 	}
 
-	k, of := commit{stored, parsed}, -1
+	k, of := commit{stored, parsed, index}, -1
 	err = fmt.Errorf("has the metadata %q, which is of no log that it could be of", stored.Metadata)
 	for i := range t.logs {
 		if !t.mayBeOf(k, i) {
@@ -108,6 +113,8 @@ func (t *commitTrail) mayBeOf(k commit, i int) bool {
 	switch {
 	case l.since > k.Stored, k.topicID != "" && k.topicID != l.topicID:
 		return false
+	case t.logs[len(t.logs)-1].firstCommit > 0: // The logs are passes, and each has the commits from its rewind to the next.
+		return l.firstCommit <= k.index && (i+1 == len(t.logs) || k.index < t.logs[i+1].firstCommit)
 	case k.epoch == noEpoch:
 		return true
 	case k.epoch < l.epoch:

@@ -8,7 +8,7 @@ import (
 	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
 
-// partitionLog is a partition's log as it stood just before a change, or at the end.
+// partitionLog is a partition's log as it stood just before a change, or at the end. A rewind counts as a change; see passesOf.
 // It shares the messages below parting with the log before it.
 type partitionLog struct {
 	partition int32
@@ -18,6 +18,9 @@ type partitionLog struct {
 	since     history.Time // zero for the first
 	parting   int64
 	messages  []*message // by offset
+
+	// firstCommit is the index of the commit that began the log, if a rewind did.
+	firstCommit int
 }
 
 // own returns the messages that were first written to this log.
@@ -64,6 +67,9 @@ func (c *checker) logsBehind(partition int32, surviving []*message) []*partition
 		}
 	}
 	logs[len(changes)].messages = surviving
+	if len(changes) == 0 { // The log of a steered scenario never changes.
+		return c.passesOf(logs[0])
+	}
 	for i, change := range slices.Backward(changes) {
 		newer := logs[i+1]
 		logs[i].messages = slices.Clone(newer.messages[:min(change.Parting, newer.end())])

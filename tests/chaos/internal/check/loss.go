@@ -28,6 +28,9 @@ func (c *checker) publications() map[workload.ID]publication {
 func (c *checker) checkLog() {
 	published, found, newest := c.publications(), map[workload.ID]*message{}, map[lane]*message{}
 	for _, m := range c.messages {
+		if m.earlier != nil {
+			continue
+		}
 		p, sent := published[m.ID]
 		before := newest[keyLane(m)]
 		switch {
@@ -52,10 +55,11 @@ func (c *checker) checkLog() {
 	}
 }
 
-// checkLoss wants every record of the surviving log to have succeeded or been ignored.
+// checkLoss wants every record of the surviving log to have succeeded or been ignored, in each pass that wanted it.
 func (c *checker) checkLoss() {
 	for _, m := range c.messages {
-		if m.succeeded == never && !m.resolvedAs(history.Ignored) && !m.gone {
+		waived := m.waived() && len(m.letters) == 0 || c.copied(m)
+		if m.succeeded == never && !m.resolvedAs(history.Ignored) && !m.gone && !waived {
 			c.violate(Lost, "%v neither succeeded nor was ignored (message %d, %d deliveries, %d dead letters)", m.Place, m.ID, len(m.live), len(m.letters))
 		}
 	}

@@ -26,17 +26,26 @@ type message struct {
 	coveredIn    history.Transaction // of the first commit that said that it is finished
 	parkedInVain bool                // it was parked in a transaction that did not commit
 
+	// These are for the steered scenarios, in which a record has one message for each pass.
+	earlier   *message     // is that of the pass before, or nil
+	passBegan history.Time // is zero in the first pass
+	passEnded history.Time // is never in the last pass
+
 	// When each first happened, or never.
-	settled   history.Time // it was done live or parked, so its partition may go on
-	acked     history.Time // a member could count it as finished
-	covered   history.Time // a stored commit said that it is finished
-	succeeded history.Time // live or in a replay
-	requested history.Time // by the operator
-	ignored   history.Time // by the operator
+	settled    history.Time // it was done live or parked, so its partition may go on
+	acked      history.Time // a member could count it as finished
+	covered    history.Time // a stored commit said that it is finished
+	succeeded  history.Time // live or in a replay
+	requested  history.Time // by the operator
+	ignored    history.Time // by the operator
+	passedOver history.Time // a commit finished it for an operator's skip or rewind
 }
 
 func newMessage(r history.Record, gone bool) *message {
-	return &message{Record: r, gone: gone, settled: never, acked: never, covered: never, succeeded: never, requested: never, ignored: never}
+	return &message{
+		Record: r, gone: gone, passEnded: never,
+		settled: never, acked: never, covered: never, succeeded: never, requested: never, ignored: never, passedOver: never,
+	}
 }
 
 // before reports whether m was written before another message of its partition.
@@ -50,7 +59,28 @@ type identity struct {
 	id    workload.ID
 }
 
-func (c *checker) messageOf(d *history.Delivery) *message { return c.at[identity{d.Place, d.ID}] }
+// messageOf returns nil if no log held the record. A replay belongs to the pass of its dead letter.
+func (c *checker) messageOf(d *history.Delivery) *message {
+	m := c.at[identity{d.Place, d.ID}].passAt(d.Made)
+	if !isReplay(d) {
+		return m
+	}
+	return cmp.Or(m.latestPass(func(parked *message) bool {
+		return slices.ContainsFunc(parked.letters, func(l *history.Letter) bool { return l.Stamp == d.ReplayOf })
+	}), m)
+}
+
+// messageIn returns nil if no log held the record. A frozen member may park in a pass that has ended meanwhile.
+func (c *checker) messageIn(letter *history.Letter) *message {
+	m := c.at[identity{letter.Of.Place, letter.Of.ID}]
+	if m == nil || m.earlier == nil {
+		return m
+	}
+	if i := slices.IndexFunc(c.Deliveries, func(d history.Delivery) bool { return d.ID == m.ID && wrote(&d, letter) }); i >= 0 {
+		return m.passAt(c.Deliveries[i].Made)
+	}
+	return m.passAt(letter.Parked)
+}
 
 // ownedPartition is a partition as one process sees it.
 type ownedPartition struct {
@@ -72,10 +102,9 @@ func isReplay(d *history.Delivery) bool { return d.ReplayOf != history.Stamp{} }
 
 // indexMessages gives each event to its record, and reports those that have none.
 func (c *checker) indexMessages() {
-	c.indexDeliveries()
 	for i := range c.Letters {
 		letter := &c.Letters[i]
-		m := c.at[identity{letter.Of.Place, letter.Of.ID}]
+		m := c.messageIn(letter)
 		if m == nil || m.Record != letter.Of {
 			c.violate(Phantom, "dead letter %s is of message %d at %v, which no log held", letter.Entry, letter.Of.ID, letter.Of.Place)
 			continue
@@ -85,6 +114,7 @@ func (c *checker) indexMessages() {
 			m.acked = min(m.acked, letter.Parked)
 		}
 	}
+	c.indexDeliveries()
 	requested, ignored := firstOrders(c.Requests), firstOrders(c.Ignores)
 	for _, m := range c.messages {
 		m.requested, m.ignored = cmp.Or(requested[m.ID], never), cmp.Or(ignored[m.ID], never)

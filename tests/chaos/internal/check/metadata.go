@@ -12,11 +12,14 @@ import (
 // span is the offsets from from on, and below to.
 type span struct{ from, to int64 }
 
+func (s span) String() string { return fmt.Sprintf("%d-%d", s.from, s.to-1) }
+
 // metadata is what a commit says beside its offset.
 type metadata struct {
 	acks    []span // finished beyond the offset, ascending
 	topicID string // empty if it names none
 	epoch   int32  // the leader epoch of the highest finished offset, or noEpoch
+	request string // the id of the last operator's request that was applied, or empty
 }
 
 const noEpoch = -1
@@ -34,6 +37,8 @@ func parseMetadata(offset int64, text string) (m metadata, err error) {
 			m.acks, err = parseAcks(offset, value)
 		case "topic":
 			m.topicID, _, _ = strings.Cut(value, ":")
+		case "request":
+			m.request = value
 		case "epoch":
 			_, err = fmt.Sscanf(value, "%d:", &m.epoch)
 		}

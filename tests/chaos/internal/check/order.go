@@ -125,7 +125,7 @@ func (c *checker) checkBatchWindow(log *partitionLog) {
 	var window []*message
 	var last *message
 	for _, m := range log.messages {
-		if m.parked() { // a batch that comes again leaves it out, and so reaches further
+		if m.leftOut() { // a batch that comes again leaves it out, and so reaches further
 			continue
 		}
 		if window = append(window, m); len(window) > workload.Width {
@@ -140,7 +140,7 @@ func (c *checker) checkBatchWindow(log *partitionLog) {
 	}
 }
 
-// checkHolds wants all earlier records of a key to have succeeded or been ignored before a delivery or a replay.
+// checkHolds wants all earlier records of a key to have succeeded, been ignored or been skipped before a delivery or a replay.
 // Those in its own call of a batch handler are left to checkTurn.
 func (c *checker) checkHolds(log *partitionLog) {
 	type earlier struct {
@@ -163,6 +163,9 @@ func (c *checker) checkHolds(log *partitionLog) {
 			}
 		}
 		over := min(m.succeeded, m.ignored)
+		if len(m.letters) == 0 {
+			over = min(over, m.passedOver)
+		}
 		allOver := over
 		if len(before) > 0 {
 			allOver = max(over, before[len(before)-1].allOver)

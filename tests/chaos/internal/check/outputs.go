@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/millrace/millrace"
@@ -31,6 +32,7 @@ func (c *checker) checkOutputs() {
 			c.violate(Phantom, "%v is of message %d with key %q, which no log held", o, o.ID, o.Key)
 			continue
 		}
+		m = cmp.Or(m.latestPass(func(pass *message) bool { return pass.successOf(o.Origin) != nil }), m)
 		d := m.successOf(o.Origin)
 		if d == nil {
 			c.violate(Attempt, "%v is of an attempt at %v that did not succeed", o, m.Place)
@@ -72,7 +74,7 @@ func (m *message) resultOf(d *history.Delivery) *result {
 }
 
 // checkOnce wants all the outputs of one delivery, each once. A message has none only if
-// the operator has ignored it, or a changed log has lost it before it was parked.
+// the operator has ignored it, or if it was waived or a changed log lost it before it was parked.
 func (c *checker) checkOnce(m *message) {
 	wanted := c.Scenario.Outputs(m.ID)
 	switch {
@@ -87,7 +89,7 @@ func (c *checker) checkOnce(m *message) {
 		if len(indexes) != wanted || indexes[0] != 0 || indexes[wanted-1] != wanted-1 || len(slices.Compact(slices.Clone(indexes))) != wanted {
 			c.violate(Once, "%s made %d outputs, but a reader sees those numbered %v", describe(m.results[0].of), wanted, indexes)
 		}
-	case m.gone && len(m.letters) == 0:
+	case (m.gone || m.waived()) && len(m.letters) == 0, c.copied(m):
 	case wanted > 0 && !m.resolvedAs(history.Ignored):
 		c.violate(Lost, "%v has none of its %d outputs (message %d, %d deliveries, %d dead letters)", m.Place, wanted, m.ID, len(m.live), len(m.letters))
 	}
@@ -98,7 +100,9 @@ func (c *checker) checkEntry(m *message) {
 	if len(m.letters) == 0 {
 		return
 	}
-	if len(m.letters) > 1 {
+	// A member that joins while an operator parks for its stopped group parks the record too. The queue must take that for a copy.
+	overtaken := len(m.letters) == 2 && m.entries() == 1 && slices.ContainsFunc(m.letters, func(l *history.Letter) bool { return c.parkedFromOutside(m, l) })
+	if len(m.letters) > 1 && !overtaken {
 		c.violate(Entry, "%v has the dead letters %s and %s", m.Place, m.letters[0].Entry, m.letters[1].Entry)
 	}
 	for _, r := range m.results {

@@ -19,6 +19,9 @@ func (c *checker) checkOwners() {
 	}
 	for _, m := range c.messages {
 		for _, letter := range m.letters {
+			if letter.Stamp == history.ByOperator { // Such a letter does not tell who wrote it.
+				continue
+			}
 			parking := parkingOf(m, letter)
 			switch cl := c.claimOf(parking.Delivery); {
 			case cl == nil:

@@ -35,7 +35,9 @@ func (c *checker) checkRepeats() {
 			acts = append(acts, act{Delivery: d, aborted: c.abortedParking(m, d)})
 		}
 		for _, letter := range m.letters {
-			acts = append(acts, parkingOf(m, letter))
+			if letter.Stamp != history.ByOperator { // The rules Skip and Park judge those.
+				acts = append(acts, parkingOf(m, letter))
+			}
 		}
 		c.explainRepeats(acts)
 
@@ -43,10 +45,19 @@ func (c *checker) checkRepeats() {
 		for _, d := range m.replays {
 			byLetter[d.ReplayOf] = append(byLetter[d.ReplayOf], act{Delivery: d})
 		}
+		byLetter[history.ByOperator] = m.replaysOfLastEntry(byLetter[history.ByOperator])
 		for _, replays := range byLetter {
 			c.explainRepeats(replays)
 		}
 	}
+}
+
+// replaysOfLastEntry takes the replays of an operator's dead letters, which all have one stamp. It leaves out one success for each entry but the last.
+func (m *message) replaysOfLastEntry(replays []act) []act {
+	for range max(len(m.operatorEntries())-1, 0) {
+		replays = replays[slices.IndexFunc(replays, act.final)+1:]
+	}
+	return replays
 }
 
 func parkingOf(m *message, letter *history.Letter) act {
@@ -145,6 +156,9 @@ func (c *checker) behindNack(first, again act) bool {
 		if !c.messageOf(nack).before(c.messageOf(first.Delivery)) || nack.End > again.Begin {
 			return false
 		}
+		if m := c.messageOf(nack); min(m.passedOver, m.passEnded) < first.Begin { // An operator's request has ended the nack's batch.
+			return false
+		}
 		if c.Scenario.BatchHandler {
 			return nack.End == first.End
 		}
@@ -172,7 +186,7 @@ func (c *checker) behindGivenBack(first, again act) bool {
 		if slices.ContainsFunc(earlier.live, givenBack) && (left || slices.ContainsFunc(earlier.live, nacked)) {
 			return true
 		}
-		if !earlier.parked() { // a batch that comes again leaves out what is parked
+		if !earlier.leftOut() { // a batch that comes again leaves out what is parked
 			batch++
 		}
 		if batch == workload.Width-1 {

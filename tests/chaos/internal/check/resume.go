@@ -42,14 +42,14 @@ func (c *checker) backlogCleared(partition int32, at history.Time, published map
 		if m.Partition == partition && c.Scenario.HoldKeys && m.Key != "" && len(m.letters) > 0 && min(m.succeeded, m.ignored) > at {
 			held[m.Key] = true
 		}
-		if m.Partition != partition || m.gone || m.settled <= at {
+		if m.Partition != partition || m.gone || m.settled <= at || at < m.passBegan || m.passEnded <= at {
 			continue
 		}
 		if len(m.letters) > 0 || held[m.Key] || count == resumeCount {
 			break
 		}
 		if p := published[m.ID]; p.confirmed && p.returned <= at {
-			cleared, count = max(cleared, m.settled), count+1
+			cleared, count = max(cleared, min(m.settled, m.passEnded)), count+1
 		}
 	}
 	return cleared

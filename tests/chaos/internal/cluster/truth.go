@@ -125,6 +125,11 @@ func decodeLetter(r *kgo.Record, group workload.Group) (history.Letter, error) {
 		Parked: history.Time(parked.UnixNano()),
 		Held:   headers["millrace-dlq-held"] == "true",
 	}
-	badStamp := json.Unmarshal([]byte(headers[history.StampHeader]), &letter.Stamp)
+	var badStamp error
+	if strings.HasPrefix(headers["millrace-dlq-error"], "skipped by ") {
+		letter.Stamp = history.ByOperator
+	} else {
+		badStamp = json.Unmarshal([]byte(headers[history.StampHeader]), &letter.Stamp)
+	}
 	return letter, errors.Join(badID, badTopic, badPartition, badOffset, badTime, badStamp)
 }

@@ -41,6 +41,11 @@ func (f *fleet) fill(ctx context.Context, n int) error {
 				return err
 			}
 		}
+		if f.config.Scenario.Steered {
+			if err := f.events.Add(history.History{Starts: []history.Start{{Process: f.config.Process, At: history.Now()}}}); err != nil {
+				return err
+			}
+		}
 		p, err := spawn(ctx, f.config, &f.fetches)
 		if err != nil {
 			return err
@@ -80,22 +85,27 @@ func (f *fleet) suffer(ctx context.Context, steps []step) error {
 		if s.kind.Flow() {
 			continue
 		}
-		least := leastMembers
-		if f.config.Scenario.Static {
-			least = min(len(f.members), keptInstances)
-		}
-		fault, err := f.inflict(ctx, s)
-		if err != nil {
-			return fmt.Errorf("%s for %v: %w", s.kind, fault.Process, err)
-		}
-		if fault.Kind == "" {
-			continue
-		}
-		if err := errors.Join(f.events.Add(history.History{Faults: []history.Fault{fault}}), f.fill(ctx, least)); err != nil {
+		if err := f.undergo(ctx, s); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// undergo inflicts one fault at once, records it, and replaces a member that it leaves missing.
+func (f *fleet) undergo(ctx context.Context, s step) error {
+	least := leastMembers
+	if f.config.Scenario.Static {
+		least = min(len(f.members), keptInstances)
+	}
+	fault, err := f.inflict(ctx, s)
+	if err != nil {
+		return fmt.Errorf("%s for %v: %w", s.kind, fault.Process, err)
+	}
+	if fault.Kind == "" {
+		return nil
+	}
+	return errors.Join(f.events.Add(history.History{Faults: []history.Fault{fault}}), f.fill(ctx, least))
 }
 
 func (f *fleet) victimOf(s step) *process { return f.members[s.victim%len(f.members)] }
@@ -141,6 +151,9 @@ func (f *fleet) inflict(ctx context.Context, s step) (fault history.Fault, err e
 	default:
 		err = errors.New("not a fault of one member")
 	}
+	if err == nil && s.onceStruck != nil {
+		s.onceStruck()
+	}
 	if err == nil {
 		err = cluster.Sleep(ctx, s.lasts)
 	}
@@ -166,7 +179,9 @@ func (f *fleet) stop() error {
 		stopping.Go(func() { exits[i] = p.term() })
 	}
 	stopping.Wait()
-	f.members = nil
+	for _, p := range slices.Clone(f.members) {
+		f.remove(p)
+	}
 	return f.record(exits...)
 }
 

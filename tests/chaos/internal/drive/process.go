@@ -98,6 +98,11 @@ func (p *process) linger(until history.Time) {
 	_ = json.NewEncoder(p.input).Encode(member.Command{LingerUntil: until}) // if the member has gone, its exit says so
 }
 
+// hang makes one record stuck, if the member comes to run it.
+func (p *process) hang(h member.Hang) {
+	_ = json.NewEncoder(p.input).Encode(member.Command{Hang: &h}) // if the member has gone, its exit says so
+}
+
 // impose puts the member under a condition.
 func (p *process) impose(c history.Condition) {
 	_ = json.NewEncoder(p.input).Encode(member.Command{Impose: &c}) // if the member has gone, its exit says so

@@ -68,6 +68,8 @@ type step struct {
 
 	// during is the fault of flow control that this one comes during, or that it is. It has no Kind if there is none.
 	during spell
+	// onceStruck is called as soon as the fault is upon its victim, unless it is nil.
+	onceStruck func()
 }
 
 func between(random *rand.Rand, least, most time.Duration) time.Duration {

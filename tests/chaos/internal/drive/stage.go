@@ -35,7 +35,10 @@ type stage struct {
 	fleet    *fleet
 	producer *producer
 	operator *operator // nil in a bare scenario
+	desk     *desk     // nil unless the scenario is steered
 	closers  []func() error
+
+	busyUntil history.Time // is when the group has got over the last member that was killed during a command
 }
 
 // open creates the topics and the driver's clients. Call close even after an error.
@@ -87,6 +90,14 @@ func (s *stage) open(ctx context.Context, w Wave, scenario workload.Scenario) er
 		s.operator = &operator{queue: queue, events: s.events, scenario: scenario, logger: s.logger}
 	}
 
+	if scenario.Steered {
+		s.desk = &desk{group: s.group, events: s.events, logger: s.logger}
+		s.closers = append(s.closers, s.desk.close)
+		if err := s.desk.open(brokers, config); err != nil {
+			return err
+		}
+	}
+
 	s.producer = &producer{
 		publisher: publisher, events: s.events, scenario: scenario, topics: s.group.Topics,
 		quota: w.Messages, rate: float64(w.Messages) / w.RoundTime.Seconds() / float64(w.Rounds),
@@ -120,6 +131,9 @@ func (s *stage) work(ctx context.Context, faultsOver <-chan struct{}) error {
 
 	if err := s.fleet.stop(); err != nil {
 		return err
+	}
+	if s.desk != nil { // This Status tells of every request, also one whose command has failed.
+		s.desk.status(ctx)
 	}
 	truth, err := s.cluster.Truth(ctx, s.group)
 	if err != nil {

@@ -29,6 +29,7 @@ type Wave struct {
 	Messages  int            // the least for each scenario
 	RoundTime time.Duration  // about what a round takes, which sets the pace of publishing
 	Seed      uint64         // chooses the nodes to kill
+	Brief     bool           // each steered scenario gets only a few of the commands and moments
 }
 
 // Run returns when the histories are complete. However it ends, no member outlives it.
@@ -52,7 +53,11 @@ func (w Wave) Run(ctx context.Context) (err error) {
 		group.Go(func() error { return s.named(s.work(ctx, faultsOver)) })
 	}
 	group.Go(func() error {
-		if err := warmUp(ctx, stages, work); err != nil {
+		together := startedTogether
+		if w.Scenarios[0].Steered { // Those have little traffic.
+			together *= 2
+		}
+		if err := warmUp(ctx, stages, together, work); err != nil {
 			return err
 		}
 		if err := w.inflict(ctx, stages); err != nil {
@@ -66,8 +71,8 @@ func (w Wave) Run(ctx context.Context) (err error) {
 }
 
 // warmUp starts the stages a few at a time, and waits until all are under way. A new cluster is slow enough to pass for a fault.
-func warmUp(ctx context.Context, stages []*stage, work func(*stage)) error {
-	for few := range slices.Chunk(stages, startedTogether) {
+func warmUp(ctx context.Context, stages []*stage, together int, work func(*stage)) error {
+	for few := range slices.Chunk(stages, together) {
 		if err := each(few, func(s *stage) error {
 			work(s)
 			if err := s.fleet.fill(ctx, leastMembers); err != nil {
@@ -85,6 +90,9 @@ func warmUp(ctx context.Context, stages []*stage, work func(*stage)) error {
 
 func (w Wave) inflict(ctx context.Context, stages []*stage) error {
 	node := int(w.Seed % cluster.Nodes)
+	if w.Scenarios[0].Steered {
+		return w.steer(ctx, stages, node+1)
+	}
 	for i := range w.Rounds {
 		for _, p := range phases(w.Kinds) {
 			log.Print(p.name)

@@ -32,6 +32,13 @@ type History struct {
 	Requests  []Order     `json:",omitempty"`
 	Ignores   []Order     `json:",omitempty"`
 
+	// From the driver, if the scenario is steered.
+	Starts     []Start     `json:",omitempty"`
+	Directives []Directive `json:",omitempty"`
+	Asks       []Ask       `json:",omitempty"`
+	Answers    []Answer    `json:",omitempty"`
+	Looks      []Look      `json:",omitempty"`
+
 	// From Kafka, after all processes have ended. Each list is in the order of its log, and has nothing of an aborted transaction.
 	Records     []Record     `json:",omitempty"`
 	Letters     []Letter     `json:",omitempty"`

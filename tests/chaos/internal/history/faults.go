@@ -54,6 +54,8 @@ var (
 	AimedKinds = []Kind{KillSent, Zombie, LateEnd, RacingEnd, LostAnswer, TxnCoordinator}
 	// OrdinaryKinds lists the faults of the scenarios without transactions.
 	OrdinaryKinds = slices.Concat([]Kind{Term, Join, Grow, Handler}, FlowKinds, []Kind{Kill, Freeze, Reset, Hole, Coordinator, Blackout, Broker, Unclean, Recreate})
+	// SteeredKinds lists the faults that are aimed at an operator's commands.
+	SteeredKinds = []Kind{Term, Join, Kill, Freeze, Hole, Broker}
 	// Kinds lists them all.
 	Kinds = slices.Concat(OrdinaryKinds, AimedKinds)
 )

@@ -15,6 +15,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 
 	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/control"
 	"github.com/millrace/millrace/dlq"
 	"github.com/millrace/millrace/tests/chaos/internal/cluster"
 	"github.com/millrace/millrace/tests/chaos/internal/history"
@@ -68,7 +69,16 @@ func Run(ctx context.Context, config Config, input io.Reader, output io.Writer) 
 		}
 		defer func() { err = errors.Join(err, queue.Close()) }()
 	}
-	subscriber, err := millrace.NewSubscriber(config.subscriber(queue), logger)
+	settings := config.subscriber(queue)
+	if config.Scenario.Steered {
+		var client *control.Client
+		if client, err = control.New(config.control(), logger); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, client.Close()) }()
+		settings.Control = client
+	}
+	subscriber, err := millrace.NewSubscriber(settings, logger)
 	if err != nil {
 		return err
 	}
@@ -88,7 +98,7 @@ func Run(ctx context.Context, config Config, input io.Reader, output io.Writer) 
 	conditions := newConditions(config, subscriber, events)
 	go conditions.follow(commands.conditions)
 
-	worker := newWorker(config.Scenario, commands.lingers, conditions, emitter, events)
+	worker := newWorker(config.Scenario, commands, conditions, emitter, events)
 	r := &recorder{process: config.Process, group: config.Group, events: events, queue: queue, worker: worker}
 	app := application{subscriber: subscriber, recorder: r, emitter: emitter, scenario: config.Scenario, handlers: map[string]*handler{}}
 	for i, topics := range subscriptions {
@@ -133,6 +143,10 @@ func (c Config) publisher() millrace.PublisherConfig {
 	config := millrace.DefaultSaramaSyncPublisherConfig()
 	config.Net.Proxy.Enable, config.Net.Proxy.Dialer = true, c.Proxies
 	return millrace.PublisherConfig{Brokers: c.Brokers, OverwriteSaramaConfig: config}
+}
+
+func (c Config) control() control.Config {
+	return control.Config{Brokers: c.Brokers, Topic: c.Group.ControlTopic(), OverwriteSaramaConfig: c.sarama(), Name: c.Process.String()}
 }
 
 func (c Config) queue() dlq.Config {

@@ -9,6 +9,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/control"
 	"github.com/millrace/millrace/dlq"
 	"github.com/millrace/millrace/tests/chaos/internal/history"
 	"github.com/millrace/millrace/tests/chaos/internal/workload"
@@ -40,6 +41,9 @@ func (r *recorder) transform(msg *message.Message) ([]*message.Message, error) {
 	}
 	if r.queue != nil {
 		handle = r.queue.Middleware(handle)
+	}
+	if r.worker.scenario.Steered {
+		handle = control.Middleware(handle)
 	}
 	returned, err := handle(msg)
 	if err != nil {
@@ -106,8 +110,11 @@ func (r *recorder) begin(msg *message.Message, now history.Time) history.Deliver
 	if err != nil {
 		log.Fatalf("message %s: %v", msg.UUID, err)
 	}
-	stamper{r.process}.ensure(record)
 	info, _ := millrace.MessageInfoFromCtx(msg.Context())
+	byOperator := r.worker.scenario.Steered && info.Replay && !isStamped(record)
+	if !byOperator {
+		stamper{r.process}.ensure(record)
+	}
 	if info.Topic != record.Topic || info.Partition != record.Partition || info.Offset != record.Offset || info.Replay != isReplay(record) {
 		log.Fatalf("message %s is of %s/%d at offset %d, and a replay: %v, but has %+v", msg.UUID, record.Topic, record.Partition, record.Offset, isReplay(record), info)
 	}
@@ -119,7 +126,9 @@ func (r *recorder) begin(msg *message.Message, now history.Time) history.Deliver
 	if err == nil {
 		d.Made, err = madeAt(msg)
 	}
-	if err == nil && isReplay(record) {
+	if byOperator {
+		d.ReplayOf = history.ByOperator
+	} else if err == nil && isReplay(record) {
 		err = json.Unmarshal([]byte(msg.Metadata.Get(history.StampHeader)), &d.ReplayOf)
 	}
 	if err != nil {

@@ -27,9 +27,13 @@ func (s stamper) OnConsume(record *sarama.ConsumerMessage) {
 
 // ensure stamps a record that has no stamp yet.
 func (s stamper) ensure(record *sarama.ConsumerMessage) {
-	if !slices.ContainsFunc(record.Headers, func(h *sarama.RecordHeader) bool { return string(h.Key) == history.StampHeader }) {
+	if !isStamped(record) {
 		s.OnConsume(record)
 	}
+}
+
+func isStamped(record *sarama.ConsumerMessage) bool {
+	return slices.ContainsFunc(record.Headers, func(h *sarama.RecordHeader) bool { return string(h.Key) == history.StampHeader })
 }
 
 func isReplay(record *sarama.ConsumerMessage) bool { return record.BlockTimestamp.IsZero() }

@@ -28,7 +28,7 @@ type input struct {
 // worker is the application: it answers each message as its fate and the conditions say, and heeds its context.
 type worker struct {
 	scenario   workload.Scenario
-	lingers    <-chan history.Time
+	commands   commands
 	conditions *conditions
 	emitter    *emitter
 	events     *history.Writer
@@ -38,8 +38,8 @@ type worker struct {
 	began history.Time        // of the latest call of a batch handler
 }
 
-func newWorker(scenario workload.Scenario, lingers <-chan history.Time, conditions *conditions, emitter *emitter, events *history.Writer) *worker {
-	return &worker{scenario: scenario, lingers: lingers, conditions: conditions, emitter: emitter, events: events, seen: map[workload.ID]int{}}
+func newWorker(scenario workload.Scenario, commands commands, conditions *conditions, emitter *emitter, events *history.Writer) *worker {
+	return &worker{scenario: scenario, commands: commands, conditions: conditions, emitter: emitter, events: events, seen: map[workload.ID]int{}}
 }
 
 // call runs the message once, in a call of the handler that began at the given time. It marks d as Done if that succeeds.
@@ -73,7 +73,7 @@ func (w *worker) attempt(ctx context.Context, d *input) error {
 	if err := w.emitter.emit(ctx, d); err != nil {
 		return err
 	}
-	if err := w.work(ctx, d.ID); err != nil {
+	if err := w.work(ctx, d.Delivery); err != nil {
 		return err // not Transient: it is for the middleware to see that this is no reason to park
 	}
 	// The fate's failures are used up first, so that they never add to those of a condition.
@@ -103,13 +103,16 @@ func (w *worker) fail(d *input) error {
 }
 
 // work takes the message's time. It fails only if ctx ends.
-func (w *worker) work(ctx context.Context, id workload.ID) error {
-	takes := w.scenario.Work(id)
+func (w *worker) work(ctx context.Context, d *history.Delivery) error {
+	takes := w.scenario.Work(d.ID)
+	if hang := w.commands.hang.Load(); hang != nil && hang.Place == d.Place {
+		takes = max(takes, hang.Until.Sub(history.Now()))
+	}
 	if w.conditions.holds(history.InFlight) {
 		takes += 5 * time.Millisecond // so that calls would pile up without the limit
 	}
 	select {
-	case until := <-w.lingers:
+	case until := <-w.commands.lingers:
 		takes = until.Sub(history.Now())
 	default:
 	}

@@ -20,12 +20,16 @@ const answerTimeout = 5 * time.Second
 type Trap struct {
 	proxy  *Proxy
 	key    kmsg.Key
+	fits   func(request []byte) bool
 	caught chan *Caught
 }
 
 // Trap sets a trap, which the caller must Await. A proxy has one trap for a key at a time.
-func (p *Proxy) Trap(key kmsg.Key) *Trap {
-	t := &Trap{proxy: p, key: key, caught: make(chan *Caught, 1)}
+func (p *Proxy) Trap(key kmsg.Key) *Trap { return p.TrapIf(key, func([]byte) bool { return true }) }
+
+// TrapIf is Trap for the next request whose bytes fit.
+func (p *Proxy) TrapIf(key kmsg.Key, fits func(request []byte) bool) *Trap {
+	t := &Trap{proxy: p, key: key, fits: fits, caught: make(chan *Caught, 1)}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.traps[key] = t
@@ -40,17 +44,20 @@ func (t *Trap) Await(ctx context.Context, patience time.Duration) *Caught {
 	case <-time.After(patience):
 	case <-ctx.Done():
 	}
-	if t.proxy.takeTrap(t.key) == nil { // A request has sprung the trap just now.
+	if t.proxy.takeTrap(t.key, nil) == nil { // A request has sprung the trap just now.
 		return <-t.caught
 	}
 	return nil
 }
 
-// takeTrap removes the trap for a key and returns it, or nil if there is none.
-func (p *Proxy) takeTrap(key kmsg.Key) *Trap {
+// takeTrap removes the trap for a key and returns it, or nil if there is none. It leaves a trap that the request, unless that is nil, does not fit.
+func (p *Proxy) takeTrap(key kmsg.Key, request []byte) *Trap {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	t := p.traps[key]
+	if t == nil || request != nil && !t.fits(request) {
+		return nil
+	}
 	delete(p.traps, key)
 	return t
 }
@@ -66,7 +73,7 @@ const (
 
 // fateOf waits for the decision on a request that springs a trap. Any other request is forwarded.
 func (p *Proxy) fateOf(request []byte, key kmsg.Key, broker string) fate {
-	t := p.takeTrap(key)
+	t := p.takeTrap(key, request)
 	if t == nil {
 		return forward
 	}
@@ -99,6 +106,26 @@ func (c *Caught) HangUp() { c.decided <- hangUp }
 // EndTransaction delivers a caught EndTxn on a connection of its own, so the member never gets the answer.
 // It returns nil if the broker has accepted the request. It works also after the proxy is closed.
 func (c *Caught) EndTransaction(ctx context.Context) error {
+	var response kmsg.EndTxnResponse
+	if err := c.deliver(ctx, &response); err != nil {
+		return err
+	}
+	return kerr.ErrorForCode(response.ErrorCode)
+}
+
+// CommitOffsets is like EndTransaction, for an OffsetCommit.
+func (c *Caught) CommitOffsets(ctx context.Context) error {
+	var response kmsg.OffsetCommitResponse
+	err := c.deliver(ctx, &response)
+	for _, topic := range response.Topics {
+		for _, partition := range topic.Partitions {
+			err = errors.Join(err, kerr.ErrorForCode(partition.ErrorCode))
+		}
+	}
+	return err
+}
+
+func (c *Caught) deliver(ctx context.Context, response kmsg.Response) error {
 	broker, err := cluster.Loopback{}.DialContext(ctx, "tcp", c.Broker)
 	if err != nil {
 		return err
@@ -110,11 +137,12 @@ func (c *Caught) EndTransaction(ctx context.Context) error {
 	if _, err := broker.Write(c.request); err != nil {
 		return err
 	}
-	return readEndTxnAnswer(broker, int16(binary.BigEndian.Uint16(c.request[sizeBytes+keyBytes:])))
+	response.SetVersion(int16(binary.BigEndian.Uint16(c.request[sizeBytes+keyBytes:])))
+	return readAnswer(broker, response)
 }
 
-// readEndTxnAnswer returns the error that the broker has answered with, if any.
-func readEndTxnAnswer(broker io.Reader, version int16) error {
+// readAnswer fills in a response whose version is set.
+func readAnswer(broker io.Reader, response kmsg.Response) error {
 	var size uint32
 	if err := binary.Read(broker, binary.BigEndian, &size); err != nil {
 		return err
@@ -123,16 +151,12 @@ func readEndTxnAnswer(broker io.Reader, version int16) error {
 	if _, err := io.ReadFull(broker, answer); err != nil {
 		return err
 	}
-	response := kmsg.EndTxnResponse{Version: version}
 	header := 4 // The header is the correlation id and, in the flexible versions, an empty list of tags.
 	if response.IsFlexible() {
 		header++
 	}
 	if len(answer) < header {
-		return errors.New("the answer to EndTxn is shorter than its header")
+		return errors.New("the answer is shorter than its header")
 	}
-	if err := response.ReadFrom(answer[header:]); err != nil {
-		return err
-	}
-	return kerr.ErrorForCode(response.ErrorCode)
+	return response.ReadFrom(answer[header:])
 }

@@ -40,6 +40,8 @@ const (
 // Fate is the same in every process. Nothing fails for good in a bare scenario, which could not park it.
 func (s Scenario) Fate(id ID) Fate {
 	switch n := mix(s.Seed, uint64(id)) % 2000; {
+	case s.Steered && !s.Bare && id == 0: // The warm-up waits for a dead letter, and these scenarios have little traffic.
+		return Curable
 	case n < 10:
 		return Nacks
 	case n < 20:

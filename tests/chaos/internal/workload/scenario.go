@@ -54,6 +54,7 @@ type Scenario struct {
 	Cooperative  bool
 	Emission     Emission
 	Control      bool // the members have no Transactions, and send their outputs with an ordinary Publisher
+	Steered      bool // the members have a SubscriberConfig.Control, and operators give commands
 	Seed         uint64
 }
 
