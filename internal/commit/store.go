@@ -5,7 +5,6 @@
 package commit
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"sync/atomic"
@@ -17,9 +16,6 @@ import (
 	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/offsets"
 )
-
-// requestMetadata bounds the metadata in one request, which the broker stores as one record batch.
-const requestMetadata = 256 << 10
 
 // Commit is what a group stores for a partition.
 type Commit struct {
@@ -155,7 +151,7 @@ func (s *Store) Write(who conn.Identity, commits map[offsets.TopicPartition]Comm
 		var tooLarge error
 		for partition, block := range blocks {
 			refusal := refusals[partition]
-			if longest > 0 && isTooLarge(refusal) {
+			if longest > 0 && conn.MetadataTooLarge(refusal) {
 				tooLarge = refusal
 				continue
 			}
@@ -179,7 +175,7 @@ func (s *Store) nextRequest(commits map[offsets.TopicPartition]Commit) (blocks m
 		blocks[partition] = s.encode(c)
 		metadata := blocks[partition].Metadata
 		total, longest = total+len(metadata)+len(partition.Topic), max(longest, len(metadata))
-		if total > requestMetadata {
+		if total > conn.MetadataPerRequest {
 			break
 		}
 	}
@@ -194,10 +190,6 @@ func (s *Store) encode(c Commit) sarama.OffsetAndMetadata {
 // ExactBudget lowers the bits that a commit has for its acks to what fits in the metadata, as far as the broker has shown.
 func (s *Store) ExactBudget(budget int) int {
 	return max(0, budget-(metadataLimit-int(s.limit.Load()))*6)
-}
-
-func isTooLarge(refusal error) bool {
-	return errors.Is(refusal, sarama.ErrOffsetMetadataTooLarge) || errors.Is(refusal, sarama.ErrInvalidCommitOffsetSize)
 }
 
 // shrink lowers the limit after the broker has refused metadata of so many bytes. It logs the consequence.

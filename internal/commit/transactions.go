@@ -198,7 +198,7 @@ func (t *transaction) giveUp() {
 func (c *Committer) giveUpRefused(t *transaction, refusal *txn.Refusal) {
 	longest, tooLarge := 0, error(nil)
 	for p, err := range refusal.Offsets {
-		if isTooLarge(err) {
+		if conn.MetadataTooLarge(err) {
 			longest, tooLarge = max(longest, len(t.Offsets[p].Metadata)), err
 		}
 	}
@@ -208,7 +208,7 @@ func (c *Committer) giveUpRefused(t *transaction, refusal *txn.Refusal) {
 	for i := range t.work {
 		w := &t.work[i]
 		err := refusal.Offsets[w.entry.grant.TopicPartition]
-		if err != nil && (longest == 0 || !isTooLarge(err)) || slices.ContainsFunc(w.Records, func(r *txn.Record) bool { return refusal.Records[r] != nil }) {
+		if err != nil && (longest == 0 || !conn.MetadataTooLarge(err)) || slices.ContainsFunc(w.Records, func(r *txn.Record) bool { return refusal.Records[r] != nil }) {
 			w.entry.giveUp()
 		}
 	}

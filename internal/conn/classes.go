@@ -37,6 +37,11 @@ func Expelled(err error) bool {
 	return isAny(err, sarama.ErrUnknownMemberId, sarama.ErrFencedInstancedId)
 }
 
+// MetadataTooLarge reports whether a coordinator has refused a commit for the size of its metadata, or of all the request's.
+func MetadataTooLarge(err error) bool {
+	return isAny(err, sarama.ErrOffsetMetadataTooLarge, sarama.ErrInvalidCommitOffsetSize)
+}
+
 // CoordinatorAway reports whether a request to a coordinator got no answer, or the answer "not here" or "not yet".
 func CoordinatorAway(err error) bool {
 	_, answered := errors.AsType[sarama.KError](err)

@@ -7,6 +7,9 @@ import (
 	"github.com/IBM/sarama"
 )
 
+// MetadataPerRequest bounds the metadata of the commits in one request, which the broker stores as one record batch.
+const MetadataPerRequest = 256 << 10
+
 // Identity is who speaks to a group's coordinator. The coordinator refuses an
 // old generation, which keeps a late commit from overwriting the next owner's.
 type Identity struct {

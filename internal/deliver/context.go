@@ -32,7 +32,7 @@ type Context struct {
 
 	logVersion claim.LogVersion // of the log that a live Record was read from
 
-	Parked atomic.Bool   // the broker has confirmed the record's dead letter
+	Parked atomic.Bool   // the record's dead letter is stored, or staged for its transaction
 	Aside  atomic.Bool   // the message is unfinished, and left out of the batch handler's present call
 	marks  atomic.Uint32 // holds the marks that the delivery has reached
 

@@ -59,11 +59,3 @@ func (c *Client) connect() (*conn.Client, error) {
 	}
 	return conn.New(brokers, &config)
 }
-
-func (c *Client) learnBrokers(from *conn.Client) {
-	var addresses []string
-	for _, broker := range from.Brokers() {
-		addresses = append(addresses, broker.Addr())
-	}
-	c.known.Store(&addresses)
-}

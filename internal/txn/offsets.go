@@ -10,12 +10,8 @@ import (
 	"github.com/millrace/millrace/internal/offsets"
 )
 
-const (
-	// fencedCommit is the first version of TxnOffsetCommit that names the member.
-	fencedCommit = 3
-	// requestMetadata bounds the metadata in one request, which the broker stores as one record batch.
-	requestMetadata = 256 << 10
-)
+// fencedCommit is the first version of TxnOffsetCommit that names the member.
+const fencedCommit = 3
 
 // addOffsets makes the transaction's offsets pending. The group's coordinator refuses that unless the member is in the present generation.
 func (s *session) addOffsets(ctx context.Context, t *Transaction) error {
@@ -38,7 +34,7 @@ func (s *session) addOffsets(ctx context.Context, t *Transaction) error {
 			Partition: p.Partition, Offset: commit.Offset, LeaderEpoch: commit.LeaderEpoch, Metadata: &commit.Metadata,
 		})
 		size, left = size+len(commit.Metadata)+len(p.Topic), left-1
-		if size < requestMetadata && left > 0 {
+		if size < conn.MetadataPerRequest && left > 0 {
 			continue
 		}
 		if err := s.sendOffsets(t, topics); err != nil {
@@ -88,6 +84,5 @@ func (s *session) sendOffsets(t *Transaction, topics map[string][]*sarama.Partit
 }
 
 func concernsPartition(err error) bool {
-	return errors.Is(err, sarama.ErrUnknownTopicOrPartition) || errors.Is(err, sarama.ErrTopicAuthorizationFailed) ||
-		errors.Is(err, sarama.ErrOffsetMetadataTooLarge) || errors.Is(err, sarama.ErrInvalidCommitOffsetSize)
+	return errors.Is(err, sarama.ErrUnknownTopicOrPartition) || errors.Is(err, sarama.ErrTopicAuthorizationFailed) || conn.MetadataTooLarge(err)
 }

@@ -184,7 +184,7 @@ func (s *session) init(ctx context.Context, unanswered *ending) error {
 	if _, err := s.brokers.Lookup(conn.Question{}); err != nil {
 		return err
 	}
-	s.learnBrokers(s.brokers)
+	s.known.Store(new(s.brokers.Addresses()))
 	return s.askCoordinator(ctx, func(coordinator *sarama.Broker) error {
 		if err := unanswered.handOver(coordinator); err != nil {
 			return err
