@@ -122,9 +122,12 @@ func testStuckPartitionGivesUpBufferToNewPartitions(t *testing.T) {
 func requireBufferGivenUp(t *testing.T, model millrace.ConsumerModel) {
 	const bound = 24 * megabyte
 	tp := newTopic(t, 1)
-	tp.publishSized(400, megabyte/10)
+	// kfake keeps each connection's largest response in this heap, and a held record pins its own. Small batches and fetches keep both small.
+	for range 200 {
+		tp.publishSized(2, megabyte/10)
+	}
 	config := tp.config(setup{model: model, membership: groupless})
-	config.MaxBufferedBytes = bound
+	config.MaxBufferedBytes, config.OverwriteSaramaConfig.Consumer.Fetch.Default = bound, megabyte/4
 	config.OverwriteSaramaConfig.Metadata.RefreshFrequency = 100 * time.Millisecond
 	before := liveHeap()
 	m := tp.subscribe(config)
@@ -137,7 +140,7 @@ func requireBufferGivenUp(t *testing.T, model millrace.ConsumerModel) {
 
 	tp.grow(8)
 	m.awaitClaims(8)
-	require.Less(t, settledHeap()-before, bound/8+4*megabyte)
+	require.Less(t, settledHeap()-before, bound/8+3*megabyte)
 
 	l.ack(held)
 	m.handle(l.ack)
