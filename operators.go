@@ -3,6 +3,7 @@ package millrace
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/IBM/sarama"
@@ -73,7 +74,10 @@ func (s *Subscriber) report() steer.Report {
 	}
 	for _, sub := range s.others(func(sub *subscription) bool { return sub.source.Load() != nil }) {
 		report.MemberID = cmp.Or(report.MemberID, sub.source.Load().MemberID())
+		report.Topics = append(report.Topics, sub.source.Load().Topics()...)
 		report.Partitions = append(report.Partitions, sub.deliveries.Reports()...)
 	}
+	slices.Sort(report.Topics)
+	report.Topics = slices.Compact(report.Topics)
 	return report
 }

@@ -66,7 +66,7 @@ func (c *Client) Apply(ctx context.Context, plan *Plan) (Outcome, error) {
 		if !request.OfOneRecord() {
 			retry.Sleep(min(atOnce, time.Until(request.At.Add(atOnce))), k.ctx.Done())
 		}
-		return outcome, outcome.failure()
+		return outcome, w.explain(outcome.failure())
 	})
 }
 
@@ -77,9 +77,13 @@ func (o Outcome) failure() error {
 		return nil
 	}
 	first := undone[0]
-	err := fmt.Errorf("%s/%d: nobody took the request up before it expired, and nobody will", first.Topic, first.Partition)
+	err := fmt.Errorf("%s/%d: the request has expired with no answer, and nobody takes it up any more; "+
+		"a commit that was already on its way can still arrive, so look at the group's status before you ask again", first.Topic, first.Partition)
 	if first.State == Refused {
 		err = fmt.Errorf("%w: %s/%d: %s", ErrRefused, first.Topic, first.Partition, first.Refusal)
+	}
+	if first.State == Expired && o.Action == string(steer.Park) {
+		err = fmt.Errorf("%w; look in the dead-letter queue too, where the record may be parked already", err)
 	}
 	if len(o.Moves) > 1 {
 		err = fmt.Errorf("%d of %d partitions have not moved; the first is %w", len(undone), len(o.Moves), err)
@@ -108,7 +112,7 @@ func (k *call) ask(plan *Plan) (_ *steer.Request, authored bool, err error) {
 		if found == nil {
 			found = group.FirstRival(&own, func(r *board.Request) bool {
 				together := !own.OfOneRecord() && r.At.After(plan.began.Add(-atOnce)) && r.At.Before(own.At.Add(atOnce))
-				return r.Offset >= own.Seen || r.Open(own.At) || together
+				return r.Offset >= own.Seen || slices.Contains(plan.wereOpen, r.ID) || together
 			})
 		}
 	})

@@ -63,24 +63,30 @@ func (k *call) status(s *survey) Status {
 	}
 
 	partitions := s.partitions(Scope{})
-	logs, err := k.bounds(partitions, s.isolation(sarama.ReadUncommitted))
+	logs, err := k.bounds(partitions, s.isolation("", sarama.ReadUncommitted))
 	warn("cannot find where some partitions end", err)
-	reported := s.reportedPartitions()
+	var stored change
+	k.log.With(func(v store.View) { stored.end = v.Read })
+	reported, obeysLostPause := s.reportedPartitions(), false
 	for _, tp := range partitions {
 		log, known := logs[tp]
 		p := s.fromCommit(tp, log, known)
 		p.Pause = pauseOf(orders.PauseOf(tp.Topic, tp.Partition))
 		if r, ok := reported[tp]; ok {
+			obeysLostPause = obeysLostPause || p.Pause == nil && r.PausedByOperator != nil && r.PausedByOperator.Until.IsZero() && stored.readBy(r.report)
 			p.addReport(r)
 		}
 		status.Partitions = append(status.Partitions, p)
 	}
+	if obeysLostPause && s.controlErr == nil {
+		status.Warnings = append(status.Warnings, "members obey a pause that the control topic has lost, and a restart would end it; pause again, or resume")
+	}
 	return status
 }
 
-// isolation returns the level at which the group's members read, or otherwise if no report tells.
-func (s *survey) isolation(otherwise sarama.IsolationLevel) sarama.IsolationLevel {
-	switch report := s.reports.Last(); {
+// isolation returns the level at which the group's members read a topic, or any if it is empty; or otherwise if no report tells.
+func (s *survey) isolation(topic string, otherwise sarama.IsolationLevel) sarama.IsolationLevel {
+	switch report := s.reports.LastReading(topic); {
 	case report == nil:
 		return otherwise
 	case report.ReadCommitted:

@@ -136,15 +136,21 @@ func (c *Client) give(ctx context.Context, scope Scope, orders ...steer.Order) (
 		if err != nil {
 			return nil, fmt.Errorf("cannot store the change, though a write that got no answer may yet arrive: %w", err)
 		}
+		before := map[*steer.Report]bool{}
+		for _, m := range s.Members {
+			before[s.reports.Of(m.ID)] = true
+		}
 		limitsInFlight := slices.ContainsFunc(orders, func(o steer.Order) bool { return o.Kind == steer.InFlight && o.Limit > 0 })
-		return k.awaitReceipts(s, change{scope, stored, limitsInFlight}), nil
+		return k.awaitReceipts(s, change{scope, stored, before, limitsInFlight}), nil
 	})
 }
 
 // change is orders that are stored.
 type change struct {
-	scope          Scope
-	stored         steer.Place
+	scope Scope
+	end   steer.Place // is the place after them
+	// before holds the reports from before the change. After a truncation, one of those can seem to have read beyond end.
+	before         map[*steer.Report]bool
 	limitsInFlight bool
 }
 
@@ -176,7 +182,7 @@ func (k *call) awaitReceipts(s *survey, c change) []Receipt {
 }
 
 func (c change) readBy(report *steer.Report) bool {
-	return report != nil && report.Read.TopicID == c.stored.TopicID && report.Read.Offset >= c.stored.Offset
+	return report != nil && !c.before[report] && report.Read.TopicID == c.end.TopicID && report.Read.Offset >= c.end.Offset
 }
 
 // sendsNoReports completes a sentence about a member.

@@ -37,11 +37,12 @@ type Plan struct {
 	// Earlier is the last request of the past day for the same record, or for a rewind of the same partitions; or nil.
 	Earlier *Request
 
-	request steer.Request // has no times until it is applied
-	group   string
-	began   time.Time
-	expiry  time.Duration
-	standIn standIn
+	request  steer.Request // has no times until it is applied
+	group    string
+	began    time.Time
+	expiry   time.Duration
+	standIn  standIn
+	wereOpen []string // holds the ids of the requests that were open when the Plan was begun
 }
 
 // newPlan checks what skips and rewinds have in common.
@@ -63,9 +64,19 @@ func (k *call) surveyToPlan(p *Plan, scope Scope) (*survey, error) {
 	k.log.With(func(v store.View) {
 		if v.Exists {
 			p.request.Seen = v.Read.Offset
+			for _, r := range v.Board.Group(p.group).Requests() {
+				if r.Open(time.Now()) {
+					p.wereOpen = append(p.wereOpen, r.ID)
+				}
+			}
 		}
 	})
+	// Only a stable group tells who reads what. A long rebalance is not waited for, since it may be the trouble.
 	s, err := k.surveyFor(scope)
+	for deadline := time.Now().Add(receiptWait); err == nil && len(s.Members) > 0 && !s.Stable() && time.Now().Before(deadline); {
+		retry.Sleep(10*receiptPoll, k.ctx.Done())
+		s, err = k.surveyFor(scope)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -73,10 +84,10 @@ func (k *call) surveyToPlan(p *Plan, scope Scope) (*survey, error) {
 		return nil, statelog.About(scope.Topic, err)
 	}
 	p.Live = len(s.Members) > 0
-	if s.reports.Last() == nil { // The last report of a stopped group tells how it reads, and where it parks.
-		err = s.reports.Update(time.Time{}, func() bool { return s.reports.Last() != nil })
+	if found := func() bool { return s.reports.LastReading(scope.Topic) != nil }; !found() { // A stopped group's last report tells how it reads, and where it parks.
+		err = s.reports.Update(time.Time{}, found)
 	}
-	p.standIn.isolation = s.isolation(sarama.ReadCommitted)
+	p.standIn.isolation = s.isolation(scope.Topic, sarama.ReadCommitted)
 	return s, err
 }
 

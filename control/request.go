@@ -49,7 +49,7 @@ const (
 	Open    State = "open"    // the partition's owner has yet to take it up
 	Done    State = "done"    // it is in the group's commit
 	Refused State = "refused" // the partition is as it was
-	Expired State = "expired" // nobody took it up in time, and nobody will
+	Expired State = "expired" // it had no answer in time, and nobody takes it up any more; a late commit can still make it Done
 )
 
 func moveOf(t steer.Target, effect *steer.Effect) Move {

@@ -115,7 +115,7 @@ func (k *call) findRecord(p *Plan, s *survey) error {
 // chooseQueue makes a skip a parking. given is the queue that the operator has named, or empty.
 func (p *Plan) chooseQueue(s *survey, given string) error {
 	target := p.request.Targets[0]
-	report := cmp.Or(s.reports.Of(s.Owners[target.TopicPartition()]), s.reports.Last())
+	report := cmp.Or(s.reports.Of(s.Owners[target.TopicPartition()]), s.reports.LastReading(target.Topic))
 	p.request.Action, p.standIn.queue, p.standIn.holdsKeys = steer.Park, given, true
 	switch {
 	case report != nil && report.Queue != "" && given != "" && given != report.Queue:

@@ -1,9 +1,9 @@
 package control
 
 import (
-	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -17,14 +17,18 @@ import (
 	"github.com/millrace/millrace/internal/deliver"
 	"github.com/millrace/millrace/internal/logread"
 	"github.com/millrace/millrace/internal/offsets"
+	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/internal/steer"
 )
 
 // This file applies a request to a group that has no members. The broker refuses such a commit as soon as one
-// has joined, and that member then finds the request itself. Either commit names the request, so only one is made.
+// has joined, and that member then finds the request itself. Either commit names the request, so the other is not made.
+// Kafka cannot fence a commit from outside, though: one that is delayed until the members have left again is still stored.
 
 // parkWithin bounds a parking, and is below standInAfter.
 const parkWithin = 20 * time.Second
+
+var errExpired = errors.New("the request has expired")
 
 // standIn is how a stopped group's members would have read and parked.
 type standIn struct {
@@ -61,7 +65,7 @@ func (w *wait) standIn(group *cluster.Group) error {
 		failures, err = w.commit(w.cluster.Store(k, group.Name), group, steps)
 		return err
 	})
-	if errors.Is(err, commit.ErrGroupInUse) && failures == nil {
+	if (errors.Is(err, commit.ErrGroupInUse) || errors.Is(err, errExpired)) && failures == nil {
 		return nil
 	}
 	if failures == nil && err != nil {
@@ -71,11 +75,13 @@ func (w *wait) standIn(group *cluster.Group) error {
 		switch failure := failures[partition]; {
 		case failure == nil:
 			answers[partition] = steer.Answer{Effect: &step.Effect}
+		case conn.MetadataTooLarge(failure):
+			answers[partition] = steer.Answer{Refusal: steer.ErrNoRoom.Error()}
 		case !logread.Retriable(failure):
-			answers[partition] = steer.Answer{Refusal: w.explain(failure).Error()}
+			answers[partition] = steer.Answer{Refusal: failure.Error()}
 		}
 	}
-	return err
+	return errors.Join(err, w.dropOverwritten(group, answers))
 }
 
 // due returns the targets in whose partitions no earlier request is open.
@@ -97,7 +103,7 @@ func (w *wait) prepare(reading cluster.Cluster, group *cluster.Group, target ste
 		step, err = steer.Prepare(k, w.request, target, group.CommitOf(target.TopicPartition()))
 		if err != nil {
 			_ = k.RefreshMetadata(target.Topic) // The leader may have moved.
-		} else if w.request.OfOneRecord() && !reading.Store(k, group.Name).Keeps(w.commitFor(group, target.TopicPartition(), step), target.Offset) {
+		} else if w.request.OfOneRecord() && !reading.Store(k, group.Name).Keeps(w.commitFor(group, target.TopicPartition(), step), step.To.End()-1) {
 			err = steer.ErrNoRoom
 		}
 		return err
@@ -127,10 +133,10 @@ func (w *wait) park(record *sarama.ConsumerMessage) error {
 	return errors.Join(deliver.ParkFromOutside(ctx, queue.SubscriberLink(), w.plan.group, record, w.request.Cause()), queue.Close())
 }
 
-// explain says of a failed commit that its record is parked all the same.
+// explain says of a request that has failed that its record is parked all the same. Nil stays nil.
 func (w *wait) explain(failure error) error {
-	if w.parked {
-		return fmt.Errorf("the record is parked, but will also run, so ignore its entry: %w", failure)
+	if w.parked && failure != nil {
+		return fmt.Errorf("the record is parked, but can also still run, so skip it again or ignore its entry: %w", failure)
 	}
 	return failure
 }
@@ -157,9 +163,29 @@ func (w *wait) commit(commits *commit.Store, group *cluster.Group, steps map[off
 		}
 	}
 	if time.Now().After(w.request.Expires) {
-		return nil, w.explain(context.DeadlineExceeded)
+		return nil, errExpired
+	}
+	if w.request.OfOneRecord() {
+		commits.KeepAcks()
 	}
 	return commits.WriteFromOutside(fresh)
+}
+
+// dropOverwritten takes out the answers for first commits that have not lasted. A member that starts commits its
+// own start from outside, and may have looked just before. It then finds the request open, and applies it.
+func (w *wait) dropOverwritten(before *cluster.Group, answers map[offsets.TopicPartition]steer.Answer) error {
+	isFirst := func(p offsets.TopicPartition) bool {
+		return answers[p].Effect != nil && before.CommitOf(p).Offset == commit.None
+	}
+	if !slices.ContainsFunc(slices.Collect(maps.Keys(answers)), isFirst) {
+		return nil
+	}
+	retry.Sleep(atOnce, w.ctx.Done())
+	now, err := w.cluster.Group(before.Name)
+	maps.DeleteFunc(answers, func(p offsets.TopicPartition, _ steer.Answer) bool {
+		return isFirst(p) && (err != nil || now.Commits[p].Request != w.request.ID)
+	})
+	return err
 }
 
 // commitFor keeps what the partition's commit says of how the group began.

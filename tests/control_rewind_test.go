@@ -322,7 +322,7 @@ func TestRequestThatNobodyTakesUpExpires(t *testing.T) {
 
 	controlWire.setDown(true)
 	outcome, err := operator.Rewind(operator.ctx(), operator.whole(), control.Oldest(), control.RewindOptions{Expiry: 300 * time.Millisecond})
-	require.ErrorContains(t, err, "nobody took the request up before it expired")
+	require.ErrorContains(t, err, "expired with no answer")
 	require.Equal(t, control.Expired, outcome.Moves[0].State)
 
 	controlWire.setDown(false)

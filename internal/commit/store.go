@@ -29,7 +29,8 @@ type Store struct {
 	coordinator *conn.Coordinator
 	logger      watermill.LoggerAdapter
 	retention   time.Duration // is that of each commit, counted from when it is made; zero leaves it to the broker
-	limit       atomic.Int32  // is the most metadata in a commit, as far as the broker has shown
+	keepsAcks   bool
+	limit       atomic.Int32 // is the most metadata in a commit, as far as the broker has shown
 }
 
 // NewStore returns a Store whose requests go through client. user is the config as the user gave it, whose Version the client may have raised.
@@ -135,6 +136,9 @@ func (s *Store) fetch(partitions map[string][]int32, stable bool) (found *sarama
 	return found, err
 }
 
+// KeepAcks makes a commit fail whose metadata the broker finds too large. Otherwise it is stored with fewer acks. Nothing else may be using the Store.
+func (s *Store) KeepAcks() { s.keepsAcks = true }
+
 // Write stores commits, and returns why for each partition whose commit it could not store. One topic's fault fails no other topic.
 func (s *Store) Write(who conn.Identity, commits map[offsets.TopicPartition]Commit) (failures map[offsets.TopicPartition]error) {
 	failures = map[offsets.TopicPartition]error{}
@@ -151,7 +155,7 @@ func (s *Store) Write(who conn.Identity, commits map[offsets.TopicPartition]Comm
 		var tooLarge error
 		for partition, block := range blocks {
 			refusal := refusals[partition]
-			if longest > 0 && conn.MetadataTooLarge(refusal) {
+			if longest > 0 && !s.keepsAcks && conn.MetadataTooLarge(refusal) {
 				tooLarge = refusal
 				continue
 			}

@@ -67,19 +67,29 @@ func (s *Callers) Run(c *Claim, handle func(*Claim)) {
 }
 
 // AwaitEarlier waits for the handlers of the partition's last claim, unless AnyOrder is set, or the
-// only one that runs has the record which an operator has just skipped. It returns false if c drains first.
+// only one that runs has a record which an operator has since passed over. It returns false if c drains first.
 func (s *Callers) AwaitEarlier(c *Claim) bool {
 	s.mu.Lock()
 	earlier, running := s.latest[offsets.TopicPartition{Topic: c.Topic(), Partition: c.Partition()}]
 	s.mu.Unlock()
-	if skipped, ok := c.Skipped(); !running || s.AnyOrder || ok && earlier.claim.runsOnly(skipped) {
+	if !running || s.AnyOrder {
 		return true
 	}
-	select {
-	case <-earlier.done:
-		return true
-	case <-c.Draining():
-		return false
+	for {
+		var lookAgain <-chan time.Time
+		if c.subscription.config.Steered {
+			if offset, alone := earlier.claim.onlyRunning(); alone && c.PassedSince(earlier.claim.Claim, offset) {
+				return true
+			}
+			lookAgain = time.After(skipPoll)
+		}
+		select {
+		case <-earlier.done:
+			return true
+		case <-c.Draining():
+			return false
+		case <-lookAgain:
+		}
 	}
 }
 

@@ -149,8 +149,8 @@ func (c *Claim) send(msg *message.Message, stop <-chan struct{}) bool {
 // await waits for the answer to a message that is counted as in flight.
 func (c *Claim) await(a Attempt) Outcome {
 	c.countRunning(a, 1)
-	defer c.countRunning(a, -1)
 	defer c.inFlight.Add(-1)
+	defer c.countRunning(a, -1)
 	return a.Await(c.Expired())
 }
 

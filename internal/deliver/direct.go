@@ -26,8 +26,8 @@ func (c *Claim) call(a Attempt) (result Outcome) {
 	c.countRunning(a, 1)
 	returned := false
 	defer func() {
-		c.inFlight.Add(-1)
 		c.countRunning(a, -1)
+		c.inFlight.Add(-1)
 		if returned {
 			return
 		}

@@ -26,9 +26,12 @@ func (c *Claim) countRunning(a Attempt, sign int64) {
 	}
 }
 
-// runsOnly reports whether the live record at offset is in flight, and nothing else is. It is false for a record in a batch.
-func (c *Claim) runsOnly(offset int64) bool {
-	return c.inFlight.Load() == 1 && c.runningSum.Load() == offset+1
+// onlyRunning returns the live record that is in flight, if nothing else is and it is in no batch.
+// A message leaves the sum before it leaves the count, so the sum of a draining claim is settled once the count is 1.
+func (c *Claim) onlyRunning() (offset int64, ok bool) {
+	alone := c.inFlight.Load() == 1
+	offset = c.runningSum.Load() - 1
+	return offset, alone && offset >= 0
 }
 
 // cutDrainShort expires a claim that drains for a skip, as soon as it waits for that record alone.
@@ -37,7 +40,7 @@ func (c *Claim) cutDrainShort() {
 	offset, ok := c.ToSkip()
 	for looks := 0; ok && retry.Sleep(skipPoll, c.Expired()); {
 		looks++
-		if !c.runsOnly(offset) {
+		if running, alone := c.onlyRunning(); !alone || running != offset {
 			looks = 0
 		}
 		if looks == 2 {

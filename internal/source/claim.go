@@ -39,7 +39,6 @@ type Claim struct {
 
 	// These are about operators' requests. Only toSkip changes once the claim delivers.
 	applied string // is the id of the last request that has changed the partition's commit
-	skipped *int64
 	toSkip  atomic.Pointer[int64]
 }
 

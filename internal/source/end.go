@@ -78,7 +78,19 @@ func newEnd(ctx context.Context, t *topic) (*end, error) {
 }
 
 // awaitEnds returns true when every one of a job's topics is finished, and false at the stop.
+// It looks at them all again after an operator's request, which may have rewound a partition that was finished.
 func (s *Source) awaitEnds(topics []*topic) bool {
+	for before := s.appliedRequests(topics); s.awaitEachEnd(topics); {
+		after := s.appliedRequests(topics)
+		if maps.Equal(before, after) {
+			return s.config.Steering == nil || after != nil
+		}
+		before = after
+	}
+	return false
+}
+
+func (s *Source) awaitEachEnd(topics []*topic) bool {
 	reached := make(chan struct{}, len(topics))
 	for _, t := range topics {
 		s.hub.workers.Go(func() {

@@ -24,13 +24,23 @@ const unstablePoll = 50 * time.Millisecond
 type origin struct {
 	offsets.Commit
 	request   string           // is the commit's commit.Commit.Request
+	forbidden bool             // says that only an operator's rewind may take the claim away from its commit
 	committed bool             // says that the group has this very commit
 	changed   *logread.Changed // is why the origin is not where the commit or the pin said, or nil
 }
 
+// unfollowed is the error for a commit of a log that has changed, where the settings forbid going on elsewhere.
+type unfollowed struct {
+	error
+	from origin // is where reading would have begun
+}
+
+func (u unfollowed) Unwrap() error { return u.error }
+
 // report logs a start that the group's commit does not give. group may be empty.
 func (o origin) report(logger watermill.LoggerAdapter, group string) {
 	switch {
+	case o.forbidden:
 	case o.changed != nil:
 		logChange(logger, o.changed, o.Offset)
 	case !o.committed && group != "":
@@ -62,10 +72,10 @@ func (s *start) origins(partitions ...int32) (map[int32]origin, error) {
 		if !ok && err == nil {
 			from.Commit, err = s.pinned(partition)
 		}
+		from.request = stored.Request
 		if err == nil {
 			from, err = s.fit(from, partition, present)
 		}
-		from.request = stored.Request
 		if err != nil {
 			return nil, fmt.Errorf("find the start of partition %d: %w", partition, err)
 		}
@@ -91,7 +101,12 @@ func (s *start) fit(from origin, partition int32, present offsets.Topic) (origin
 	if !ok {
 		return from, err
 	}
-	return origin{Commit: changed.Keep(from.Commit), changed: changed}, s.config.mayFollow(changed)
+	moved := origin{Commit: changed.Keep(from.Commit), request: from.request, changed: changed}
+	if err := s.config.mayFollow(changed); err != nil {
+		moved.forbidden = true
+		return moved, unfollowed{err, moved}
+	}
+	return moved, nil
 }
 
 func (s *start) underNewLeader(log offsets.Log, partition int32) bool {
@@ -150,6 +165,10 @@ func (s *Source) awaitStart(c *Claim) (origin, bool) {
 			origins, err := c.topic.start.origins(c.Partition())
 			if err == nil {
 				found <- origins[c.Partition()]
+				return
+			}
+			if refused, ok := errors.AsType[unfollowed](err); ok && s.rewindIsDue(c, refused.from) {
+				found <- refused.from
 				return
 			}
 			// A transaction that holds the commit is no fault, unless it lasts.

@@ -1,9 +1,9 @@
 package source
 
 import (
-	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -133,11 +133,11 @@ func (s *Source) refuse(c *Claim, request *steer.Request, why error) bool {
 
 // apply commits the step at which a claim's buffer has begun, and reports whether the broker has confirmed that.
 // Otherwise the claim is given up, so that it commits nothing more.
+//
+// The request's expiry no longer counts here. A commit that has got no answer may be stored, so a live claim must not go back to the old one.
 func (s *Source) apply(c *Claim, step *dueStep) bool {
-	ctx, cancel := context.WithDeadline(c.draining, step.request.Expires)
-	defer cancel()
 	if step.request.Action == steer.Park {
-		parking, cancel := conn.Within(ctx, requestPatience)
+		parking, cancel := conn.Within(c.draining, requestPatience)
 		defer cancel()
 		if err := s.consumer.Park(parking, c, step.Record, step.request.Cause()); err != nil {
 			s.refuse(c, step.request, fmt.Errorf("the record stays, since it cannot be parked: %w", err))
@@ -146,12 +146,12 @@ func (s *Source) apply(c *Claim, step *dueStep) bool {
 		}
 	}
 	c.buffer.Revise()
-	if ctx.Err() != nil || c.entry.Load().Sync(ctx.Done()) != nil {
+	if err := c.entry.Load().Flush(c.Draining()); err != nil {
+		if !logread.Retriable(err) {
+			s.refuse(c, step.request, fmt.Errorf("cannot commit: %w", err))
+		}
 		c.grant.GiveUp()
 		return false
-	}
-	if step.request.OfOneRecord() {
-		c.skipped = &step.offset
 	}
 	c.logger.Info("Applied an operator's request", step.fields())
 	s.config.Steering.Answer(step.request, c.grant.TopicPartition, steer.Answer{Effect: &step.Effect})
@@ -167,16 +167,53 @@ func (step *dueStep) fields() watermill.LogFields {
 }
 
 // ToSkip returns the record for whose skipping the claim drains, if that is why.
-func (c *Claim) ToSkip() (offset int64, ok bool) { return unpack(c.toSkip.Load()) }
-
-// Skipped returns the record that the claim has skipped at its start, if it has.
-func (c *Claim) Skipped() (offset int64, ok bool) { return unpack(c.skipped) }
-
-func unpack(offset *int64) (int64, bool) {
-	if offset == nil {
-		return 0, false
+func (c *Claim) ToSkip() (offset int64, ok bool) {
+	if toSkip := c.toSkip.Load(); toSkip != nil {
+		return *toSkip, true
 	}
-	return *offset, true
+	return 0, false
+}
+
+// PassedSince reports whether a request has been applied since an earlier claim of the partition, and the record at offset is now finished.
+func (c *Claim) PassedSince(earlier *Claim, offset int64) bool {
+	finished, _ := c.buffer.ToCommit()
+	return c.applied != earlier.applied && finished.Has(offset)
+}
+
+// rewindIsDue reports whether the next request for a claim that has not begun would replace its commit.
+func (s *Source) rewindIsDue(c *Claim, from origin) bool {
+	if s.config.Steering == nil {
+		return false
+	}
+	due, _ := s.config.Steering.Due(c.grant.TopicPartition, from.request)
+	return due != nil && !due.OfOneRecord()
+}
+
+// appliedRequests returns the request that each commit of a job's topics names. It returns nil without Steering, and at the stop.
+func (s *Source) appliedRequests(topics []*topic) map[offsets.TopicPartition]string {
+	for backoff := s.config.backoff(); s.config.Steering != nil; {
+		var commits map[offsets.TopicPartition]commit.Commit
+		err := s.hub.do(s.stop, func() (err error) {
+			commits, err = s.hub.store.FetchAll()
+			return err
+		})
+		if err == nil {
+			applied := map[offsets.TopicPartition]string{}
+			for p, stored := range commits {
+				if stored.Request != "" && slices.ContainsFunc(topics, func(t *topic) bool { return t.name == p.Topic }) {
+					applied[p] = stored.Request
+				}
+			}
+			return applied
+		}
+		if s.stop.Err() == nil {
+			s.config.Logger.Error("Cannot tell whether the job has been rewound; will try again", err, nil)
+		}
+		if !backoff.Wait(s.stop.Done()) {
+			break
+		}
+	}
+	return nil
 }
 
 // Expire ends the drain before DrainTimeout.

@@ -38,6 +38,10 @@ func (s *Source) serve(grant *group.Grant) {
 	if confirmed {
 		step, _ = s.nextStep(c, from.Commit) // After a failure the claim delivers, and awaitRequest tries again.
 	}
+	if from.forbidden && (step == nil || step.request.OfOneRecord()) {
+		retry.Sleep(refreshRest, c.Draining())
+		return
+	}
 	if step != nil {
 		from.Commit, c.applied, start.Held = step.To, step.request.ID, true
 	}

@@ -58,6 +58,13 @@ func (s *Source) topic(name string) *topic {
 	return s.topics[name]
 }
 
+// Topics returns the names of those that the subscription reads, or has read.
+func (s *Source) Topics() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Collect(maps.Keys(s.topics))
+}
+
 func (s *Source) allTopics() []*topic {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -8,9 +8,10 @@ type Report struct {
 	Model    string `json:"model"`
 
 	// These tell an operator how to stand in for a member that has stopped.
-	Queue         string `json:"queue,omitempty"` // is the topic of SubscriberConfig.DeadLetters
-	HoldsKeys     bool   `json:"holds_keys,omitempty"`
-	ReadCommitted bool   `json:"read_committed,omitempty"`
+	Topics        []string `json:"topics,omitempty"` // are those that it reads, whether or not it owns a partition of them
+	Queue         string   `json:"queue,omitempty"`  // is the topic of SubscriberConfig.DeadLetters
+	HoldsKeys     bool     `json:"holds_keys,omitempty"`
+	ReadCommitted bool     `json:"read_committed,omitempty"`
 
 	LimitsInFlight bool        `json:"limits_in_flight,omitempty"` // says that the model has a limit on messages in flight
 	Partitions     []Partition `json:"partitions,omitempty"`

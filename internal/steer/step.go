@@ -21,7 +21,7 @@ type Refusal string
 func (r Refusal) Error() string { return string(r) }
 
 // ErrNoRoom refuses a skip whose ack the commit could not hold.
-const ErrNoRoom Refusal = "the commit's metadata has no room to note the record; skip the partition's oldest unfinished record first"
+const ErrNoRoom Refusal = "the commit's metadata has no room to note the record; skip the partition's oldest unfinished record first, or raise the brokers' offset.metadata.max.bytes"
 
 func refuse(format string, values ...any) error { return Refusal(fmt.Sprintf(format, values...)) }
 
@@ -67,6 +67,9 @@ func Prepare(client logread.Client, r *Request, target Target, from offsets.Comm
 	if target.Offset > log.End {
 		return Step{}, refuse("offset %d is beyond the log, which now ends at %d", target.Offset, log.End)
 	}
+	if err := client.RefreshMetadata(target.Topic); err != nil { // An old leader epoch would make newer records look like another log's.
+		return Step{}, err
+	}
 	_, epoch, err := client.LeaderAndEpoch(target.Topic, target.Partition)
 	step := Move(r.Action, target.Offset, from, log)
 	if step.To.End() == from.End() && r.Action == Drop {
@@ -84,7 +87,7 @@ func Move(action Action, offset int64, from offsets.Commit, log Bounds) Step {
 		return Step{To: to, Effect: Effect{From: -1}}
 	}
 	finished := from.Union(offsets.Commit{Offset: log.Oldest}) // What the log no longer holds is neither passed over nor repeated.
-	if action == Drop {
+	if action == Drop && from.End() <= log.End {               // Otherwise the commit is of another log.
 		to = to.Union(finished)
 	}
 	both := finished.Union(to).Count()

@@ -13,7 +13,7 @@ type ending struct {
 	id          string
 	producerID  int64
 	epoch       int16
-	coordinator int32 // is the broker that it was first sent to
+	coordinator int32 // is the only broker that it has been sent to, or -1 once there are two
 }
 
 func (e *ending) send(coordinator *sarama.Broker) error {
@@ -35,6 +35,7 @@ func (e *ending) handOver(coordinator *sarama.Broker) error {
 	if e == nil || coordinator.ID() == e.coordinator {
 		return nil
 	}
+	e.coordinator = -1
 	err := e.send(coordinator)
 	if conn.CoordinatorAway(err) || errors.Is(err, sarama.ErrConcurrentTransactions) {
 		return err
