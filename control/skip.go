@@ -2,7 +2,6 @@ package control
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -115,7 +114,10 @@ func (k *call) findRecord(p *Plan, s *survey) error {
 // chooseQueue makes a skip a parking. given is the queue that the operator has named, or empty.
 func (p *Plan) chooseQueue(s *survey, given string) error {
 	target := p.request.Targets[0]
-	report := cmp.Or(s.reports.Of(s.Owners[target.TopicPartition()]), s.reports.LastReading(target.Topic))
+	report := s.reports.LastReading(target.Topic)
+	if owner, owned := s.Owners[target.TopicPartition()]; owned {
+		report = s.reports.Of(owner)
+	}
 	p.request.Action, p.standIn.queue, p.standIn.holdsKeys = steer.Park, given, true
 	switch {
 	case report != nil && report.Queue != "" && given != "" && given != report.Queue:
