@@ -12,18 +12,19 @@ import (
 	"github.com/millrace/millrace/tests/chaos/internal/cluster"
 	"github.com/millrace/millrace/tests/chaos/internal/history"
 	"github.com/millrace/millrace/tests/chaos/internal/proxy"
+	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
 
 // aim calls apply, and brings about the moment for the request that apply makes. It reports whether that has come about.
-func (s *stage) aim(ctx context.Context, moment history.Moment, partition int32, apply func()) (struck bool, err error) {
+func (s *stage) aim(ctx context.Context, moment history.Moment, partition int32, apply func(context.Context)) (struck bool, err error) {
 	var applying sync.WaitGroup
+	waiting, leave := context.WithCancel(ctx) // It ends when the operators no longer wait.
+	defer leave()
 	defer applying.Wait()
-	unanswered, answered := context.WithCancel(ctx)
-	defer answered()
 	begin := func() {
 		applying.Go(func() {
-			defer answered()
-			apply()
+			defer leave()
+			apply(waiting)
 		})
 	}
 
@@ -41,7 +42,18 @@ func (s *stage) aim(ctx context.Context, moment history.Moment, partition int32,
 		freeze.onceStruck = begin
 		return true, s.upset(ctx, freeze)
 	case history.KilledBefore, history.KilledAfter, history.Frozen, history.CutOff:
-		return s.aimAtCommit(ctx, unanswered, moment, begin)
+		victim, commit := s.catchCommit(waiting, begin)
+		if commit == nil {
+			return false, context.Cause(ctx)
+		}
+		return s.strikeAtCommit(ctx, moment, victim, commit)
+	case history.KilledLater:
+		victim, commit := s.catchCommit(waiting, begin)
+		if commit == nil {
+			return false, context.Cause(ctx)
+		}
+		leave() // An operator who stayed would find the commit, and answer for the member.
+		return s.killBeforeAnswer(ctx, victim, commit)
 	default:
 		begin()
 		return true, nil
@@ -61,24 +73,38 @@ func (s *stage) aimAtRebalance(ctx context.Context, begin func()) (struck bool, 
 	return join != nil, err
 }
 
-// aimAtCommit catches the first commit that applies the request, and strikes the member that has sent it.
-// It gives up when unanswered ends: a request that is refused has no such commit.
-func (s *stage) aimAtCommit(ctx, unanswered context.Context, moment history.Moment, begin func()) (struck bool, err error) {
-	key, transactional := kmsg.OffsetCommit, s.fleet.config.Scenario.Transactional()
-	if transactional {
+// catchCommit begins the request, and returns the first commit that applies it, with its member's index.
+// The commit is nil if ctx ends first, as it does for a request that is refused.
+func (s *stage) catchCommit(ctx context.Context, begin func()) (victim int, commit *proxy.Caught) {
+	key := kmsg.OffsetCommit
+	if s.fleet.config.Scenario.Transactional() {
 		key = kmsg.TxnOffsetCommit
 	}
 	traps := s.fleet.trapAll(key, s.desk.namesNewRequest())
 	begin()
-	victim, caught := catchFirst(unanswered, traps)
-	if caught == nil {
-		return false, context.Cause(ctx)
-	}
+	return catchFirst(ctx, traps)
+}
 
+// killBeforeAnswer lets a commit through, but keeps its member's writes from the control topic. The member works on, and is then killed.
+// Only the commits can tell the next owner that the request was applied, and applying it again would take that work back.
+func (s *stage) killBeforeAnswer(ctx context.Context, victim int, commit *proxy.Caught) (struck bool, err error) {
+	topic := []byte(s.group.ControlTopic())
+	trap := s.fleet.members[victim].proxy.TrapIf(kmsg.Produce, func(request []byte) bool { return bytes.Contains(request, topic) })
+	commit.Forward()
+	write := trap.Await(ctx, time.Second)
+	if write != nil {
+		write.Swallow()
+	}
+	_ = cluster.Sleep(ctx, 2*workload.CommitInterval)
+	return write != nil, s.upset(ctx, s.stepOf(history.Kill, victim))
+}
+
+// strikeAtCommit inflicts a moment's fault on the member whose commit is caught.
+func (s *stage) strikeAtCommit(ctx context.Context, moment history.Moment, victim int, caught *proxy.Caught) (struck bool, err error) {
 	struck = true
 	fault := s.stepOf(faultAt(moment), victim)
 	switch {
-	case moment == history.KilledAfter && transactional:
+	case moment == history.KilledAfter && s.fleet.config.Scenario.Transactional():
 		end := s.fleet.members[victim].proxy.Trap(kmsg.EndTxn)
 		caught.Forward()
 		caught = end.Await(ctx, time.Second)

@@ -51,9 +51,9 @@ func (s *stage) request(ctx context.Context, c cue) error {
 	}
 	var resuming sync.WaitGroup
 	defer resuming.Wait()
-	struck, err := s.aim(ctx, c.moment, partition, func() {
+	struck, err := s.aim(ctx, c.moment, partition, func(waiting context.Context) {
 		resuming.Go(func() { resume(takeUp) })
-		s.desk.apply(ctx, c.command, plans)
+		s.desk.apply(waiting, c.command, plans)
 	})
 	if !struck {
 		ask.Moment = history.Calm

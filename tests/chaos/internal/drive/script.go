@@ -24,14 +24,14 @@ var (
 
 	requests      = []history.Command{history.Skip, history.RewindBack, history.Park, history.RewindForward, history.RewindNewest}
 	gentleMoments = []history.Moment{history.Stuck, history.Twice, history.Joining, history.AfterSkip, history.Leaving, history.Twice}
-	harshMoments  = []history.Moment{history.KilledBefore, history.KilledAfter, history.Stopped, history.Frozen, history.CutOff, history.Expiring}
+	harshMoments  = []history.Moment{history.KilledBefore, history.KilledLater, history.KilledAfter, history.Stopped, history.Frozen, history.CutOff, history.Expiring}
 )
 
 // faultAt returns the fault that a moment needs. It is empty if there is none.
 func faultAt(moment history.Moment) history.Kind {
 	return map[history.Moment]history.Kind{
 		history.Joining: history.Join, history.Leaving: history.Term, history.Stopped: history.Term,
-		history.KilledBefore: history.Kill, history.KilledAfter: history.Kill,
+		history.KilledBefore: history.Kill, history.KilledAfter: history.Kill, history.KilledLater: history.Kill,
 		history.Frozen: history.Freeze, history.Expiring: history.Freeze, history.CutOff: history.Hole,
 	}[moment]
 }
@@ -57,7 +57,7 @@ func (w Wave) script(n int) (cues []cue) {
 	if w.Brief {
 		deal(directives, directiveMoments[:3], 1)
 		deal(requests, gentleMoments, 1)
-		deal(requests, harshMoments[:4], 1)
+		deal(requests, harshMoments[:5], 1)
 		return cues
 	}
 	deal(directives, directiveMoments, 0)
@@ -71,7 +71,7 @@ func (c cue) fittedTo(scenario workload.Scenario) cue {
 	switch {
 	case c.moment == history.Stuck && !c.command.OfOneRecord():
 		c.command = history.Skip
-	case c.moment == history.AfterSkip, c.moment == history.Expiring:
+	case c.moment == history.AfterSkip, c.moment == history.KilledLater, c.moment == history.Expiring:
 		c.command = history.RewindBack
 	}
 	switch {

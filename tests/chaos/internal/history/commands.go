@@ -59,6 +59,7 @@ const (
 	Stopped      Moment = "stopped"
 	KilledBefore Moment = "kill-before"
 	KilledAfter  Moment = "kill-after"
+	KilledLater  Moment = "kill-later"
 	Frozen       Moment = "freeze"
 	CutOff       Moment = "hole"
 	Expiring     Moment = "expiry"
@@ -66,7 +67,7 @@ const (
 )
 
 // Moments lists them all.
-var Moments = []Moment{Calm, Stuck, Twice, AfterSkip, Joining, Leaving, Stopped, KilledBefore, KilledAfter, Frozen, CutOff, Expiring, NodeDown}
+var Moments = []Moment{Calm, Stuck, Twice, AfterSkip, Joining, Leaving, Stopped, KilledBefore, KilledAfter, KilledLater, Frozen, CutOff, Expiring, NodeDown}
 
 // Start is recorded before a member's process is started.
 type Start struct {
