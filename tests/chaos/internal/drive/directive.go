@@ -2,8 +2,11 @@ package drive
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace/millrace/control"
 	"github.com/millrace/millrace/tests/chaos/internal/cluster"
@@ -18,12 +21,15 @@ func (s *stage) direct(ctx context.Context, c cue) error {
 	}
 	directive := history.Directive{Command: c.command, Scope: spell.Scope, Limit: spell.Limit}
 	s.desk.give(ctx, &directive, spell.lasts)
-	lifted := make(chan error, 1)
-	go func() {
+	var operating errgroup.Group
+	operating.Go(func() error { return s.desk.lift(ctx, directive) })
+	operating.Go(func() error {
 		s.desk.status(ctx)
-		s.desk.list(ctx)
-		lifted <- s.desk.lift(ctx, directive)
-	}()
+		if c.moment == history.Joining { // A List describes every group of the cluster, so each scenario makes only one.
+			s.desk.list(ctx)
+		}
+		return nil
+	})
 
 	err := cluster.Sleep(ctx, spellLead/2)
 	switch fault := faultAt(c.moment); {
@@ -33,10 +39,7 @@ func (s *stage) direct(ctx context.Context, c cue) error {
 	case fault != "":
 		err = s.upset(ctx, s.stepOf(fault, s.random.IntN(1<<16)))
 	}
-	if failed := <-lifted; err == nil {
-		err = failed
-	}
-	return err
+	return errors.Join(err, operating.Wait())
 }
 
 // give stores a directive that is to last for the given time, and notes in it what has come of that. lift must follow.

@@ -29,22 +29,23 @@ const (
 func (s *stage) request(ctx context.Context, c cue) error {
 	topic := s.random.IntN(len(s.group.Topics))
 	partition := workload.Number(topic, s.random.Int32N(s.fleet.partitions[topic]))
+	unfinished := history.Place{Partition: partition}
 	resume := func(time.Duration) {}
 	switch {
 	case c.moment == history.Stopped:
 		return s.requestStopped(ctx, c, partition)
 	case c.moment == history.Stuck:
-		s.stick(ctx, partition)
+		unfinished = s.stick(ctx, partition)
 	case c.command != history.RewindBack || c.moment == history.AfterSkip:
-		resume = s.holdBack(ctx, partition)
+		unfinished, resume = s.holdBack(ctx, partition)
 	}
 	if c.moment == history.AfterSkip { // The skip leaves an ack for the rewind to clear.
-		skip, plans := s.prepare(ctx, cue{history.Skip, history.Calm}, partition)
+		skip, plans := s.prepare(ctx, cue{history.Skip, history.Calm}, unfinished)
 		s.desk.apply(ctx, history.Skip, plans)
 		s.desk.record(history.History{Asks: []history.Ask{skip}})
 	}
 
-	ask, plans := s.prepare(ctx, c, partition)
+	ask, plans := s.prepare(ctx, c, unfinished)
 	if plans == nil {
 		resume(0)
 		return context.Cause(ctx)
@@ -69,7 +70,7 @@ func (s *stage) requestStopped(ctx context.Context, c cue, partition int32) erro
 	defer applying.Wait()
 	return s.whileStopped(ctx, func() {
 		_ = cluster.Sleep(ctx, 2*publishEvery)
-		ask, plans := s.prepare(ctx, c, partition)
+		ask, plans := s.prepare(ctx, c, history.Place{Partition: partition})
 		s.desk.record(history.History{Asks: []history.Ask{ask}})
 		applying.Go(func() { s.desk.apply(ctx, c.command, plans) })
 		if !racing {
@@ -78,42 +79,57 @@ func (s *stage) requestStopped(ctx context.Context, c cue, partition int32) erro
 	})
 }
 
-// holdBack pauses a partition, and returns once it has a backlog. resume must follow, and ends the pause after the given time.
-func (s *stage) holdBack(ctx context.Context, partition int32) (resume func(after time.Duration)) {
+// holdBack pauses a partition, and returns a record of its backlog once it has one. resume must follow, and ends the pause after the given time.
+func (s *stage) holdBack(ctx context.Context, partition int32) (unfinished history.Place, resume func(after time.Duration)) {
 	pause := history.Directive{Command: history.PauseUntilResume, Scope: scopeOf(partition)}
 	s.desk.give(ctx, &pause, 0)
+	unfinished = s.endOf(ctx, partition)
 	_ = cluster.Sleep(ctx, backlogLead)
-	return func(after time.Duration) {
+	return unfinished, func(after time.Duration) {
 		pause.Until = history.Now().Add(after)
 		_ = s.desk.lift(ctx, pause) // It fails only if ctx has ended.
 	}
 }
 
-// stick makes one of a partition's next records hang, and returns once the commit has come up to it.
-func (s *stage) stick(ctx context.Context, partition int32) {
-	ends, err := s.cluster.Offsets(ctx, s.group.Topics[workload.TopicOf(partition)])
-	if err != nil {
-		return
-	}
-	hang := member.Hang{Place: history.Place{Partition: partition, Offset: ends[workload.PartitionOf(partition)] + 1}, Until: history.Now().Add(hangTime)}
+// stick makes one of a partition's next records hang, and returns that record once later ones have come too.
+func (s *stage) stick(ctx context.Context, partition int32) history.Place {
+	hang := member.Hang{Place: s.endOf(ctx, partition), Until: history.Now().Add(hangTime)}
+	hang.Offset++
 	for _, p := range s.fleet.members {
 		p.hang(hang)
 	}
-	_ = cluster.Sleep(ctx, backlogLead+3*publishEvery)
+	_ = cluster.Sleep(ctx, backlogLead+2*publishEvery)
+	return hang.Place
+}
+
+// endOf returns the place of a partition's next record, or the offset 0 if the brokers do not tell at once.
+func (s *stage) endOf(ctx context.Context, partition int32) history.Place {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	end := history.Place{Partition: partition}
+	if ends, err := s.cluster.Offsets(ctx, s.group.Topics[workload.TopicOf(partition)]); err == nil {
+		end.Offset = ends[workload.PartitionOf(partition)]
+	}
+	return end
 }
 
 func scopeOf(partition int32) history.Scope {
 	return history.Scope{Narrow: true, Topic: workload.TopicOf(partition), Partitions: []int32{workload.PartitionOf(partition)}}
 }
 
-// prepare chooses the offset by what Status shows, as an operator would. It returns no plans if the request cannot be made.
-func (s *stage) prepare(ctx context.Context, c cue, partition int32) (history.Ask, []*control.Plan) {
+// prepare chooses the offset by what Status shows, as an operator would. The commit may lag, so it passes over
+// nothing less than a record that is known to be unfinished. It returns no plans if the request cannot be made.
+func (s *stage) prepare(ctx context.Context, c cue, unfinished history.Place) (history.Ask, []*control.Plan) {
+	partition := unfinished.Partition
 	ask := history.Ask{Command: c.command, Moment: c.moment, Scope: scopeOf(partition), Expiry: longExpiry}
 	shown, _ := s.partitionIn(s.desk.status(ctx), partition)
-	waiting, wide := max(shown.Lag, 1), s.random.IntN(2) == 0 && c.moment != history.Expiring && c.moment != history.AfterSkip
-	switch ask.Offset = shown.Committed; {
-	case c.command == history.Park, c.moment == history.Stuck: // A later record's replay could overtake the earlier ones of its key.
-	case c.command == history.Skip:
+	ask.Offset = max(shown.Committed, unfinished.Offset)
+	waiting, wide := max(shown.End-ask.Offset, 1), s.random.IntN(2) == 0 && c.moment != history.Expiring && c.moment != history.AfterSkip
+	switch {
+	case c.moment == history.Stuck:
+	case c.command == history.Park && s.fleet.config.Scenario.HoldKeys: // A later record's replay could overtake the earlier ones of its key.
+		ask.Offset = shown.Committed
+	case c.command.OfOneRecord():
 		ask.Offset += s.random.Int64N(min(waiting, 4))
 	case c.command == history.RewindForward:
 		ask.Offset += 1 + s.random.Int64N(waiting)
@@ -123,7 +139,7 @@ func (s *stage) prepare(ctx context.Context, c cue, partition int32) (history.As
 		at := history.Now().Add(-between(s.random, time.Second, 4*time.Second))
 		ask.Offset, ask.Scope, ask.Earliest, ask.Latest = history.ByTime, history.Scope{}, at.Add(-time.Millisecond), at
 	default:
-		ask.Offset = max(ask.Offset-1-s.random.Int64N(100), 0)
+		ask.Offset = max(shown.Committed-1-s.random.Int64N(100), 0)
 	}
 
 	operators := 1
