@@ -117,3 +117,15 @@ func (c *Cluster) describe(ctx context.Context, topics []kmsg.MetadataRequestTop
 	}
 	return response.Topics, nil
 }
+
+// ElectPreferred gives each partition back to its preferred leader. After a node's restart Kafka does that by
+// itself within 5 minutes, which moves coordinators at a time when the history has no fault.
+func (c *Cluster) ElectPreferred(ctx context.Context) error {
+	return Retry(ctx, func() error {
+		response, err := kmsg.NewPtrElectLeadersRequest().RequestWith(ctx, c.client) // With no topics, it is for all.
+		if err != nil {
+			return err
+		}
+		return kerr.ErrorForCode(response.ErrorCode)
+	})
+}

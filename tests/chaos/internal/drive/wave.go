@@ -38,6 +38,11 @@ func (w Wave) Run(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("the run took more than %v", limit))
 	defer cancel()
 
+	if w.steered() {
+		if err := w.Cluster.ElectPreferred(ctx); err != nil {
+			return err
+		}
+	}
 	stages := make([]*stage, len(w.Scenarios))
 	for i, scenario := range w.Scenarios {
 		stages[i] = &stage{}
@@ -54,7 +59,7 @@ func (w Wave) Run(ctx context.Context) (err error) {
 	}
 	group.Go(func() error {
 		together := startedTogether
-		if w.Scenarios[0].Steered { // Those have little traffic.
+		if w.steered() { // Those have little traffic.
 			together *= 2
 		}
 		if err := warmUp(ctx, stages, together, work); err != nil {
@@ -69,6 +74,9 @@ func (w Wave) Run(ctx context.Context) (err error) {
 	})
 	return group.Wait()
 }
+
+// steered reports whether operators give commands in the wave. They do so in all of its scenarios, or in none.
+func (w Wave) steered() bool { return w.Scenarios[0].Steered }
 
 // warmUp starts the stages a few at a time, and waits until all are under way. A new cluster is slow enough to pass for a fault.
 func warmUp(ctx context.Context, stages []*stage, together int, work func(*stage)) error {
@@ -90,7 +98,7 @@ func warmUp(ctx context.Context, stages []*stage, together int, work func(*stage
 
 func (w Wave) inflict(ctx context.Context, stages []*stage) error {
 	node := int(w.Seed % cluster.Nodes)
-	if w.Scenarios[0].Steered {
+	if w.steered() {
 		return w.steer(ctx, stages, node+1)
 	}
 	for i := range w.Rounds {
