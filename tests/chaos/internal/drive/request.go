@@ -124,7 +124,9 @@ func (s *stage) prepare(ctx context.Context, c cue, unfinished history.Place) (h
 	ask := history.Ask{Command: c.command, Moment: c.moment, Scope: scopeOf(partition), Expiry: longExpiry}
 	shown, _ := s.partitionIn(s.desk.status(ctx), partition)
 	ask.Offset = max(shown.Committed, unfinished.Offset)
-	waiting, wide := max(shown.End-ask.Offset, 1), s.random.IntN(2) == 0 && c.moment != history.Expiring && c.moment != history.AfterSkip
+	waiting := max(shown.End-ask.Offset, 1)
+	// Some moments are about one partition. A kill during the whole group's second pass would also excuse too much of a short run.
+	wide := s.random.IntN(2) == 0 && !slices.Contains([]history.Moment{history.Expiring, history.AfterSkip, history.KilledLater}, c.moment)
 	switch {
 	case c.moment == history.Stuck:
 	case c.command == history.Park && s.fleet.config.Scenario.HoldKeys: // A later record's replay could overtake the earlier ones of its key.

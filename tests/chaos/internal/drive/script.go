@@ -22,7 +22,7 @@ var (
 	directives       = []history.Command{history.PauseUntilResume, history.LimitRate, history.PauseForAWhile, history.PauseUntilResume, history.LimitInFlight}
 	directiveMoments = []history.Moment{history.Joining, history.Stopped, history.Leaving, history.KilledBefore, history.Frozen}
 
-	requests      = []history.Command{history.Skip, history.RewindBack, history.Park, history.RewindForward, history.RewindNewest}
+	requests      = []history.Command{history.RewindForward, history.RewindNewest, history.Park, history.RewindBack, history.Skip}
 	gentleMoments = []history.Moment{history.Stuck, history.Twice, history.Joining, history.AfterSkip, history.Leaving, history.Twice}
 	harshMoments  = []history.Moment{history.KilledBefore, history.KilledLater, history.KilledAfter, history.Stopped, history.Frozen, history.CutOff, history.Expiring}
 )
