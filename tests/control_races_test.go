@@ -137,7 +137,7 @@ func TestRewindPlannedWhileTheSameIsOpenJoinsIt(t *testing.T) {
 	second := operator.planRewind(control.Oldest())
 	slow.Ack()
 	m.handle(p.ack)
-	operator.awaitRequest(control.Done)
+	operator.awaitStatus("the first is answered", func(s control.Status) bool { return s.Requests[0].Moves[0].From >= 0 })
 	require.True(t, operator.apply(second).Joined)
 	p.requireEach(tp, times(1))
 }
