@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/IBM/sarama"
@@ -48,24 +49,12 @@ func (k *call) status(s *survey) Status {
 		status.Members = append(status.Members, memberOf(m, s.reports.Of(m.ID)))
 	}
 	orders := k.orders(s.Name)
-	for _, o := range orders {
-		switch limit := (Limit{Topic: o.Topic, By: o.By, Reason: o.Reason, At: o.At}); o.Kind {
-		case steer.Pause:
-			status.Pauses = append(status.Pauses, *pauseOf(&o))
-		case steer.Rate:
-			limit.Rate = &o.Limit
-			status.Limits = append(status.Limits, limit)
-		case steer.InFlight:
-			limit.InFlight = new(int(o.Limit))
-			status.Limits = append(status.Limits, limit)
-		case steer.Resume:
-		}
-	}
+	status.Pauses, status.Limits = export(orders)
 
 	partitions := s.partitions(Scope{})
 	logs, err := k.bounds(partitions, s.isolation("", sarama.ReadUncommitted))
 	warn("cannot find where some partitions end", err)
-	var stored change
+	var stored storedOrders
 	k.log.With(func(v store.View) { stored.end = v.Read })
 	reported, obeysLostPause := s.reportedPartitions(), false
 	for _, tp := range partitions {
@@ -109,7 +98,7 @@ func (k *call) bounds(partitions []offsets.TopicPartition, isolation sarama.Isol
 }
 
 func memberOf(m cluster.Member, report *steer.Report) Member {
-	member := Member{ID: m.ID, ClientID: m.ClientID, Host: m.Host}
+	member := Member{ID: m.ID, ClientID: m.ClientID, Host: strings.TrimPrefix(m.Host, "/")}
 	if report != nil {
 		member.ReportedAt, member.Old = report.At, isOld(report)
 		member.Name, member.Model, member.Fault = report.Name, report.Model, report.Fault
@@ -118,6 +107,24 @@ func memberOf(m cluster.Member, report *steer.Report) Member {
 }
 
 func isOld(report *steer.Report) bool { return time.Since(report.At) > OldAfter }
+
+// export returns the pauses and the limits among some orders.
+func export(orders steer.Orders) (pauses []Pause, limits []Limit) {
+	for _, o := range orders {
+		switch limit := (Limit{Topic: o.Topic, By: o.By, Reason: o.Reason, At: o.At}); o.Kind {
+		case steer.Pause:
+			pauses = append(pauses, *pauseOf(&o))
+		case steer.Rate:
+			limit.Rate = &o.Limit
+			limits = append(limits, limit)
+		case steer.InFlight:
+			limit.InFlight = new(int(o.Limit))
+			limits = append(limits, limit)
+		case steer.Resume:
+		}
+	}
+	return pauses, limits
+}
 
 func pauseOf(o *steer.Order) *Pause {
 	if o == nil {

@@ -10,17 +10,9 @@ import (
 
 	"github.com/IBM/sarama"
 
-	"github.com/millrace/millrace/control/internal/cluster"
 	"github.com/millrace/millrace/control/internal/format"
 	"github.com/millrace/millrace/internal/check"
-	"github.com/millrace/millrace/internal/retry"
 	"github.com/millrace/millrace/internal/steer"
-)
-
-const (
-	// receiptWait is how long the members get to report. One that is well needs a fraction of a second.
-	receiptWait = 3 * time.Second
-	receiptPoll = 25 * time.Millisecond
 )
 
 // PauseOptions describe a pause.
@@ -47,6 +39,17 @@ type LimitOptions struct {
 	InFlight *int
 }
 
+// Change is what has come of a Pause, a Resume or a Limit.
+type Change struct {
+	// Receipts has one element for each member of the group.
+	Receipts []Receipt
+	// EndedPauses and EndedLimits were in force, and the change has ended or replaced them, wholly or within its scope.
+	EndedPauses []Pause
+	EndedLimits []Limit
+	// Unheard says that the control topic has no report of the group. Its members may have no Control, or another topic.
+	Unheard bool
+}
+
 // Receipt says whether one member has applied a change.
 type Receipt struct {
 	Member
@@ -59,11 +62,11 @@ type Receipt struct {
 // Pause starts no more messages in a scope, until Resume. Messages in flight go on, and members stay in their group.
 //
 // The pause is stored unless there is an error, and holds through restarts, also for a group that is stopped.
-// Pause waits up to 3 s for the members, and returns a Receipt for each. Replacing a pause of the same scope replaces its For too.
-func (c *Client) Pause(ctx context.Context, scope Scope, options PauseOptions) ([]Receipt, error) {
+// Pause waits up to 3 s for the members, and returns a Receipt for each. A pause with For ends no pause that has none.
+func (c *Client) Pause(ctx context.Context, scope Scope, options PauseOptions) (Change, error) {
 	note, err := newNote(options.By, options.Reason)
 	if err = errors.Join(err, check.NotNegative("For", options.For)); err != nil {
-		return nil, err
+		return Change{}, err
 	}
 	order := steer.Order{Kind: steer.Pause, Note: note}
 	if options.For > 0 {
@@ -74,17 +77,17 @@ func (c *Client) Pause(ctx context.Context, scope Scope, options PauseOptions) (
 
 // Resume ends the operators' pauses in a scope, and exempts it from a wider one. It ends
 // no pause of the program, a handler or the breaker. It stores and waits as Pause does.
-func (c *Client) Resume(ctx context.Context, scope Scope, options ResumeOptions) ([]Receipt, error) {
+func (c *Client) Resume(ctx context.Context, scope Scope, options ResumeOptions) (Change, error) {
 	note, err := newNote(options.By, options.Reason)
 	if err != nil {
-		return nil, err
+		return Change{}, err
 	}
 	return c.give(ctx, scope, steer.Order{Kind: steer.Resume, Note: note})
 }
 
 // Limit slows a group, or one of its topics. Where a member's own limit is lower, that one holds. A
 // limit for the group replaces the earlier ones of its topics. Limit stores and waits as Pause does.
-func (c *Client) Limit(ctx context.Context, scope Scope, options LimitOptions) ([]Receipt, error) {
+func (c *Client) Limit(ctx context.Context, scope Scope, options LimitOptions) (Change, error) {
 	note, err := newNote(options.By, options.Reason)
 	var orders []steer.Order
 	if rate := options.Rate; rate != nil {
@@ -101,21 +104,21 @@ func (c *Client) Limit(ctx context.Context, scope Scope, options LimitOptions) (
 	}
 	switch {
 	case err != nil:
-		return nil, err
+		return Change{}, err
 	case len(orders) == 0:
-		return nil, errors.New("no limit: set Rate, InFlight or both")
+		return Change{}, errors.New("no limit: set Rate, InFlight or both")
 	case len(scope.Partitions) > 0:
-		return nil, errors.New("invalid Partitions: a limit is for a group or a topic")
+		return Change{}, errors.New("invalid Partitions: a limit is for a group or a topic")
 	}
 	return c.give(ctx, scope, orders...)
 }
 
 // give stores orders for a scope, and waits for the members.
-func (c *Client) give(ctx context.Context, scope Scope, orders ...steer.Order) ([]Receipt, error) {
-	return run(ctx, c, func(k *call) ([]Receipt, error) {
+func (c *Client) give(ctx context.Context, scope Scope, orders ...steer.Order) (Change, error) {
+	return run(ctx, c, func(k *call) (Change, error) {
 		s, err := k.surveyFor(scope)
 		if err != nil {
-			return nil, err
+			return Change{}, err
 		}
 		partitions := scope.Partitions
 		if len(partitions) == 0 {
@@ -127,85 +130,44 @@ func (c *Client) give(ctx context.Context, scope Scope, orders ...steer.Order) (
 				o.Topic, o.Partition = scope.Topic, partition
 				record, err := format.Encode(format.OrderKey(scope.Group, o), &o)
 				if err != nil {
-					return nil, err
+					return Change{}, err
 				}
 				records = append(records, record)
 			}
 		}
+		var change Change
+		change.EndedPauses, change.EndedLimits = export(endedBy(c.orders(scope.Group), orders, scope))
 		stored, err := c.writer.Write(k.ctx, records...)
 		if err != nil {
-			return nil, fmt.Errorf("cannot store the change, though a write that got no answer may yet arrive: %w", err)
+			return Change{}, fmt.Errorf("cannot store the change, though a write that got no answer may yet arrive: %w", err)
 		}
 		before := map[*steer.Report]bool{}
 		for _, m := range s.Members {
 			before[s.reports.Of(m.ID)] = true
 		}
 		limitsInFlight := slices.ContainsFunc(orders, func(o steer.Order) bool { return o.Kind == steer.InFlight && o.Limit > 0 })
-		return k.awaitReceipts(s, change{scope, stored, before, limitsInFlight}), nil
+		change.Receipts = k.awaitReceipts(s, storedOrders{scope, stored, before, limitsInFlight})
+		heard := func() bool { return s.reports.LastReading("") != nil }
+		change.Unheard = !heard() && s.reports.Update(time.Time{}, heard) == nil && !heard()
+		return change, nil
 	})
 }
 
-// change is orders that are stored.
-type change struct {
-	scope Scope
-	end   steer.Place // is the place after them
-	// before holds the reports from before the change. After a truncation, one of those can seem to have read beyond end.
-	before         map[*steer.Report]bool
-	limitsInFlight bool
-}
-
-// awaitReceipts returns what is known when all members have reported, or after receiptWait. A failure to find out is each one's Problem.
-func (k *call) awaitReceipts(s *survey, c change) []Receipt {
-	waiting := func(m cluster.Member) bool { return !c.readBy(s.reports.Of(m.ID)) }
-	var err error
-	for deadline := time.Now().Add(receiptWait); slices.ContainsFunc(s.Members, waiting); {
-		if time.Now().After(deadline) {
-			if now, err := k.cluster.Group(s.Name); err == nil { // Those that have left need no receipt.
-				s.Members = slices.DeleteFunc(s.Members, func(m cluster.Member) bool { return !slices.Contains(now.Members, m) })
+// endedBy returns the orders in force that new ones for a scope end or replace, wholly or in part.
+func endedBy(inForce, fresh steer.Orders, scope Scope) steer.Orders {
+	return slices.DeleteFunc(inForce, func(old steer.Order) bool {
+		overlaps := (old.Topic == "" || scope.Topic == "" || old.Topic == scope.Topic) &&
+			(old.Partition == steer.EveryPartition || len(scope.Partitions) == 0 || slices.Contains(scope.Partitions, old.Partition))
+		sameScope := overlaps && old.Topic == scope.Topic && (old.Partition == steer.EveryPartition) == (len(scope.Partitions) == 0)
+		return !slices.ContainsFunc(fresh, func(o steer.Order) bool {
+			switch o.Kind {
+			case steer.Resume:
+				return old.Kind == steer.Pause && overlaps
+			case steer.Pause:
+				return old.Kind == steer.Pause && sameScope && old.Until.IsZero() == o.Until.IsZero()
+			case steer.Rate, steer.InFlight:
 			}
-			break
-		}
-		if !retry.Sleep(receiptPoll, k.ctx.Done()) {
-			break
-		}
-		err = s.readReports()
-	}
-
-	receipts := make([]Receipt, len(s.Members))
-	for i, m := range s.Members {
-		receipts[i] = c.receipt(m, s.reports.Of(m.ID))
-		if err != nil && waiting(m) {
-			receipts[i].Problem = fmt.Sprintf("its reports cannot be read: %v", err)
-		}
-	}
-	return receipts
-}
-
-func (c change) readBy(report *steer.Report) bool {
-	return report != nil && !c.before[report] && report.Read.TopicID == c.end.TopicID && report.Read.Offset >= c.end.Offset
-}
-
-// sendsNoReports completes a sentence about a member.
-const sendsNoReports = "sends no reports: it has no Control, has another control topic, or may not write to this one"
-
-func (c change) receipt(m cluster.Member, report *steer.Report) Receipt {
-	r := Receipt{Member: memberOf(m, report)}
-	switch {
-	case report == nil:
-		r.Problem = "it " + sendsNoReports
-	case !c.readBy(report) && report.Fault != "":
-		r.Problem = report.Fault
-	case !c.readBy(report):
-		r.Problem = fmt.Sprintf("it has not answered, and last reported %v ago; it applies the change once it can read it", time.Since(report.At).Round(time.Second))
-	case c.limitsInFlight && !report.LimitsInFlight:
-		r.Problem = fmt.Sprintf("its %s model has no limit on messages in flight; a rate does apply", report.Model)
-	}
-	if c.readBy(report) {
-		for _, p := range report.Partitions {
-			if c.scope.has(p.Topic, p.Partition) {
-				r.InFlight += p.InFlight
-			}
-		}
-	}
-	return r
+			return old.Kind == o.Kind && old.Limit > 0 && overlaps
+		})
+	})
 }

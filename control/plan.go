@@ -30,10 +30,11 @@ type Plan struct {
 	Live bool
 	// Moves has one element for each partition. None has a State.
 	Moves []Move
-	// Key and Timestamp are those of the record to skip, and Queue is where it is to be parked.
+	// Key and Timestamp are those of the record to skip.
 	Key       []byte
 	Timestamp time.Time
-	Queue     string
+	// Queue is where that record is to be parked. For a rewind it is the group's dead-letter queue, if a report names one.
+	Queue string
 	// Earlier is the last request of the past day for the same record, or for a rewind of the same partitions; or nil.
 	Earlier *Request
 

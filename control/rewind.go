@@ -76,7 +76,7 @@ func (c *Client) Rewind(ctx context.Context, scope Scope, to Place, options Rewi
 }
 
 // PlanRewind prepares to move a scope back or forward. All before the place then counts as finished, and all from there on
-// runs, also what was acked. In a live group each partition drains first, and a whole group means the topics that it now reads.
+// runs, also what was acked or parked. In a live group each partition drains first, and a whole group means the topics that it now reads.
 func (c *Client) PlanRewind(ctx context.Context, scope Scope, to Place, options RewindOptions) (*Plan, error) {
 	p, err := newPlan(scope.Group, options.By, options.Reason, options.Expiry)
 	if err != nil {
@@ -105,6 +105,9 @@ func (c *Client) PlanRewind(ctx context.Context, scope Scope, to Place, options 
 		}
 		if err != nil {
 			return nil, err
+		}
+		if report := s.reports.LastReading(scope.Topic); report != nil {
+			p.Queue = report.Queue
 		}
 		p.Earlier = k.earlier(p.group, &p.request)
 		return p, nil

@@ -22,7 +22,7 @@ import (
 const (
 	longestName, longestReason = 200, 500
 	// mostListed bounds the names in an error.
-	mostListed = 30
+	mostListed = 10
 )
 
 // ErrNotFound is in the error for a group, a topic or a partition that does not exist. That error lists those that do.
@@ -166,15 +166,20 @@ func (s *survey) partitions(scope Scope) (all []offsets.TopicPartition) {
 	return all
 }
 
-// listed quotes sorted names. Of many, it keeps those around the place where the misspelt one would be.
+// listed quotes some names. Those that begin as the misspelt one does come first.
 func listed(names []string, misspelt string) string {
 	if len(names) == 0 {
 		return "none"
 	}
-	at, _ := slices.BinarySearch(names, misspelt)
-	from := max(0, min(at-mostListed/2, len(names)-mostListed))
+	shared := func(name string) (n int) {
+		for n < min(len(name), len(misspelt)) && name[n] == misspelt[n] {
+			n++
+		}
+		return n
+	}
+	slices.SortStableFunc(names, func(a, b string) int { return cmp.Compare(shared(b), shared(a)) })
 	var quoted []string
-	for _, name := range names[from:min(from+mostListed, len(names))] {
+	for _, name := range names[:min(mostListed, len(names))] {
 		quoted = append(quoted, strconv.Quote(name))
 	}
 	if more := len(names) - len(quoted); more > 0 {

@@ -2,6 +2,7 @@ package control
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -66,7 +67,7 @@ func (c *Client) PlanSkip(ctx context.Context, scope Scope, offset int64, option
 			return nil, err
 		}
 		if options.Park {
-			if err := p.chooseQueue(s, options.Queue); err != nil {
+			if err := cmp.Or(p.chooseQueue(s, options.Queue), k.checkQueue(s, scope.Topic, options.Queue)); err != nil {
 				return nil, err
 			}
 		}
@@ -101,13 +102,25 @@ func (k *call) findRecord(p *Plan, s *survey) error {
 	case err != nil:
 		return err
 	case refusal != nil && p.Earlier != nil && p.Earlier.Moves[0].State == Done:
-		return fmt.Errorf("%w: %s/%d: %w; %s has skipped it", ErrRefused, target.Topic, target.Partition, refusal, p.Earlier.By)
+		return fmt.Errorf("%w: %s/%d: %w; %s has asked to %s it", ErrRefused, target.Topic, target.Partition, refusal, p.Earlier.By, p.Earlier.Action)
 	case refusal != nil:
 		return fmt.Errorf("%w: %s/%d: %w", ErrRefused, target.Topic, target.Partition, refusal)
 	}
 	step.Effect.From = s.CommitOf(target.TopicPartition()).Offset
 	p.request.Sum, p.Key, p.Timestamp = steer.SumOf(step.Record), bytes.Clone(step.Record.Key), step.Record.Timestamp
 	p.Moves = []Move{moveOf(target, &step.Effect)}
+	return nil
+}
+
+// checkQueue keeps a record from being parked in a misspelt queue, where nobody would look for it.
+func (k *call) checkQueue(s *survey, topic, given string) error {
+	if report := s.reports.LastReading(topic); given == "" || report != nil && report.Queue == given {
+		return nil
+	}
+	found, err := k.cluster.Topics([]string{given})
+	if err = cmp.Or(err, found[given].Err); err != nil {
+		return fmt.Errorf("invalid Queue %q: no report names it, so it must exist: %w", given, err)
+	}
 	return nil
 }
 

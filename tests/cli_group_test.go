@@ -128,7 +128,7 @@ func TestGroupCommandFindsAStuckRecordAndParksIt(t *testing.T) {
 	status := operator.command(0, "status GROUP")
 	require.Regexp(t, `^Group NAME is running at \S+: 1 member, 1 partition, lag 7, .*\n\nNeeds attention:\n`+
 		`- NAME/0@3 is unfinished after \w+ and \d+ failed attempts?, with 6 finished beyond it.\n  Last error: card declined\n`+
-		`  To give it up: millrace group skip NAME NAME/0@3`, status)
+		`  To move it to the dead-letter queue: millrace group skip NAME NAME/0@3 --park`, status)
 	require.Regexp(t, `(?m)^NAME/0 +pod-1 +7 +\d +\S+/s +NAME/0@3 +\w+ +\d+ +card declined$`, status)
 	requireFields(t, `{"group": "NAME", "state": "Stable", "members": [{"name": "pod-1", "report_old": false}], "warnings": [], "partitions": [
 		{"committed": 3, "end": 10, "lag": 7, "pause": null, "breaker": "off", "oldest": {"record": "NAME/0@3", "error": "card declined"}}]}`,
@@ -163,7 +163,7 @@ func TestGroupCommandPausesAndLimits(t *testing.T) {
 	require.Regexp(t, `^Paused group NAME until \S+ \(in 2d12h\).\nApplied by 2 of 2 members: pod-\d, pod-\d.\n$`,
 		operator.command(0, "pause GROUP --for 2d12h --by on-call --reason deploy"))
 	require.WithinDuration(t, time.Now().Add(60*time.Hour), operator.status().Pauses[0].Until, patience)
-	require.Contains(t, operator.command(0, "resume GROUP TOPIC/2,0"), "Resumed NAME/0,2 of group NAME.\nApplied by 2 of 2")
+	require.Contains(t, operator.command(0, "resume GROUP TOPIC/2,0"), "Resumed NAME/0,2 of group NAME.\nThere it ends the pause of the whole group, by on-call ")
 	tp.publish(1)
 	l.await(tp, 2)
 	require.Regexp(t, `Paused: the whole group except NAME/0, NAME/2, by on-call \w+ ago \("deploy"\), until \S+ \(in 2d1\dh\)`, operator.command(0, "status GROUP"))
@@ -174,7 +174,9 @@ func TestGroupCommandPausesAndLimits(t *testing.T) {
 	l.await(tp, 3)
 
 	require.Contains(t, operator.command(0, "limit GROUP TOPIC --rate 12.5"), "to 12.5 a second for each member. With 2 members that is up to 25 in all.")
-	refused := operator.command(1, "limit GROUP TOPIC --in-flight 4")
+	require.Contains(t, operator.command(0, "limit GROUP TOPIC --rate 12.5/s"), "There it replaces the limit of NAME to 12.5/s, by ")
+	refused := operator.command(1, "limit GROUP TOPIC --in-flight 010")
+	require.Contains(t, refused, "to 10 in flight")
 	require.Regexp(t, `NOT applied by pod-1 .*has no limit on messages in flight`, refused)
 	require.Contains(t, refused, "not applied by 2 of 2 members; the change is stored all the same")
 	require.Regexp(t, `(?s)Limited: NAME, to 12.5/s for each member.*\nNAME/0 [^\n]* 12.5/s`, operator.command(0, "status GROUP"))
@@ -207,12 +209,15 @@ func TestGroupCommandSteersAStoppedGroup(t *testing.T) {
 	require.Regexp(t, `(?s)^Group NAME is stopped .*- NAME/1@3 is unfinished, with 6 finished beyond it.`, operator.command(0, "status GROUP"))
 	requireFields(t, `{"members": [], "partitions": [{"in_flight": null, "reported_at": null, "oldest": {"offset": 3, "attempts": null}}, {"finished_beyond": 6}]}`,
 		operator.commandJSON("status GROUP"))
-	require.Contains(t, operator.command(0, "pause GROUP TOPIC/1"), "The group is stopped. The change is stored")
+	require.Regexp(t, `(?s)The group is stopped. The change is stored.*warning: NAME.control has no report of this group`, operator.command(0, "pause GROUP TOPIC/1"))
+	require.Contains(t, operator.command(0, "rewind GROUP --dry-run --to 5"), "moves FORWARD over 2 unfinished records, which will never run")
+	require.Regexp(t, `^GROUP .*\nNAME .*paused.*\n$`, operator.command(0, "list GROUP"))
 
 	for place, want := range map[string]string{
 		"0": "offset 0, passing over 0 records and repeating 18.", "5": "offset 5, passing over 2 records and repeating 10.",
 		"Oldest": "oldest, passing over 0 records and repeating 18.", "newest": "newest, passing over 2 records and repeating 0.",
-		"2d": "Z, passing over 0 records and repeating 18.", "2001-02-03 04:05": "2001-02-03T04:05:00Z, passing over 0 records and repeating 18.",
+		"1D2H": "Z, passing over 0 records and repeating 18.",
+		"2d":   "Z, passing over 0 records and repeating 18.", "2001-02-03 04:05": "2001-02-03T04:05:00Z, passing over 0 records and repeating 18.",
 	} {
 		require.Contains(t, operator.command(0, "rewind GROUP --dry-run --to", place), want)
 	}
@@ -220,7 +225,9 @@ func TestGroupCommandSteersAStoppedGroup(t *testing.T) {
 	require.Equal(t, []int64{3, 3}, tp.commits())
 
 	require.Contains(t, operator.command(1, "skip GROUP TOPIC/0@3 --park --yes"), "give its topic as --queue")
+	require.Contains(t, operator.command(1, "skip GROUP TOPIC/0@3 --park --queue TOPIC.dlq --yes"), `invalid --queue "NAME.dlq": no report names it, so it must exist`)
 	q := tp.queue()
+	q.letters.create(1)
 	requireFields(t, `{"action": "park", "key": "stuck", "queue": "NAME.dlq", "passed": 1, "live": false, "request": {"state": "done"}, "earlier": null}`,
 		operator.commandJSON("skip GROUP TOPIC/0@3 --park --queue TOPIC.dlq --yes"))
 	q.awaitEntries(1)

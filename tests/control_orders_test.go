@@ -86,6 +86,43 @@ func TestPausesOfDifferentOwnersAndScopesEndOnlyThemselves(t *testing.T) {
 	m.logs.await("An operator's order has ended")
 }
 
+func TestChangeSaysWhoseOrdersItEndsAndATimedPauseEndsNoLastingOne(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 2)
+	tp.commit(0, 0, "")
+	o := tp.steerer()
+	ended := func(change control.Change, err error) (reasons []string) {
+		t.Helper()
+		require.NoError(t, err)
+		require.True(t, change.Unheard)
+		for _, pause := range change.EndedPauses {
+			reasons = append(reasons, pause.Reason)
+		}
+		for _, limit := range change.EndedLimits {
+			reasons = append(reasons, limit.Reason)
+		}
+		return reasons
+	}
+	require.Empty(t, ended(o.Pause(o.ctx(), o.whole(), control.PauseOptions{Reason: "migration"})))
+	require.Empty(t, ended(o.Pause(o.ctx(), o.only(1), control.PauseOptions{Reason: "fraud"})))
+	require.Empty(t, ended(o.Pause(o.ctx(), o.whole(), control.PauseOptions{Reason: "long", For: time.Hour})))
+	require.Equal(t, "migration", o.status().Partitions[0].Pause.Reason)
+	require.Equal(t, []string{"long"}, ended(o.Pause(o.ctx(), o.whole(), control.PauseOptions{For: time.Nanosecond})))
+	require.Equal(t, []string{"migration"}, ended(o.Resume(o.ctx(), o.only(0), control.ResumeOptions{})))
+	require.Equal(t, []string{"migration", "fraud"}, ended(o.Resume(o.ctx(), o.whole(), control.ResumeOptions{})))
+
+	require.Empty(t, ended(o.Limit(o.ctx(), o.only(), control.LimitOptions{Reason: "slow bank", Rate: new(2.0)})))
+	require.Empty(t, ended(o.Limit(o.ctx(), o.whole(), control.LimitOptions{InFlight: new(2)})))
+	require.Equal(t, []string{"slow bank"}, ended(o.Limit(o.ctx(), o.whole(), control.LimitOptions{Rate: new(100.0)})))
+
+	m := tp.subscribe(tp.steered(plain))
+	o.awaitReports(1)
+	change, err := o.Pause(o.ctx(), o.whole(), control.PauseOptions{Reason: "one\nline\x1b[2J"})
+	require.NoError(t, err)
+	require.False(t, change.Unheard)
+	m.logs.await(`"one\nline\x1b[2J"`)
+}
+
 func TestOperatorsLimitsOnlyLowerAMembersOwn(t *testing.T) {
 	t.Parallel()
 	tp := newTopic(t, 1)
@@ -124,10 +161,10 @@ func TestChangeNamesTheMembersThatCannotApplyIt(t *testing.T) {
 		return slices.ContainsFunc(s.Members, func(m control.Member) bool { return m.Name == "steered" })
 	})
 
-	receipts, err := operator.Limit(operator.ctx(), operator.whole(), control.LimitOptions{InFlight: new(1)})
+	change, err := operator.Limit(operator.ctx(), operator.whole(), control.LimitOptions{InFlight: new(1)})
 	require.NoError(t, err)
 	problems := map[string]string{}
-	for _, r := range receipts {
+	for _, r := range change.Receipts {
 		problems[r.Name] = r.Problem
 	}
 	require.Contains(t, problems["steered"], "partition-concurrent model has no limit")

@@ -327,8 +327,8 @@ func TestRequestThatNobodyTakesUpExpires(t *testing.T) {
 
 	controlWire.setDown(false)
 	until(t, "the member has read the request", func() bool {
-		receipts, err := operator.Resume(operator.ctx(), operator.whole(), control.ResumeOptions{})
-		return err == nil && receipts[0].Problem == ""
+		change, err := operator.Resume(operator.ctx(), operator.whole(), control.ResumeOptions{})
+		return err == nil && change.Receipts[0].Problem == ""
 	})
 	m.stop()
 	tp.subscribe(tp.steered(plain)).handle(p.ack).awaitClaims(1)
@@ -408,6 +408,7 @@ func TestBadRequestsAreRefusedByName(t *testing.T) {
 		"offset 4 is not in the log":        errOf(o.PlanRewind(ctx, o.whole(), control.AtOffset(4), control.RewindOptions{})),
 		"invalid Expiry":                    errOf(o.PlanRewind(ctx, o.whole(), control.Oldest(), control.RewindOptions{Expiry: 48 * time.Hour})),
 		"just one partition":                errOf(o.PlanSkip(ctx, o.only(), 1, control.SkipOptions{})),
+		"so it must exist":                  errOf(o.PlanSkip(ctx, o.only(0), 1, control.SkipOptions{Park: true, Queue: uniqueName()})),
 		"ignored without Park":              errOf(o.PlanSkip(ctx, o.only(0), 1, control.SkipOptions{Queue: "q"})),
 		"has no commit for the partition":   errOf(o.PlanSkip(ctx, o.only(1), 1, control.SkipOptions{})),
 	} {

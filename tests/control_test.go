@@ -85,12 +85,12 @@ func (s *steerer) awaitReports(n int) control.Status {
 }
 
 // requireApplied returns a check of a change's result: all of n members must have applied it.
-func (s *steerer) requireApplied(n int) func([]control.Receipt, error) {
-	return func(receipts []control.Receipt, err error) {
+func (s *steerer) requireApplied(n int) func(control.Change, error) {
+	return func(change control.Change, err error) {
 		s.source.t.Helper()
 		require.NoError(s.source.t, err)
-		require.Len(s.source.t, receipts, n)
-		for _, r := range receipts {
+		require.Len(s.source.t, change.Receipts, n)
+		for _, r := range change.Receipts {
 			require.Empty(s.source.t, r.Problem, r.ID)
 		}
 	}

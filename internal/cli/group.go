@@ -21,9 +21,10 @@ type groupFlags struct {
 func groupCommand() *cobra.Command {
 	f := &groupFlags{clusterFlags: newClusterFlags()}
 	cmd := &cobra.Command{
-		Use:     "group",
-		Aliases: []string{"groups"},
-		Short:   "See what a consumer group is stuck on, and pause, limit, skip or rewind it",
+		Use:        "group",
+		Aliases:    []string{"groups"},
+		SuggestFor: []string{"status", "pause", "resume", "limit", "skip", "rewind"},
+		Short:      "See what a consumer group is stuck on, and pause, limit, skip or rewind it",
 		Long: `See what a consumer group is stuck on, and pause, limit, skip or rewind it.
 
 Members report and obey if their SubscriberConfig has a Control. Of any other

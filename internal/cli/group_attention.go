@@ -19,9 +19,10 @@ func isHeldBack(p control.Partition) bool {
 	return p.Pause != nil || p.PausedBy != millrace.Pauses{}
 }
 
-// isStuck reports whether a partition's oldest record has failed, or is old with no pause to explain that.
+// isStuck reports whether a partition's oldest record has failed, or is old and does not just wait for a pause or a limit.
 func isStuck(p control.Partition) bool {
-	return p.Oldest != nil && (p.Oldest.Attempts > 0 || p.Oldest.Age >= slowAfter && !isHeldBack(p))
+	waits := p.InFlight == 0 && (isHeldBack(p) || p.RateLimit > 0 || p.InFlightLimit > 0)
+	return p.Oldest != nil && (p.Oldest.Attempts > 0 || p.Oldest.Age >= slowAfter && !waits)
 }
 
 // writeAttention writes what is out of the ordinary. What makes the rest doubtful comes first, and a cause comes before its symptoms.
@@ -130,6 +131,9 @@ func (v *statusView) stuckRecord(p control.Partition) string {
 	if !p.ReportedAt.IsZero() {
 		text += fmt.Sprintf(" after %s and %s", roughly(o.Age), count(o.Attempts, "failed attempt", "failed attempts"))
 	}
+	if o.Attempts == 0 && p.InFlight > 0 {
+		text += fmt.Sprintf(", with %d in flight, so a handler may hang", p.InFlight)
+	}
 	if p.FinishedBeyond > 0 {
 		text += fmt.Sprintf(", with %d finished beyond it", p.FinishedBeyond)
 	}
@@ -143,7 +147,7 @@ func (v *statusView) stuckRecord(p control.Partition) string {
 		text += "\nIts error is not known. Add control.Middleware to the Router to see it here."
 	}
 	if p.Breaker != millrace.BreakerOpen { // In an outage the record is not at fault.
-		text += fmt.Sprintf("\nTo give it up: millrace group skip %s %s [--park]", shellWord(v.Group), shellWord(record))
+		text += fmt.Sprintf("\nTo move it to the dead-letter queue: millrace group skip %s %s --park", shellWord(v.Group), shellWord(record))
 	}
 	return text
 }

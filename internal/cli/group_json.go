@@ -199,10 +199,12 @@ func newMoveJSON(m control.Move) moveJSON {
 
 // changeJSON is written for a pause, a resume or a limit only once that is stored.
 type changeJSON struct {
-	Group      string        `json:"group"`
-	Topic      string        `json:"topic"`
-	Partitions []int32       `json:"partitions"`
-	Members    []receiptJSON `json:"members"`
+	Group       string        `json:"group"`
+	Topic       string        `json:"topic"`
+	Partitions  []int32       `json:"partitions"`
+	Members     []receiptJSON `json:"members"`
+	EndedPauses []pauseJSON   `json:"ended_pauses"`
+	EndedLimits []limitJSON   `json:"ended_limits"`
 }
 
 type receiptJSON struct {
@@ -215,11 +217,11 @@ type receiptJSON struct {
 	InFlight *int   `json:"in_flight"`
 }
 
-func newChangeJSON(scope control.Scope, receipts []control.Receipt) changeJSON {
-	return changeJSON{scope.Group, scope.Topic, orEmpty(scope.Partitions), convert(receipts, func(r control.Receipt) receiptJSON {
+func newChangeJSON(scope control.Scope, change control.Change) changeJSON {
+	return changeJSON{scope.Group, scope.Topic, orEmpty(scope.Partitions), convert(change.Receipts, func(r control.Receipt) receiptJSON {
 		applied := r.Problem == ""
 		return receiptJSON{r.ID, r.ClientID, r.Host, r.Name, applied, r.Problem, orNull(r.InFlight, applied)}
-	})}
+	}), convert(change.EndedPauses, newPauseJSON), convert(change.EndedLimits, newLimitJSON)}
 }
 
 type pauseChangeJSON struct {

@@ -3,7 +3,9 @@ package cli
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -13,20 +15,23 @@ import (
 
 func listCommand(f *groupFlags) *cobra.Command {
 	return &cobra.Command{
-		Use:     "list",
+		Use:     "list [TEXT]",
 		Aliases: []string{"ls"},
-		Short:   "List the consumer groups, with their members and lag",
+		Short:   "List the consumer groups, with their members and lag; with TEXT, those whose names contain it",
 		Example: "  millrace group list",
-		Args:    cobra.NoArgs,
-		RunE: f.run(func(s *steering, _ []string) error {
+		Args:    cobra.MaximumNArgs(1),
+		RunE: f.run(func(s *steering, args []string) error {
 			groups, err := calling(s, "reading the groups", func() ([]control.Group, error) { return s.client.List(s.ctx) })
+			if len(args) > 0 {
+				groups = slices.DeleteFunc(groups, func(g control.Group) bool { return !strings.Contains(g.Name, args[0]) })
+			}
 			switch {
 			case err != nil:
 				return err
 			case s.json:
 				return writeJSON(s.out, convert(groups, newGroupJSON))
 			case len(groups) == 0:
-				_, err = fmt.Fprintln(s.out, "The cluster has no consumer group that you may describe.")
+				_, err = fmt.Fprintln(s.out, "The cluster has no such consumer group that you may describe.")
 				return err
 			}
 			defer s.warnOfGroups(groups)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -21,7 +22,8 @@ func pauseCommand(f *groupFlags) *cobra.Command {
 		Long: `Start no more messages in a group, one of its topics, or some partitions.
 
 Messages in flight go on, and members stay in the group. The pause holds through
-restarts and deploys, also if it is made while the group is stopped.`,
+restarts and deploys, also if it is made while the group is stopped. A pause with
+--for ends no pause that has none.`,
 		Example: "  millrace group pause billing --reason 'the bank is down'\n  millrace group pause billing orders/3,4 --for 2h",
 		Args:    takes(1, 2),
 	}
@@ -36,19 +38,19 @@ restarts and deploys, also if it is made while the group is stopped.`,
 		if o.For > 0 {
 			until = time.Now().Add(o.For)
 		}
-		receipts, err := calling(s, "pausing", func() ([]control.Receipt, error) { return s.client.Pause(s.ctx, scope, o) })
+		change, err := calling(s, "pausing", func() (control.Change, error) { return s.client.Pause(s.ctx, scope, o) })
 		if err != nil {
 			return err
 		}
 		text := fmt.Sprintf("Paused %s %s.", scopeName(scope), pauseEnd(until))
 		inFlight := 0
-		for _, r := range receipts {
+		for _, r := range change.Receipts {
 			inFlight += r.InFlight
 		}
 		if inFlight > 0 {
 			text += fmt.Sprintf(" Still in flight: %s.", count(inFlight, "message", "messages"))
 		}
-		return reportChange(s, text, pauseChangeJSON{newChangeJSON(scope, receipts), timeOrNull(until)}, receipts)
+		return reportChange(s, text, pauseChangeJSON{newChangeJSON(scope, change), timeOrNull(until)}, change)
 	})
 	return cmd
 }
@@ -72,11 +74,15 @@ It ends no pause of the program, a handler or the breaker, and lifts no limit.`,
 		if err != nil {
 			return err
 		}
-		receipts, err := calling(s, "resuming", func() ([]control.Receipt, error) { return s.client.Resume(s.ctx, scope, o) })
+		change, err := calling(s, "resuming", func() (control.Change, error) { return s.client.Resume(s.ctx, scope, o) })
 		if err != nil {
 			return err
 		}
-		return reportChange(s, "Resumed "+scopeName(scope)+".", newChangeJSON(scope, receipts), receipts)
+		text := "Resumed " + scopeName(scope) + "."
+		if len(change.EndedPauses) == 0 {
+			text += " The control topic held no pause of it."
+		}
+		return reportChange(s, text, newChangeJSON(scope, change), change)
 	})
 	return cmd
 }
@@ -96,10 +102,21 @@ those of its topics. Limits hold through restarts and deploys.`,
 		Args:    takes(1, 2),
 	}
 	addAuthor(cmd, &o.By, &o.Reason)
-	rate := cmd.Flags().Float64("rate", 0, "at most `N` messages a second for each member; 0 lifts the limit")
-	inFlight := cmd.Flags().Int("in-flight", 0, "at most `N` messages in flight for each member, under KeyConcurrent or Unordered; 0 lifts the limit")
+	cmd.Flags().Func("rate", "at most `N` messages a second for each member; 0 lifts the limit", func(text string) error {
+		rate, err := strconv.ParseFloat(strings.TrimSuffix(strings.TrimSpace(text), "/s"), 64)
+		if o.Rate = &rate; err != nil {
+			return errors.New("give a number of messages a second, such as 50 or 0.5")
+		}
+		return nil
+	})
+	cmd.Flags().Func("in-flight", "at most `N` messages in flight for each member, under KeyConcurrent or Unordered; 0 lifts the limit", func(text string) error {
+		n, err := strconv.Atoi(strings.TrimSpace(text))
+		if o.InFlight = &n; err != nil {
+			return errors.New("give a whole number of messages, such as 8")
+		}
+		return nil
+	})
 	cmd.RunE = f.run(func(s *steering, args []string) error {
-		o.Rate, o.InFlight = orNull(*rate, cmd.Flags().Changed("rate")), orNull(*inFlight, cmd.Flags().Changed("in-flight"))
 		scope, err := parseScope(args)
 		switch {
 		case err != nil:
@@ -109,11 +126,11 @@ those of its topics. Limits hold through restarts and deploys.`,
 		case o.Rate == nil && o.InFlight == nil:
 			return errors.New("no limit: give --rate, --in-flight or both; 0 lifts one")
 		}
-		receipts, err := calling(s, "limiting", func() ([]control.Receipt, error) { return s.client.Limit(s.ctx, scope, o) })
+		change, err := calling(s, "limiting", func() (control.Change, error) { return s.client.Limit(s.ctx, scope, o) })
 		if err != nil {
 			return err
 		}
-		return reportChange(s, limitText(scope, o, len(receipts)), limitChangeJSON{newChangeJSON(scope, receipts), o.Rate, o.InFlight}, receipts)
+		return reportChange(s, limitText(scope, o, len(change.Receipts)), limitChangeJSON{newChangeJSON(scope, change), o.Rate, o.InFlight}, change)
 	})
 	return cmd
 }
@@ -142,13 +159,30 @@ func limitText(scope control.Scope, o control.LimitOptions, members int) string 
 	return strings.Join(lines, "\n")
 }
 
+func limitAmount(l control.Limit) string {
+	if l.Rate != nil {
+		return decimal(*l.Rate) + "/s"
+	}
+	return fmt.Sprintf("%d in flight", *l.InFlight)
+}
+
 // reportChange writes the text or the value of a change that is stored, and fails if a member has not applied it.
-func reportChange[T any](s *steering, text string, value T, receipts []control.Receipt) (err error) {
+func reportChange[T any](s *steering, text string, value T, change control.Change) (err error) {
+	receipts := change.Receipts
+	if change.Unheard {
+		defer note(s.cmd, "warning: %s has no report of this group, so its members may never see the change; check --control-topic, and that they have a Control", s.controlTopic)
+	}
 	if s.json {
 		err = writeJSON(s.out, value)
 	} else {
 		p := newPage(s.out)
 		p.line("%s", text)
+		for _, pause := range change.EndedPauses {
+			p.line("There it ends the pause of %s, %s.", orderScope(pause.Topic, pause.Partition), author(pause.By, pause.At, pause.Reason))
+		}
+		for _, l := range change.EndedLimits {
+			p.line("There it replaces the limit of %s to %s, %s.", orderScope(l.Topic, -1), limitAmount(l), author(l.By, l.At, l.Reason))
+		}
 		if len(receipts) == 0 {
 			p.line("The group is stopped. The change is stored in %s, and members with that Control apply it when they start.", s.controlTopic)
 		}

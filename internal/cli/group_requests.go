@@ -113,6 +113,14 @@ func (s *steering) carryOut(r request, c *caution) error {
 	if e := r.Earlier; e != nil {
 		note(s.cmd, "There is an earlier request: %s, %s: %s.", requestSubject(*e), author(e.By, e.At, e.Reason), requestResult(*e))
 	}
+	if total := effectOf(r.Moves); r.to != "" {
+		if total.passed > 0 {
+			note(s.cmd, "warning: this moves FORWARD over %s, which will never run.", count(total.passed, "unfinished record", "unfinished records"))
+		}
+		if total.repeated > 0 && r.Queue != "" {
+			note(s.cmd, "warning: parked records run again too, and keep their entries in %s; ignore those, or processing them runs them once more.", console.Line(r.Queue))
+		}
+	}
 	action := fmt.Sprintf("%s %s, %v", r.action, r.object, effectOf(r.Moves))
 	switch {
 	case c.dryRun && s.json:

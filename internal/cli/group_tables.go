@@ -199,7 +199,7 @@ func (v *statusView) writeRequests() {
 	older := len(v.Requests) - v.shown(len(v.Requests), mostRequests)
 	v.line("\nRequests of the last day, newest first:")
 	for _, r := range slices.Backward(v.Requests[older:]) {
-		v.line("  %s, %s: %s", requestSubject(r), author(r.By, r.At, r.Reason), requestResult(r))
+		v.line("  %s  %s, %s: %s", console.Line(r.ID), requestSubject(r), author(r.By, r.At, r.Reason), requestResult(r))
 	}
 	v.writeRest(older)
 }

@@ -38,6 +38,16 @@ func TestStatusOfAThousandPartitionsLeadsWithTheStuckOne(t *testing.T) {
 	require.Equal(t, 1000, strings.Count(statusPage(io.Discard, status, true).String(), "\norders/"))
 }
 
+func TestOldRecordIsStuckOnlyIfItDoesNotJustWait(t *testing.T) {
+	status := largeGroup()
+	limited, hung := &status.Partitions[1], &status.Partitions[2]
+	limited.Oldest, limited.RateLimit, limited.InFlight = &control.Record{Age: time.Hour}, 0.01, 0
+	hung.Oldest, hung.PausedBy.Program, hung.InFlight = &control.Record{Age: time.Hour}, true, 1
+	text := statusPage(io.Discard, status, false).String()
+	require.NotContains(t, text, "orders/1@0 is unfinished")
+	require.Contains(t, text, "orders/2@0 is unfinished after 1h and 0 failed attempts, with 1 in flight, so a handler may hang")
+}
+
 func TestStatusStaysShortWhenEverythingFails(t *testing.T) {
 	status := largeGroup()
 	pause := control.Pause{Partition: -1, By: "on-call", At: time.Now()}

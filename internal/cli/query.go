@@ -78,6 +78,9 @@ func parseTime(flag, text string) (time.Time, error) {
 	if ago, err := time.ParseDuration(age); err == nil {
 		return time.Now().Add(-ago), nil
 	}
+	if ago := new(span); ago.Set(age) == nil {
+		return time.Now().Add(-time.Duration(*ago)), nil
+	}
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
 		if at, err := time.Parse(layout, strings.Replace(strings.ToUpper(text), " ", "T", 1)); err == nil {
 			return at, nil

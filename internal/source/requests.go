@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/ThreeDotsLabs/watermill"
@@ -126,7 +127,7 @@ func (s *Source) refuse(c *Claim, request *steer.Request, why error) bool {
 	if !c.Live() {
 		return false
 	}
-	c.logger.Error("An operator's request is refused", why, watermill.LogFields{"request": request.ID, "action": request.Action, "by": request.By})
+	c.logger.Error("An operator's request is refused", why, watermill.LogFields{"request": request.ID, "action": request.Action, "by": strconv.Quote(request.By)})
 	s.config.Steering.Answer(request, c.grant.TopicPartition, steer.Answer{Refusal: why.Error()})
 	return true
 }
@@ -161,7 +162,7 @@ func (s *Source) apply(c *Claim, step *dueStep) bool {
 func (step *dueStep) fields() watermill.LogFields {
 	r := step.request
 	return watermill.LogFields{
-		"request": r.ID, "action": r.Action, "kafka_partition_offset": step.offset, "by": r.By, "reason": r.Reason,
+		"request": r.ID, "action": r.Action, "kafka_partition_offset": step.offset, "by": strconv.Quote(r.By), "reason": strconv.Quote(r.Reason),
 		"passed": step.Effect.Passed, "repeated": step.Effect.Repeated,
 	}
 }

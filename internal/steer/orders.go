@@ -46,18 +46,18 @@ func (o Order) Covers(topic string, partition int32) bool {
 // Orders are those of one group, oldest first. None has run out. Of the orders that cover a partition, the last holds.
 type Orders []Order
 
-// PauseOf returns the pause that holds a partition back, or nil.
-func (orders Orders) PauseOf(topic string, partition int32) *Order {
+// PauseOf returns the pause that holds a partition back, or nil. Of several it returns the one that lasts longest, and of those the latest.
+func (orders Orders) PauseOf(topic string, partition int32) (longest *Order) {
 	for _, o := range slices.Backward(orders) {
 		switch {
 		case !o.Covers(topic, partition):
-		case o.Kind == Pause:
-			return &o
 		case o.Kind == Resume:
-			return nil
+			return longest
+		case o.Kind == Pause && (longest == nil || !longest.Until.IsZero() && (o.Until.IsZero() || o.Until.After(longest.Until))):
+			longest = &o
 		}
 	}
-	return nil
+	return longest
 }
 
 // Settings returns the orders in the form that a gate takes.

@@ -28,6 +28,8 @@ const (
 	RequestKind = "request"
 	AnswerKind  = "answer"
 	ReportKind  = "report"
+	// timedPauseKind has keys of its own, so that a pause which runs out does not replace one that is to last.
+	timedPauseKind = "timed-pause"
 )
 
 // every stands for all topics, or all partitions, in a key.
@@ -43,7 +45,11 @@ type Key struct {
 
 // OrderKey returns the Key of an order.
 func OrderKey(group string, o steer.Order) Key {
-	return Key{Kind: string(o.Kind), Group: group, Topic: o.Topic, Partition: o.Partition}
+	key := Key{Kind: string(o.Kind), Group: group, Topic: o.Topic, Partition: o.Partition}
+	if o.Kind == steer.Pause && !o.Until.IsZero() {
+		key.Kind = timedPauseKind
+	}
+	return key
 }
 
 // RequestKey returns the Key of a request.
@@ -148,6 +154,9 @@ func DecodeOrder(key Key, stored []byte) (*steer.Order, error) {
 		return nil, err
 	}
 	o.Kind, o.Topic, o.Partition = steer.Kind(key.Kind), key.Topic, key.Partition
+	if key.Kind == timedPauseKind && !o.Until.IsZero() {
+		o.Kind = steer.Pause
+	}
 	isLimit := o.Kind == steer.Rate || o.Kind == steer.InFlight
 	switch {
 	case !isLimit && o.Kind != steer.Pause && o.Kind != steer.Resume:
@@ -158,7 +167,7 @@ func DecodeOrder(key Key, stored []byte) (*steer.Order, error) {
 		return nil, errKeyUnfit
 	}
 	// A field of another kind is ignored, as an unknown one is. A resume that ran out would bring a pause back.
-	if o.Kind != steer.Pause {
+	if key.Kind != timedPauseKind {
 		o.Until = time.Time{}
 	}
 	if !isLimit {

@@ -170,8 +170,8 @@ func TestValueThatCannotBeObeyedIsRefused(t *testing.T) {
 	}
 }
 
-func TestOnlyAPauseRunsOutAndOnlyALimitLimits(t *testing.T) {
-	for kind, want := range map[steer.Kind][2]bool{steer.Pause: {true, false}, steer.Resume: {}, steer.Rate: {false, true}} {
+func TestOnlyATimedPauseRunsOutAndOnlyALimitLimits(t *testing.T) {
+	for kind, want := range map[steer.Kind][2]bool{timedPauseKind: {true, false}, steer.Pause: {}, steer.Resume: {}, steer.Rate: {false, true}} {
 		o, err := DecodeOrder(Key{Kind: string(kind), Partition: steer.EveryPartition}, []byte(`{"format":1,"data":{"until":"2026-03-01T12:00:00Z","limit":5}}`))
 		require.NoError(t, err)
 		require.Equal(t, want, [2]bool{!o.Until.IsZero(), o.Limit > 0}, kind)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -19,6 +20,9 @@ import (
 	"github.com/millrace/millrace/internal/steer"
 	"github.com/millrace/millrace/internal/tasks"
 )
+
+// lateAnswers is for how long after its expiry a request is still answered, if a commit shows that it has taken effect.
+const lateAnswers = time.Hour
 
 // Config is what the sessions of one control client share.
 type Config struct {
@@ -176,7 +180,7 @@ func (s *session) logChanges(before, after steer.Orders) {
 			if slices.Contains(except, o) {
 				continue
 			}
-			fields := watermill.LogFields{"order": o.Kind, "topic": o.Topic, "by": o.By, "reason": o.Reason}
+			fields := watermill.LogFields{"order": o.Kind, "topic": o.Topic, "by": strconv.Quote(o.By), "reason": strconv.Quote(o.Reason)}
 			if o.Partition != steer.EveryPartition {
 				fields["kafka_partition"] = o.Partition
 			}
@@ -204,7 +208,7 @@ func (s *session) Due(partition offsets.TopicPartition, applied string) (due *st
 		answered := func(id string) bool { return s.answers[format.AnswerKey(s.member.Group, id, partition)] != nil }
 		group := v.Board.Group(s.member.Group)
 		due = group.Due(partition, applied, time.Now(), answered)
-		if r := group.Request(applied); r != nil && !answered(applied) && r.Open(time.Now()) {
+		if r := group.Request(applied); r != nil && !answered(applied) && time.Since(r.Expires) < lateAnswers {
 			if _, stored := r.Answers[partition]; !stored {
 				unanswered = r.Request
 			}
@@ -220,6 +224,6 @@ func (s *session) Answer(request *steer.Request, partition offsets.TopicPartitio
 	given.By, given.At = s.Name, time.Now().UTC()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.answers[format.AnswerKey(s.member.Group, request.ID, partition)] = &answer{Answer: given, expires: request.Expires}
+	s.answers[format.AnswerKey(s.member.Group, request.ID, partition)] = &answer{Answer: given, expires: request.Expires.Add(lateAnswers)}
 	s.ReportSoon()
 }

@@ -48,11 +48,12 @@ func NewReports(client *statelog.Client, topic, group string) *Reports {
 // Of returns a member's newest report, or nil.
 func (r *Reports) Of(memberID string) *steer.Report { return r.newest[memberID].Report }
 
-// Last returns the newest report of any member, or nil.
-func (r *Reports) Last() *steer.Report {
+// LastReading returns the newest report of a member that reads a topic, or nil. The members of one group may read
+// different topics, with different settings. An empty topic stands for any.
+func (r *Reports) LastReading(topic string) *steer.Report {
 	var last placedReport
 	for _, report := range r.newest {
-		if report.offset >= last.offset {
+		if report.offset >= last.offset && (topic == "" || slices.Contains(report.Topics, topic)) {
 			last = report
 		}
 	}

@@ -47,13 +47,13 @@ func (d *desk) give(ctx context.Context, directive *history.Directive, lasts tim
 	directive.Asked = history.Now()
 	directive.Until = directive.Asked.Add(lasts)
 	var (
-		receipts []control.Receipt
-		err      error
+		change control.Change
+		err    error
 	)
 	if directive.Command.Condition() == history.Pause {
-		receipts, err = d.pause(ctx, *directive, lasts)
+		change, err = d.pause(ctx, *directive, lasts)
 	} else {
-		receipts, err = d.limit(ctx, *directive, directive.Limit)
+		change, err = d.limit(ctx, *directive, directive.Limit)
 	}
 	if directive.Command == history.PauseForAWhile {
 		directive.Lifted = history.Now().Add(lasts)
@@ -62,7 +62,7 @@ func (d *desk) give(ctx context.Context, directive *history.Directive, lasts tim
 		return
 	}
 	directive.Stored = history.Now()
-	for _, r := range receipts {
+	for _, r := range change.Receipts {
 		if p, err := history.ParseProcess(r.Name); err == nil && r.Problem == "" && !slices.Contains(directive.Confirmed, p) {
 			directive.Confirmed = append(directive.Confirmed, p)
 		}
@@ -70,7 +70,7 @@ func (d *desk) give(ctx context.Context, directive *history.Directive, lasts tim
 }
 
 // pause returns the receipts of its last call. For a scope with an Except, that is the Resume which exempts a part of the group.
-func (d *desk) pause(ctx context.Context, directive history.Directive, lasts time.Duration) ([]control.Receipt, error) {
+func (d *desk) pause(ctx context.Context, directive history.Directive, lasts time.Duration) (control.Change, error) {
 	var options control.PauseOptions
 	if directive.Command == history.PauseForAWhile {
 		options.For = lasts
@@ -79,12 +79,12 @@ func (d *desk) pause(ctx context.Context, directive history.Directive, lasts tim
 		return d.clients[0].Pause(ctx, d.scopeOf(directive.Scope), options)
 	}
 	if _, err := d.clients[0].Pause(ctx, d.scopeOf(history.Scope{}), options); err != nil {
-		return nil, err
+		return control.Change{}, err
 	}
 	return d.clients[0].Resume(ctx, d.scopeOf(directive.Scope), control.ResumeOptions{})
 }
 
-func (d *desk) limit(ctx context.Context, directive history.Directive, n int) ([]control.Receipt, error) {
+func (d *desk) limit(ctx context.Context, directive history.Directive, n int) (control.Change, error) {
 	options := control.LimitOptions{InFlight: &n}
 	if directive.Command == history.LimitRate {
 		options = control.LimitOptions{Rate: new(float64(n))}
