@@ -74,7 +74,13 @@ func eachLoss(t *testing.T, styles []txnStyle, test func(t *testing.T, p *pipeli
 }
 
 // A crashed coordinator may have committed a part of the transaction, so its successor must not be made to abort it.
-func TestNewCoordinatorIsAskedToCommitBeforeTheEpochEnds(t *testing.T) {
+func TestNewCoordinatorIsAskedToCommit(t *testing.T) {
+	t.Parallel()
+	t.Run("after a crash", func(t *testing.T) { testNewCoordinator(t, true) })
+	t.Run("after a move", func(t *testing.T) { testNewCoordinator(t, false) })
+}
+
+func testNewCoordinator(t *testing.T, crashes bool) {
 	t.Parallel()
 	p := pipelineOn(newFakeTopic(t, 1), txnStyle{setup: plain, outlet: returned})
 	var (
@@ -92,6 +98,10 @@ func TestNewCoordinatorIsAskedToCommitBeforeTheEpochEnds(t *testing.T) {
 			p.fake.RehashCoordinators()
 		}
 		epochs = append(epochs, end.ProducerEpoch)
+		if crashes && len(epochs) == 1 {
+			p.fake.KeepControl()
+			return nil, errWire, true
+		}
 		return nil, nil, false
 	})
 	m := p.start()
@@ -106,7 +116,10 @@ func TestNewCoordinatorIsAskedToCommitBeforeTheEpochEnds(t *testing.T) {
 	mu.Lock()
 	defer mu.Unlock()
 	require.Equal(t, epochs[0], epochs[1])
-	require.Greater(t, epochs[len(epochs)-1], epochs[0], "a later transaction must be out of the first EndTxn's reach")
+	if crashes {
+		require.Greater(t, epochs[len(epochs)-1], epochs[0], "a later transaction must be out of the first EndTxn's reach")
+	}
+	require.Equal(t, crashes, m.transactions().Unknown > 0)
 }
 
 func TestUnknownOutcomeIsSettledByTheStableOffsets(t *testing.T) {

@@ -99,6 +99,9 @@ func (p *Producer) Commit(ctx context.Context, t *Transaction) error {
 		ended = true
 		end := ending{id: s.ID, producerID: s.producerID, epoch: s.epoch, coordinator: coordinator.ID()}
 		err = end.send(coordinator)
+		if errors.Is(err, sarama.ErrNotCoordinatorForConsumer) {
+			err = end.follow(ctx, s.brokers)
+		}
 		p.mayBeOpen = err != nil
 		if err != nil {
 			p.unanswered = &end
