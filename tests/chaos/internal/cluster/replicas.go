@@ -90,6 +90,19 @@ func (c *Cluster) onEveryNode(ctx context.Context, topic string, wanted func(kms
 	return nil
 }
 
+// AwaitDropped returns once another node no longer counts this one among the brokers.
+func (c *Cluster) AwaitDropped(ctx context.Context, node int) error {
+	return Retry(ctx, func() error {
+		request := kmsg.NewPtrMetadataRequest()
+		request.Topics = []kmsg.MetadataRequestTopic{}
+		response, err := request.RequestWith(ctx, c.client.Broker(node%Nodes+1))
+		if err == nil && slices.ContainsFunc(response.Brokers, func(b kmsg.MetadataResponseBroker) bool { return int(b.NodeID) == node }) {
+			err = fmt.Errorf("node %d is still among the brokers", node)
+		}
+		return err
+	})
+}
+
 // AwaitSync returns once every replica of every topic is in sync.
 func (c *Cluster) AwaitSync(ctx context.Context) error {
 	return Retry(ctx, func() error { return c.inSync(ctx) })

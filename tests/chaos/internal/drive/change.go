@@ -139,7 +139,7 @@ func (w Wave) cutLogs(ctx context.Context, stages []*stage, node int, outgrow bo
 		return err
 	}
 	if err := w.crash(ctx, stages, killedNode, suffer, func() error {
-		if err := w.Cluster.Crash(ctx, node, nodeDown, whileDown); err != nil {
+		if err := w.killNode(ctx, node, whileDown); err != nil {
 			return err
 		}
 		return each(stages, func(s *stage) (err error) {

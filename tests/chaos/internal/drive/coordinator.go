@@ -2,6 +2,7 @@ package drive
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/millrace/millrace/tests/chaos/internal/history"
 	"github.com/millrace/millrace/tests/chaos/internal/proxy"
+	"github.com/millrace/millrace/tests/chaos/internal/workload"
 )
 
 // killCoordinator kills a node while it coordinates open transactions. One member of each scenario is stopped just before its
@@ -31,12 +33,28 @@ func (w Wave) killCoordinator(ctx context.Context, stages []*stage, suffer func(
 		return history.Fault{Kind: history.TxnCoordinator, Missed: ends[s] == nil}
 	}
 	return w.crash(ctx, stages, faultOf, suffer, func() error {
-		return w.Cluster.Crash(ctx, busiest+1, nodeDown, func() error {
+		return w.killNode(ctx, busiest+1, func() error {
 			for _, end := range ends {
 				end.HangUp()
 			}
 			return nil
 		})
+	})
+}
+
+// killNode kills a node and starts it again. whileDown may be nil.
+//
+// Beside transactions, the node stays down until the cluster has dropped it. Kafka itself can tear a
+// transaction otherwise, and the timeout here is too short for a member to prevent that; see docs/transactions.md.
+func (w Wave) killNode(ctx context.Context, node int, whileDown func() error) error {
+	if !slices.ContainsFunc(w.Scenarios, workload.Scenario.Transactional) {
+		return w.Cluster.Crash(ctx, node, nodeDown, whileDown)
+	}
+	return w.Cluster.Crash(ctx, node, 0, func() (err error) {
+		if whileDown != nil {
+			err = whileDown()
+		}
+		return errors.Join(err, w.Cluster.AwaitDropped(ctx, node))
 	})
 }
 

@@ -113,7 +113,7 @@ func (w Wave) steer(ctx context.Context, stages []*stage, node int) error {
 		if err := cluster.Sleep(ctx, cueGap+backlogLead+takeUp); err != nil {
 			return err
 		}
-		return w.Cluster.Crash(ctx, node, nodeDown, nil)
+		return w.killNode(ctx, node, nil)
 	})
 }
 

@@ -124,7 +124,7 @@ func (w Wave) play(ctx context.Context, p phase, stages []*stage, node int, outg
 	case history.Unclean:
 		return w.cutLogs(ctx, stages, node, outgrow, suffer)
 	case history.Broker:
-		return w.crash(ctx, stages, killedNode, suffer, func() error { return w.Cluster.Crash(ctx, node, nodeDown, nil) })
+		return w.crash(ctx, stages, killedNode, suffer, func() error { return w.killNode(ctx, node, nil) })
 	case history.TxnCoordinator:
 		return w.killCoordinator(ctx, stages, suffer)
 	default:
