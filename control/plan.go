@@ -42,7 +42,7 @@ type Plan struct {
 	group    string
 	began    time.Time
 	expiry   time.Duration
-	standIn  standIn
+	settings memberSettings
 	wereOpen []string // holds the ids of the requests that were open when the Plan was begun
 }
 
@@ -88,7 +88,7 @@ func (k *call) surveyToPlan(p *Plan, scope Scope) (*survey, error) {
 	if found := func() bool { return s.reports.LastReading(scope.Topic) != nil }; !found() { // A stopped group's last report tells how it reads, and where it parks.
 		err = s.reports.Update(time.Time{}, found)
 	}
-	p.standIn.isolation = s.isolation(scope.Topic, sarama.ReadCommitted)
+	p.settings.isolation = s.isolation(scope.Topic, sarama.ReadCommitted)
 	return s, err
 }
 

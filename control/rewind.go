@@ -136,10 +136,10 @@ func (s *survey) toRewind(scope Scope) ([]offsets.TopicPartition, error) {
 // findTargets turns a place into offsets once, so that every owner of a partition goes to the same.
 func (k *call) findTargets(p *Plan, s *survey, partitions []offsets.TopicPartition, to Place) error {
 	// The ends come first, so that a record which is written between the two requests is not before its time's offset.
-	logs, err := k.bounds(partitions, p.standIn.isolation)
+	logs, err := k.bounds(partitions, p.settings.isolation)
 	var byTime map[offsets.TopicPartition]int64
 	if err == nil && to.kind == atTime {
-		byTime, err = k.cluster.Offsets(max(0, to.time.UnixMilli()), p.standIn.isolation, partitions)
+		byTime, err = k.cluster.Offsets(max(0, to.time.UnixMilli()), p.settings.isolation, partitions)
 	}
 	if err != nil {
 		return err

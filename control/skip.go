@@ -78,7 +78,7 @@ func (c *Client) PlanSkip(ctx context.Context, scope Scope, offset int64, option
 // findRecord adds to a skip's Plan what the log says of its record.
 func (k *call) findRecord(p *Plan, s *survey) error {
 	target := p.request.Targets[0]
-	from, reading := s.CommitOf(target.TopicPartition()), k.connect(p.standIn.isolation)
+	from, reading := s.CommitOf(target.TopicPartition()), k.connect(p.settings.isolation)
 	defer reading.Close()
 	if p.Live { // The owner knows where it has begun, and which log it reads.
 		from.Offset, from.Log = max(0, from.Offset), offsets.Log{}
@@ -131,18 +131,18 @@ func (p *Plan) chooseQueue(s *survey, given string) error {
 	if owner, owned := s.Owners[target.TopicPartition()]; owned {
 		report = s.reports.Of(owner)
 	}
-	p.request.Action, p.standIn.queue, p.standIn.holdsKeys = steer.Park, given, true
+	p.request.Action, p.settings.queue, p.settings.holdsKeys = steer.Park, given, true
 	switch {
 	case report != nil && report.Queue != "" && given != "" && given != report.Queue:
 		return fmt.Errorf("invalid Queue: the group parks in %q, and would serve no replay from %q", report.Queue, given)
 	case report != nil && report.Queue != "":
-		p.standIn.queue, p.standIn.holdsKeys = report.Queue, report.HoldsKeys
+		p.settings.queue, p.settings.holdsKeys = report.Queue, report.HoldsKeys
 	case report != nil && p.Live:
 		return fmt.Errorf("%w: member %s has no DeadLetters to park the record in", ErrRefused, report.Name)
 	case given == "" && !p.Live:
 		return errors.New("no report of the group names a dead-letter queue; give its topic as the Queue")
 	}
-	p.Queue = p.standIn.queue
+	p.Queue = p.settings.queue
 	if report == nil {
 		return nil
 	}

@@ -30,8 +30,8 @@ const parkWithin = 20 * time.Second
 
 var errExpired = errors.New("the request has expired")
 
-// standIn is how a stopped group's members would have read and parked.
-type standIn struct {
+// memberSettings say how a stopped group's members would have read and parked.
+type memberSettings struct {
 	isolation sarama.IsolationLevel
 	queue     string
 	holdsKeys bool
@@ -39,7 +39,7 @@ type standIn struct {
 
 // standIn makes one try at the partitions in which the request is due.
 func (w *wait) standIn(group *cluster.Group) error {
-	reading := w.connect(w.plan.standIn.isolation)
+	reading := w.connect(w.plan.settings.isolation)
 	defer reading.Close()
 	steps, answers := map[offsets.TopicPartition]steer.Step{}, map[offsets.TopicPartition]steer.Answer{}
 	defer func() { w.answer(answers) }()
@@ -118,12 +118,12 @@ func (w *wait) prepare(reading cluster.Cluster, group *cluster.Group, target ste
 }
 
 func (w *wait) park(record *sarama.ConsumerMessage) error {
-	standIn := w.plan.standIn
-	if standIn.queue == "" {
+	settings := w.plan.settings
+	if settings.queue == "" {
 		return errors.New("the group has stopped, and its dead-letter queue is not known")
 	}
 	queue, err := dlq.New(dlq.Config{
-		Brokers: w.config.Brokers, Topic: standIn.queue, OverwriteSaramaConfig: w.config.OverwriteSaramaConfig, HoldKeys: standIn.holdsKeys, DoNotCreateTopics: w.config.DoNotCreateTopics,
+		Brokers: w.config.Brokers, Topic: settings.queue, OverwriteSaramaConfig: w.config.OverwriteSaramaConfig, HoldKeys: settings.holdsKeys, DoNotCreateTopics: w.config.DoNotCreateTopics,
 	}, w.store.Logger)
 	if err != nil {
 		return err
