@@ -157,7 +157,11 @@ func (k *call) findTargets(p *Plan, s *survey, partitions []offsets.TopicPartiti
 		case to.kind == atOffset:
 			offset = to.offset
 		}
-		target, step := s.target(partition, offset), steer.Move(p.request.Action, offset, s.CommitOf(partition), log)
+		from, topic := s.CommitOf(partition), s.topics[partition.Topic].ID
+		if from.Log.Within(topic).Topic.Differs(topic) { // The topic has been recreated, so nothing in it is finished.
+			from = offsets.Commit{Offset: log.Oldest}
+		}
+		target, step := s.target(partition, offset), steer.Move(p.request.Action, offset, from, log)
 		p.request.Targets, p.Moves = append(p.request.Targets, target), append(p.Moves, moveOf(target, &step.Effect))
 	}
 	return nil

@@ -80,6 +80,7 @@ func (k *call) findRecord(p *Plan, s *survey) error {
 	target := p.request.Targets[0]
 	from, reading := s.CommitOf(target.TopicPartition()), k.connect(p.settings.isolation)
 	defer reading.Close()
+	from.Log = from.Log.Within(s.topics[target.Topic].ID)
 	if p.Live { // The owner knows where it has begun, and which log it reads.
 		from.Offset, from.Log = max(0, from.Offset), offsets.Log{}
 	}

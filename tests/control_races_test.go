@@ -160,6 +160,83 @@ func TestSkipOfAStoppedGroupLosesNoAckToASmallMetadataLimit(t *testing.T) {
 	require.Equal(t, before, tp.metadata())
 }
 
+func TestSkipThatAMembersCommitHasNoRoomForIsRefused(t *testing.T) {
+	t.Parallel()
+	tp := newFakeTopic(t, 1)
+	tp.publishKeyed(50, stuckAt(func(n int) bool { return n == 3 || n == 10 }))
+	var l ledger
+	tp.consume(tp.steered(byKey), l.declineStuck)
+	l.await(tp, 48)
+	operator := tp.steerer()
+	operator.awaitStatus("the acks are committed", func(status control.Status) bool { return status.Partitions[0].FinishedBeyond == 45 })
+	before := tp.metadata()
+	tp.limitMetadata(len(before))
+
+	_, err := operator.Skip(operator.ctx(), operator.only(0), 10, control.SkipOptions{})
+	require.ErrorIs(t, err, control.ErrRefused)
+	require.ErrorContains(t, err, "offset.metadata.max.bytes")
+	require.Equal(t, before, tp.metadata())
+}
+
+func TestSkipThatATransactionHasNoRoomForIsRefusedAndStallsNothing(t *testing.T) {
+	t.Parallel()
+	p := pipelineOn(newFakeTopic(t, 1), txnStyle{anyOrder[1], returned})
+	p.settings.Control = p.steerer().Client
+	var mended atomic.Bool
+	p.onRun(func(input id, _ int) error {
+		if (input.n == 3 || input.n == 10) && !mended.Load() {
+			return errDeclined
+		}
+		return nil
+	})
+	p.fill(50)
+	p.start()
+	until(t, "the others are committed", func() bool { return len(p.out.committedRecords()) == 48*outputsPerInput })
+	p.limitMetadata(len(p.metadata()))
+	operator := p.steerer()
+	operator.awaitReports(1)
+
+	_, err := operator.Skip(operator.ctx(), operator.only(0), 3, control.SkipOptions{})
+	require.ErrorIs(t, err, control.ErrRefused)
+	require.ErrorContains(t, err, "offset.metadata.max.bytes")
+	mended.Store(true)
+	p.requireExact(nil)
+}
+
+func TestRewindToNewestPassesARecreatedLogOfTheSameLength(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	tp.publish(5)
+	var before, after ledger
+	first := tp.subscribe(tp.steered(plain)).handle(before.ack)
+	tp.awaitCommits(5)
+	first.stop()
+	metadata := tp.metadata()
+	tp.recreateWith(5)
+	tp.commit(0, 5, metadata) // Kafka drops a deleted topic's commits, but a late one or a restored one can stay.
+
+	operator := tp.steerer()
+	plan := operator.planRewind(control.Newest())
+	require.EqualValues(t, 5, plan.Moves[0].Passed)
+	operator.apply(plan)
+	tp.subscribe(tp.steered(plain)).handle(after.ack)
+	tp.publish(1)
+	tp.awaitCommits(6)
+	require.Equal(t, 1, after.count())
+}
+
+func TestStoppedGroupsMirroredCommitCountsForASkipAndARewind(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	tp.publish(10)
+	const mirrored = "millrace/1;topic=N3hFqJ0dR5y0m1nVb2c3Xw:0badcafe;epoch=4:0:4"
+	tp.commit(0, 4, mirrored)
+	operator := tp.steerer()
+	require.EqualValues(t, 6, operator.planRewind(control.Newest()).Moves[0].Passed)
+	operator.skip(4, control.SkipOptions{})
+	require.Equal(t, []int64{5}, tp.commits())
+}
+
 func TestRewindBeyondAnElectionThatTheMemberHasMissedHolds(t *testing.T) {
 	t.Parallel()
 	tp := newFakeTopic(t, 1)

@@ -367,10 +367,8 @@ func TestBrokerThatCannotFenceIsRefused(t *testing.T) {
 	require.ErrorContains(t, err, "Kafka 2.5")
 }
 
-func TestAcksStayExactIfTheBrokerTakesLittleMetadata(t *testing.T) {
-	t.Parallel()
-	const limit = 200
-	p := pipelineOn(newFakeTopic(t, 1), txnStyle{anyOrder[1], returned})
+// limitMetadata makes kfake refuse a transaction's commit whose metadata is longer.
+func (p *pipeline) limitMetadata(limit int) {
 	p.fake.ControlKey(int16(kmsg.TxnOffsetCommit), func(r kmsg.Request) (kmsg.Response, error, bool) {
 		p.fake.KeepControl()
 		request := r.(*kmsg.TxnOffsetCommitRequest)
@@ -380,6 +378,12 @@ func TestAcksStayExactIfTheBrokerTakesLittleMetadata(t *testing.T) {
 		}}
 		return response, nil, len(*request.Topics[0].Partitions[0].Metadata) > limit
 	})
+}
+
+func TestAcksStayExactIfTheBrokerTakesLittleMetadata(t *testing.T) {
+	t.Parallel()
+	p := pipelineOn(newFakeTopic(t, 1), txnStyle{anyOrder[1], returned})
+	p.limitMetadata(200)
 	var mended atomic.Bool
 	p.onRun(func(input id, _ int) error {
 		if input.n%2 == 0 && !mended.Load() {
@@ -395,5 +399,31 @@ func TestAcksStayExactIfTheBrokerTakesLittleMetadata(t *testing.T) {
 	first.stop()
 	mended.Store(true)
 	p.start()
+	p.requireExact(nil)
+}
+
+// A refusal lowers the member's limit to less than the broker's, and so perhaps to less than a commit that is already stored.
+func TestAcksThatTheBrokerHasStoredStallNoTransaction(t *testing.T) {
+	t.Parallel()
+	p := pipelineOn(newFakeTopic(t, 1), txnStyle{anyOrder[1], returned})
+	var mendedBelow atomic.Int64
+	p.onRun(func(input id, _ int) error {
+		if input.n%2 == 0 && int64(input.n) >= mendedBelow.Load() {
+			return errDeclined
+		}
+		return nil
+	})
+	p.fill(1000)
+	first := p.start()
+	until(t, "the odd inputs have run", func() bool { return len(p.out.committedRecords()) == 500*outputsPerInput })
+	first.stop()
+
+	p.limitMetadata(len(p.metadata()) + 4)
+	p.fill(100)
+	second := p.start()
+	until(t, "the partition is read again", func() bool { return len(second.logs.matching("Claimed a partition")) > 1 })
+	mendedBelow.Store(1)
+	p.awaitCommits(2)
+	mendedBelow.Store(1100)
 	p.requireExact(nil)
 }

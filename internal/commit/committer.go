@@ -117,8 +117,8 @@ func (c *Committer) collect() (who conn.Identity, commits map[offsets.TopicParti
 		if e.grant.Lost().Err() != nil || now.Before(e.restUntil) || e.buffer.Progress() == e.stored {
 			continue
 		}
-		commit, progress := e.buffer.ToCommit()
-		commits[e.grant.TopicPartition], attempts[e.grant.TopicPartition] = Commit{commit, e.topic.Began(), e.request}, attempt{e, progress}
+		commit, progress := e.toCommit()
+		commits[e.grant.TopicPartition], attempts[e.grant.TopicPartition] = commit, attempt{e, progress}
 	}
 	return who, commits, attempts
 }

@@ -58,7 +58,8 @@ type Entry struct {
 	failures  int            // counts the tries that have failed in a row, but for those that met a rebalance
 	pause     time.Duration  // is the rest after the last try
 	restUntil time.Time
-	works     int // counts its messages whose work is kept for a transaction
+	mustReach int64 // is Start.MustReach until the first commit is stored, and then 0
+	works     int   // counts its messages whose work is kept for a transaction
 }
 
 // Start is where an Entry's buffer has begun.
@@ -67,6 +68,8 @@ type Start struct {
 	Committed int64
 	// Request is the Commit.Request of all the Entry's commits.
 	Request string
+	// MustReach, unless it is 0, is the End that the first commit needs in order to hold what its Request has done.
+	MustReach int64
 	// Held keeps the start from being committed until the buffer changes. Otherwise a start that is not yet
 	// committed is committed at once. So is a Beginning, which the last owner may not have written.
 	Held bool
@@ -76,7 +79,7 @@ type Start struct {
 func (c *Committer) Add(topic *Topic, grant *group.Grant, buffer *claim.Buffer, start Start) *Entry {
 	e := &Entry{
 		committer: c, topic: topic, grant: grant, buffer: buffer, logger: topic.Logger.With(watermill.LogFields{"kafka_partition": grant.Partition}),
-		request: start.Request, stored: buffer.Progress(), tried: make(chan struct{}),
+		request: start.Request, mustReach: start.MustReach, stored: buffer.Progress(), tried: make(chan struct{}),
 	}
 	e.committed.Store(start.Committed)
 	if !start.Held && (start.Committed == None || topic.Began() != Beginning{Partitions: UnknownCount}) {
@@ -89,13 +92,19 @@ func (c *Committer) Add(topic *Topic, grant *group.Grant, buffer *claim.Buffer, 
 	return e
 }
 
+// toCommit needs the Committer's mutex.
+func (e *Entry) toCommit() (Commit, claim.Progress) {
+	finished, progress := e.buffer.ToCommit()
+	return Commit{Commit: finished, Began: e.topic.Began(), Request: e.request, mustReach: e.mustReach}, progress
+}
+
 // settle takes the result of a try. It needs the Committer's mutex.
 func (e *Entry) settle(tried claim.Progress, offset int64, err error, now time.Time) {
 	e.failure = err
 	close(e.tried)
 	e.tried = make(chan struct{})
 	if err == nil {
-		e.stored, e.failures, e.pause = tried, 0, 0
+		e.stored, e.failures, e.pause, e.mustReach = tried, 0, 0, 0
 		e.committed.Store(offset)
 		return
 	}
@@ -129,9 +138,9 @@ func (e *Entry) Sync(stop <-chan struct{}) error {
 	return e.await(stop, func(error, int) bool { return false })
 }
 
-// Flush is Sync for a checkpoint, and also gives up when access is denied.
+// Flush is Sync for a checkpoint or a request. It also gives up when access is denied, and with ErrAcksTooLong.
 func (e *Entry) Flush(stop <-chan struct{}) error {
-	return e.await(stop, func(err error, _ int) bool { return !logread.Retriable(err) })
+	return e.await(stop, func(err error, _ int) bool { return !logread.Retriable(err) || errors.Is(err, ErrAcksTooLong) })
 }
 
 // Finish makes the partition's last commit, and takes the Entry out of the Committer. A rebalance may delay that by up to drain.

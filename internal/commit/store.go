@@ -22,7 +22,12 @@ type Commit struct {
 	offsets.Commit
 	Began   Beginning
 	Request string // is the id of the last skip or rewind that has changed the commit, or empty
+	// mustReach is the End that the stored commit needs, or 0. Acks beyond it may be dropped for room.
+	mustReach int64
 }
+
+// ErrAcksTooLong means that a commit was not stored, since its metadata would lack acks that it needs.
+var ErrAcksTooLong = fmt.Errorf("the acks do not fit in the brokers' offset.metadata.max.bytes: %w", sarama.ErrOffsetMetadataTooLarge)
 
 // Store is a group's commits, on its coordinator. It is safe for concurrent use.
 type Store struct {
@@ -143,6 +148,15 @@ func (s *Store) KeepAcks() { s.keepsAcks = true }
 func (s *Store) Write(who conn.Identity, commits map[offsets.TopicPartition]Commit) (failures map[offsets.TopicPartition]error) {
 	failures = map[offsets.TopicPartition]error{}
 	for left := maps.Clone(commits); len(left) > 0; {
+		for partition, c := range left {
+			if c.mustReach > 0 && endOf(s.encode(c)) < c.mustReach {
+				failures[partition] = ErrAcksTooLong
+				delete(left, partition)
+			}
+		}
+		if len(left) == 0 {
+			break
+		}
 		blocks, longest := s.nextRequest(left)
 		refusals, err := s.send(who, blocks)
 		if err != nil {
@@ -187,7 +201,16 @@ func (s *Store) nextRequest(commits map[offsets.TopicPartition]Commit) (blocks m
 }
 
 func (s *Store) encode(c Commit) sarama.OffsetAndMetadata {
-	metadata := encodeMetadata(c, int(s.limit.Load()))
+	return encodeWithin(c, int(s.limit.Load()))
+}
+
+// endOf returns the End of the commit that block stores.
+func endOf(block sarama.OffsetAndMetadata) int64 {
+	return decodeMetadata(block.Offset, block.Metadata).End()
+}
+
+func encodeWithin(c Commit, limit int) sarama.OffsetAndMetadata {
+	metadata := encodeMetadata(c, limit)
 	return sarama.OffsetAndMetadata{Offset: c.Offset, Metadata: metadata, LeaderEpoch: c.Log.Below(c.Offset).Last().Number}
 }
 

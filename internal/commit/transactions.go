@@ -3,7 +3,6 @@ package commit
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -19,8 +18,6 @@ import (
 //  1. A transaction has the offsets of every partition that has work in it, so that the group's generation fences all of it.
 //  2. Work whose transaction has surely failed stays kept, and is in the next one.
 //  3. Work is given up only together with its claim, so that the partition is read again from the stable offsets.
-
-var errAcksTooLong = fmt.Errorf("the acks do not fit in the brokers' offset.metadata.max.bytes: %w", sarama.ErrOffsetMetadataTooLarge)
 
 // transaction is one round of a Committer.
 type transaction struct {
@@ -100,7 +97,7 @@ func (c *Committer) collectTransaction() *transaction {
 	for e := range broken {
 		switch {
 		case inexact[e]:
-			e.logger.Error("The partition is read again, with fewer messages ahead of its commit", errAcksTooLong, nil)
+			e.logger.Error("The partition is read again, with fewer messages ahead of its commit", ErrAcksTooLong, nil)
 		case e.grant.Lost().Err() == nil:
 			e.logger.Info("The partition is read again, since its messages share a batch's outputs with others that are not committed", nil)
 		}
@@ -120,15 +117,20 @@ func (c *Committer) collectOffsets(t *transaction, inexact map[*Entry]bool) {
 		if e.grant.Lost().Err() != nil || e.works == 0 && (now.Before(e.restUntil) || e.buffer.Progress() == e.stored) {
 			continue
 		}
-		commit, progress := e.buffer.ToCommit()
-		block := c.store.encode(Commit{commit, e.topic.Began(), e.request})
-		if decodeMetadata(block.Offset, block.Metadata).End() < commit.End() {
-			if e.works > 0 {
-				inexact[e] = true
-			}
-			continue
+		commit, progress := e.toCommit()
+		block := c.store.encode(commit)
+		if endOf(block) < commit.End() && e.works > 0 {
+			// The Store's limit is a guess below the broker's, which may have stored the acks that this claim began with. So the broker decides.
+			block = encodeWithin(commit, metadataLimit)
 		}
-		t.Offsets[e.grant.TopicPartition], t.attempts[e.grant.TopicPartition] = block, attempt{e, progress}
+		switch {
+		case endOf(block) >= commit.End():
+			t.Offsets[e.grant.TopicPartition], t.attempts[e.grant.TopicPartition] = block, attempt{e, progress}
+		case e.works > 0:
+			inexact[e] = true
+		case e.mustReach > 0:
+			e.settle(progress, commit.Offset, ErrAcksTooLong, now)
+		}
 	}
 }
 
@@ -196,7 +198,7 @@ func (t *transaction) giveUp() {
 
 // giveUpRefused has the partitions read again whose work cannot be committed, so that it holds up no other's.
 func (c *Committer) giveUpRefused(t *transaction, refusal *txn.Refusal) {
-	longest, tooLarge := 0, error(nil)
+	limit, longest, tooLarge := int(c.store.limit.Load()), 0, error(nil)
 	for p, err := range refusal.Offsets {
 		if conn.MetadataTooLarge(err) {
 			longest, tooLarge = max(longest, len(t.Offsets[p].Metadata)), err
@@ -207,8 +209,10 @@ func (c *Committer) giveUpRefused(t *transaction, refusal *txn.Refusal) {
 	}
 	for i := range t.work {
 		w := &t.work[i]
-		err := refusal.Offsets[w.entry.grant.TopicPartition]
-		if err != nil && (longest == 0 || !conn.MetadataTooLarge(err)) || slices.ContainsFunc(w.Records, func(r *txn.Record) bool { return refusal.Records[r] != nil }) {
+		partition := w.entry.grant.TopicPartition
+		err, length := refusal.Offsets[partition], len(t.Offsets[partition].Metadata)
+		mayFitNext := conn.MetadataTooLarge(err) && 0 < length && length <= limit // Under the lower limit, it leaves out what it can.
+		if err != nil && !mayFitNext || slices.ContainsFunc(w.Records, func(r *txn.Record) bool { return refusal.Records[r] != nil }) {
 			w.entry.giveUp()
 		}
 	}

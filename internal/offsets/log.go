@@ -20,6 +20,15 @@ type Topic struct {
 // Differs reports whether both topics are known, and are not the same.
 func (t Topic) Differs(other Topic) bool { return t.ID != "" && other.ID != "" && t.ID != other.ID }
 
+// Within returns what a commit's Log says of the topic that now has its name. That is nothing if a mirror
+// has copied the commit from another cluster: the mirror answers for its offset.
+func (l Log) Within(present Topic) Log {
+	if l.Topic.Differs(present) && l.Topic.Cluster != present.Cluster {
+		return Log{}
+	}
+	return l
+}
+
 // Epoch says that the records from From up to To were written under one leader epoch, and none before them
 // under a higher one. If From equals To, only the latter is known.
 type Epoch struct {

@@ -86,9 +86,7 @@ func (s *start) origins(partitions ...int32) (map[int32]origin, error) {
 
 // fit moves an origin that belongs to another log than the partition's.
 func (s *start) fit(from origin, partition int32, present offsets.Topic) (origin, error) {
-	if from.Log.Topic.Differs(present) && from.Log.Topic.Cluster != present.Cluster {
-		from.Log = offsets.Log{} // A mirror has copied the commit from another cluster, and answers for its offset.
-	}
+	from.Log = from.Log.Within(present)
 	from.Log.Topic = cmp.Or(from.Log.Topic, present)
 	var err error
 	if from.Log.Topic.Differs(present) || s.underNewLeader(from.Log, partition) {

@@ -37,6 +37,14 @@ type dueStep struct {
 	offset  int64 // is the request's, in this partition
 }
 
+// mustReach returns the End that a stored commit needs in order to hold the step.
+func (step *dueStep) mustReach() int64 {
+	if step.request.OfOneRecord() {
+		return step.offset + 1
+	}
+	return step.To.Offset
+}
+
 // awaitRequest returns once the claim is draining. It begins that drain when a request can be applied.
 func (s *Source) awaitRequest(c *Claim) {
 	for s.config.Steering != nil && !retry.Stopped(c.Draining()) {
@@ -148,7 +156,9 @@ func (s *Source) apply(c *Claim, step *dueStep) bool {
 	}
 	c.buffer.Revise()
 	if err := c.entry.Load().Flush(c.Draining()); err != nil {
-		if !logread.Retriable(err) {
+		if errors.Is(err, commit.ErrAcksTooLong) {
+			s.refuse(c, step.request, steer.ErrNoRoom)
+		} else if !logread.Retriable(err) {
 			s.refuse(c, step.request, fmt.Errorf("cannot commit: %w", err))
 		}
 		c.grant.GiveUp()

@@ -44,10 +44,10 @@ func (s *Source) serve(grant *group.Grant) {
 	}
 	if step != nil {
 		from.Commit, c.applied, start.Held = step.To, step.request.ID, true
+		start.MustReach = step.mustReach()
 	}
 	start.Request = c.applied
 	c.buffer.Begin(from.Commit)
-	c.logger.Info("Claimed a partition", commitFields(from.Commit))
 	defer func() {
 		last, _ := c.buffer.ToCommit()
 		c.topic.start.remember(grant.Partition, last)
@@ -56,6 +56,7 @@ func (s *Source) serve(grant *group.Grant) {
 
 	s.budget.Add(c.buffer)
 	defer s.budget.Remove(c.buffer)
+	c.logger.Info("Claimed a partition", commitFields(from.Commit))
 	if s.hub.committer != nil {
 		entry := s.hub.committer.Add(&c.topic.commits, grant, c.buffer, start)
 		c.entry.Store(entry)

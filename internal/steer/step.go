@@ -51,6 +51,7 @@ func Prepare(client logread.Client, r *Request, target Target, from offsets.Comm
 	if topic.Differs(offsets.Topic{ID: target.TopicID}) {
 		return Step{}, refuse("the topic has been recreated since the request was made")
 	}
+	from.Log = from.Log.Within(topic)
 	var log Bounds
 	log.Oldest, log.End, err = logread.Bounds(client, target.Topic, target.Partition)
 	if err != nil {
@@ -69,6 +70,14 @@ func Prepare(client logread.Client, r *Request, target Target, from offsets.Comm
 	}
 	if err := client.RefreshMetadata(target.Topic); err != nil { // An old leader epoch would make newer records look like another log's.
 		return Step{}, err
+	}
+	if r.Action == Drop && from.Offset >= 0 { // It keeps what is finished, which must be of this log.
+		_, err := logread.Compare(client, target.Topic, target.Partition, from.Log)
+		if changed, ok := errors.AsType[*logread.Changed](err); ok {
+			from = changed.Keep(from)
+		} else if err != nil {
+			return Step{}, err
+		}
 	}
 	_, epoch, err := client.LeaderAndEpoch(target.Topic, target.Partition)
 	step := Move(r.Action, target.Offset, from, log)
