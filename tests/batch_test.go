@@ -67,11 +67,11 @@ func TestBatchWithoutMaxWaitTimeHandsOverWhatHasArrived(t *testing.T) {
 func TestBatchDoesNotWaitForRecordsThatTheBufferHasNoRoomFor(t *testing.T) {
 	each(t, batched, withAndWithout, func(t *testing.T, s setup) {
 		tp := newTopic(t, 4)
-		tp.publishSized(20, 10_000, 0)
 		config := tp.batchConfig(s, millrace.BatchConsumerConfig{MaxWaitTime: time.Hour})
 		config.MaxBufferedBytes = 4 * 35_000
 		var l ledger
-		tp.subscribe(config).handle(l.ack)
+		tp.subscribe(config).handle(l.ack).awaitClaims(4) // Until then the share is larger, and a batch has more than three.
+		tp.publishSized(20, 10_000, 0)
 		l.await(tp, 18)
 	})
 }
