@@ -2,6 +2,7 @@ package tests
 
 import (
 	"context"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -81,6 +82,7 @@ func TestRequestWhoseCommitOutlastsItsExpiryIsFinished(t *testing.T) {
 	var l ledger
 	operator, m := tp.steerer(), tp.subscribe(config).handle(l.ackAllBut(2))
 	operator.awaitStuck(2)
+	until(t, "no other commit is to come", func() bool { return strings.Contains(tp.metadata(), "epoch=") })
 	release := w.hold(kmsg.OffsetCommit)
 	defer release()
 	_, err := operator.Rewind(operator.ctx(), operator.whole(), control.Newest(), control.RewindOptions{Expiry: 3 * time.Second})
