@@ -2,6 +2,7 @@ package tests
 
 import (
 	"context"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -130,4 +131,16 @@ func TestStatusShowsAnOldReportAsOld(t *testing.T) {
 	groups, err := operator.List(operator.ctx())
 	require.NoError(t, err)
 	require.Contains(t, groups, control.Group{Name: tp.group, State: "Stable", Members: 1, Topics: []string{tp.name}, Lag: 1})
+}
+
+// A new client may know only the one broker that it has found as a coordinator, and each broker lists only its own groups.
+func TestMisspeltGroupIsAnsweredWithTheGroupsOfEveryBroker(t *testing.T) {
+	t.Parallel()
+	tp := newFakeTopic(t, 1)
+	tp.commit(0, 0, "")
+	for i := range 10 {
+		operator := tp.steerer()
+		_, err := operator.Status(operator.ctx(), tp.group+strconv.Itoa(i))
+		require.ErrorContains(t, err, strconv.Quote(tp.group))
+	}
 }

@@ -111,12 +111,14 @@ func describe(name string, description *sarama.GroupDescription) *Group {
 func (c Cluster) Groups(anyTopic string) ([]string, error) {
 	var kinds map[string]string
 	err := c.Persist(func(k *conn.Client) error {
+		// Each broker lists only its own groups, and the client may know just a coordinator, or a broker that is gone.
+		err := k.RefreshMetadata(anyTopic)
+		if err != nil && !errors.Is(err, sarama.ErrUnknownTopicOrPartition) && !errors.Is(err, sarama.ErrTopicAuthorizationFailed) {
+			return err
+		}
 		admin, err := conn.BorrowAdmin(k, anyTopic)
 		if err == nil {
 			kinds, err = admin.ListConsumerGroups()
-		}
-		if err != nil {
-			_ = k.RefreshMetadata(anyTopic) // The refresh drops a broker that is gone.
 		}
 		return err
 	})
