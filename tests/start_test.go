@@ -22,7 +22,8 @@ func (tp *topic) fromNewest(s setup) millrace.SubscriberConfig {
 func (tp *topic) publishHistory(n int) {
 	tp.t.Helper()
 	tp.publish(n)
-	clear(tp.published) // so a record from the history counts as handled twice
+	clear(tp.published)          // so a record from the history counts as handled twice
+	time.Sleep(time.Millisecond) // A start by time rightly takes in the records of its own millisecond.
 }
 
 func TestRecordsThatArriveDuringARestartAreNotSkipped(t *testing.T) {
