@@ -289,15 +289,19 @@ func TestSlowMessageDoesNotStarveItsPartitionOfSlots(t *testing.T) {
 	config.MaxInFlight, config.DrainTimeout = 4, -1
 	m := tp.subscribe(config)
 	m.awaitRecordsOf(8)
-	seen := map[int32]int{}
-	for len(seen) < 8 || seen[0] < 20 {
-		msg := m.next()
-		seen[idOf(msg).partition]++
-		if msg.UUID != "0/0" {
-			msg.Ack()
-		}
+	msg := m.next()
+	for ; msg.UUID != "0/0"; msg = m.next() {
+		msg.Ack()
 	}
-	require.Less(t, seen[1], 290, "partition 0 got its turn only when the others were done")
+
+	// Nothing is acked until every slot's message is in hand, so no goroutine that waits for a core can be overtaken.
+	inHand, seen := m.take(3), map[int32]int{}
+	for seen[0] < 20 {
+		seen[idOf(inHand[0]).partition]++
+		inHand[0].Ack()
+		inHand = append(inHand[1:], m.next())
+	}
+	require.Less(t, seen[1], 100, "partition 0 got its turn only when the others were done")
 }
 
 func TestLargeRecordPassesASmallStuckOne(t *testing.T) {
