@@ -115,6 +115,13 @@ func (f *Fetcher) request(l *line, asked []*route, wait time.Duration) *sarama.F
 	return request
 }
 
+// Reaches reports whether an answer holds the last record before end. No later fetch would then notice that it is of a recreated topic.
+func Reaches(block *sarama.FetchResponseBlock, end int64) bool {
+	return slices.ContainsFunc(block.RecordsSet, func(records *sarama.Records) bool {
+		return records.RecordBatch != nil && records.RecordBatch.LastOffset() >= end-1
+	})
+}
+
 // identify makes sure that each route's topic is the one that a response is from, with at most one request.
 // It ends the routes of a topic that the broker no longer has.
 func (f *Fetcher) identify(l *line, asked []*route, response *sarama.FetchResponse) error {
@@ -129,7 +136,7 @@ func (f *Fetcher) identify(l *line, asked []*route, response *sarama.FetchRespon
 			continue
 		}
 		age, hasRecords := now.Sub(r.identifiedAt), len(block.RecordsSet) > 0
-		due = due || age > identifyIdle || hasRecords && age > identifyRecords
+		due = due || age > identifyIdle || hasRecords && age > identifyRecords || Reaches(block, r.stream.bound)
 		if hasRecords || age > identifyIdle/2 {
 			doubted = append(doubted, r)
 		}

@@ -20,7 +20,7 @@ import (
 	"github.com/millrace/millrace/internal/offsets"
 )
 
-// identifyEvery lets fetches that follow each other closely share the question for the topic's id. No topic is deleted, created and refilled so fast.
+// identifyEvery lets fetches that follow each other closely share the question for the topic's id. The last fetch always asks.
 const identifyEvery = 10 * time.Millisecond
 
 // errNotYet means that the broker's answer did not move the Reader on.
@@ -134,7 +134,11 @@ func (r *Reader) fetch(pool *Pool, walk func(answer) fetch.Walked) error {
 		return r.skipDeleted()
 	}
 	if err == nil && r.Log.Topic.ID != "" {
-		_, err = l.compareTopic(r.Log, identifyEvery+time.Since(a.at))
+		maxAge := time.Since(a.at)
+		if !fetch.Reaches(a.block, r.End) {
+			maxAge += identifyEvery
+		}
+		_, err = l.compareTopic(r.Log, maxAge)
 	}
 	if err != nil {
 		return err
