@@ -76,7 +76,7 @@ func TestSkipFreesAStuckRecordAndKeepsAThousandAcksBeyondIt(t *testing.T) {
 		l.await(tp, 1003)
 		p := operator.awaitStuck(3)
 		require.Equal(t, errDeclined.Error(), p.Oldest.Error)
-		require.Positive(t, p.Oldest.Age)
+		until(t, "a report gives the record's age, which is in whole milliseconds", func() bool { return operator.awaitStuck(3).Oldest.Age > 0 })
 		if stopped {
 			m.stop()
 			p = operator.status().Partitions[0]
