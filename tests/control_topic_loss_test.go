@@ -84,7 +84,7 @@ func TestRunningMemberKeepsAPauseThatATruncationHasLost(t *testing.T) {
 		records.put("resume/"+tp.group+"/*/*", `{"format":1,"data":{"at":"2020-01-01T00:00:00Z"}}`)
 		elect := records.serveLostOrder(1, "pause/"+tp.group+"/*/*", `{"format":1,"data":{"at":"2020-01-02T00:00:00Z"}}`)
 		m := tp.subscribeWired(tp.wiredControl())
-		m.awaitClaims(2)
+		until(t, "Stats has both partitions", func() bool { return len(m.Stats()) == 2 })
 		require.Equal(t, []millrace.Pauses{byOperator, byOperator}, m.pausedBy())
 
 		m.wire.setDown(true)
