@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/millrace/millrace/internal/cli/connect"
 	"github.com/millrace/millrace/internal/demo"
+	"github.com/millrace/millrace/internal/input"
 )
 
 func demoCommand() *cobra.Command {
@@ -24,7 +24,7 @@ when it ends. It fails if a message is lost, or a step gets no answer for 30 s.`
 		Example: "  millrace demo\n  millrace demo --keep\n  millrace demo --brokers localhost:9092",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
-			if o.Brokers, err = connect.Brokers(o.Brokers); err != nil {
+			if o.Brokers, err = input.Brokers("--brokers", o.Brokers...); err != nil {
 				return err
 			}
 			if cmd.Flags().Changed("brokers") && len(o.Brokers) == 0 {

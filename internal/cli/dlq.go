@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/dlq"
+	"github.com/millrace/millrace/internal/cli/connect"
 	"github.com/millrace/millrace/internal/cli/console"
 )
 
@@ -35,6 +36,7 @@ The exit status is 1 if the command fails, or an entry fails again.`,
   millrace dlq preview --error timeout
   millrace dlq process --all --error timeout --wait`,
 	}
+	connect.DeclareRegistry(f.named)
 	f.named.StringVar(&f.topic, "topic", "", "the dead-letter `topic`")
 	f.equip(cmd, summaryCommand(f), previewCommand(f), showCommand(f), ignoreCommand(f), processCommand(f), pruneCommand(f))
 	return cmd

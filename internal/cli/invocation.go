@@ -13,21 +13,21 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/millrace/millrace/clientconfig"
 	"github.com/millrace/millrace/internal/check"
 	"github.com/millrace/millrace/internal/cli/connect"
 )
 
 // clusterFlags are those that every command which works on a cluster takes.
 type clusterFlags struct {
-	connection connect.Settings
-	named      *pflag.FlagSet // holds the flags that the environment can set
-	json       bool
-	timeout    time.Duration
+	named   *pflag.FlagSet // holds the flags that the environment can set
+	json    bool
+	timeout time.Duration
 }
 
 func newClusterFlags() *clusterFlags {
 	f := &clusterFlags{named: pflag.NewFlagSet("", pflag.ContinueOnError)}
-	f.connection.Declare(f.named)
+	connect.Declare(f.named)
 	return f
 }
 
@@ -59,18 +59,25 @@ type invocation struct {
 	json     bool
 	brokers  []string
 	sarama   *sarama.Config
+	registry clientconfig.SchemaRegistry // has an empty URL if there is none
 	warnings *warnings
 }
 
 // invoke reads the flags and the environment, and runs work.
-func (f *clusterFlags) invoke(cmd *cobra.Command, work func(invocation) error) (err error) {
-	if err := errors.Join(connect.FromEnvironment(f.named), check.NotNegative("--timeout", f.timeout)); err != nil {
+func (f *clusterFlags) invoke(cmd *cobra.Command, work func(invocation) error) error {
+	if err := check.NotNegative("--timeout", f.timeout); err != nil {
 		return err
 	}
-	in := invocation{ctx: cmd.Context(), cmd: cmd, out: cmd.OutOrStdout(), json: f.json, warnings: &warnings{}}
-	in.brokers, in.sarama, err = f.connection.Resolve(f.named, func(warning string) { note(cmd, "warning: %s", warning) })
+	client, err := connect.Load(f.named)
 	if err != nil {
 		return err
+	}
+	for _, warning := range client.Warnings {
+		note(cmd, "warning: %s", warning)
+	}
+	in := invocation{
+		ctx: cmd.Context(), cmd: cmd, out: cmd.OutOrStdout(), json: f.json, warnings: &warnings{},
+		brokers: client.Brokers, sarama: client.Sarama, registry: client.SchemaRegistry,
 	}
 	defer in.warnings.show(cmd)
 	if f.timeout > 0 {

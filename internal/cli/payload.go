@@ -9,8 +9,8 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/millrace/millrace/dlq"
-	"github.com/millrace/millrace/internal/cli/connect"
 	"github.com/millrace/millrace/internal/cli/console"
+	"github.com/millrace/millrace/internal/input"
 )
 
 // largestPayload is above what brokers are set to take.
@@ -39,7 +39,7 @@ func (s *session) payloadEdit(path string, p plan, yes bool) (func(dlq.Entry) (*
 		defer func() { _ = file.Close() }() // it was only read
 		from = file
 	}
-	payload, err := fromInput(s.ctx, func() ([]byte, error) { return connect.ReadAtMost(from, path, largestPayload) })
+	payload, err := fromInput(s.ctx, func() ([]byte, error) { return input.ReadAtMost(from, path, largestPayload) })
 	if err != nil {
 		return nil, fmt.Errorf("--payload-file: %w", err)
 	}
