@@ -1,0 +1,274 @@
+package pattern
+
+import "strings"
+
+const (
+	// shortestHex is the length from which the letters a to f alone are an id, and no longer a word like "added".
+	shortestHex = 6
+	// shortestRandom is the length from which letters with capitals among them can be told from a name.
+	shortestRandom = 6
+	// longWord is the length from which small letters alone can be told from a word.
+	longWord = 12
+	// shortestPrefix is the length from which a word before an id stays. A random id may well start with "abc-".
+	shortestPrefix = 4
+)
+
+// token reads text[start:end], which has the class has, and whatever belongs to it. It always advances.
+func (s *scanner) token(start, end int, has class) int {
+	if start < s.emailStart && end > s.emailStart {
+		return s.emailStart
+	}
+	if is(s.text, end, inBase64) {
+		if next := s.base64(start); next > start {
+			return next
+		}
+	}
+	if next := s.shape(start, end, has); next > start {
+		return next
+	}
+	token := s.text[start:end]
+	switch {
+	case has&digit == 0 && !isRandom(token, has):
+		return end
+	case s.isCode(start, end, has):
+		s.codeEnd = end
+		return end
+	case has&digit != 0 && has&letter != 0 && isName(token, has):
+		return end
+	}
+	return s.value(start, start+wordsBeforeID(token, has), end)
+}
+
+// shape reads a thing with a layout of its own, such as a time, if one starts with the token text[start:end].
+func (s *scanner) shape(start, end int, has class) int {
+	rest, length, following := s.text[start:], end-start, at(s.text, end)
+	if has&(notHex|joiner) == 0 {
+		if following == '.' || following == ':' {
+			if n := addressLength(rest); n > 0 {
+				return s.replace(start, start+n, anAddress)
+			}
+		}
+		if length == 2 {
+			if n := hexPairsLength(rest); n > 0 {
+				return s.value(start, start, start+n)
+			}
+		}
+	}
+	if is(rest, 0, digit|upper) {
+		if n := timeLength(rest); n > 0 && !s.endsInCode(start, end, has) {
+			return s.replace(start, start+n, aTime)
+		}
+	}
+	switch {
+	case has&digit != 0:
+		if n := durationLength(rest); n > 0 {
+			return s.replace(start, start+n, aDuration)
+		}
+		if n := ibanLength(rest); n > 0 {
+			return s.value(start, start, start+n)
+		}
+	case length == 3 && has&^notHex == upper && roleOf(rest[:3])&currency != 0:
+		return s.replace(start, end, aCurrency)
+	case rest[0] == '-' && length == 1 && start+1 < len(s.text):
+		if n := currencySignLength(rest[1:]); n > 0 {
+			return s.signed(start, 1+n)
+		}
+	}
+	return start
+}
+
+// value replaces text[from:end], the part of an id or a number that varies. The whole of it starts at start.
+func (s *scanner) value(start, from, end int) int {
+	// Base64 is padded at its end.
+	padded := end
+	for padded < end+2 && at(s.text, padded) == '=' {
+		padded++
+	}
+	if end-start >= longWord-2 && !is(s.text, padded, inToken) && at(s.text, padded) != '"' || at(s.text, padded) == '"' && padded+1 == s.closingQuote {
+		end = padded
+	}
+	if from == start && s.isQuantity(start, end) {
+		return s.replace(from, end, aNumber)
+	}
+	return s.replace(from, end, anID)
+}
+
+// signed reads a number after a sign of signLength bytes, such as + or €.
+func (s *scanner) signed(i, signLength int) int {
+	first := i + signLength
+	if at(s.text, first) == '-' {
+		first++
+	}
+	if !is(s.text, first, digit) || is(s.text, i-1, letter) {
+		return i
+	}
+	return s.value(i, i, skip(s.text, first, inToken))
+}
+
+const currencySigns = "$€£¥₹"
+
+func currencySignLength(text string) int {
+	for _, sign := range currencySigns {
+		if strings.HasPrefix(text, string(sign)) {
+			return len(string(sign))
+		}
+	}
+	return 0
+}
+
+// isRandom reports whether a token without digits is an id all the same.
+func isRandom(token string, has class) bool {
+	if len(token) < shortestRandom {
+		return false
+	}
+	if has&joiner != 0 {
+		for i := 0; i < len(token); i++ {
+			end, segment := run(token, i, letter)
+			if isRandom(token[i:end], segment) || i > 0 && end == len(token) && isPodSuffix(token[i:]) {
+				return true
+			}
+			i = end
+		}
+		return has&letter == letter && oddness(token, has) > 0
+	}
+	if has&notHex == 0 && has != letter {
+		return roleOf(token)&term == 0
+	}
+	if _, afterFirst := run(token, 1, letter); afterFirst&upper == 0 {
+		return len(token) >= longWord && oddness(token, lower) > 0
+	}
+	return oddness(token, has) > 0 && roleOf(token) == 0
+}
+
+// isPodSuffix reports whether a segment is what Kubernetes ends a pod's name with: five letters and no vowel.
+func isPodSuffix(segment string) bool {
+	return len(segment) == 5 && skip(segment, 0, lower) == 5 && !strings.ContainsAny(segment, "aeiouy") && segment != "https"
+}
+
+// isName reports whether a token with digits and letters is a name, such as utf-8, orders_v2 or AmazonS3Exception.
+func isName(token string, has class) bool {
+	if len(token) <= longestKnown && (roleOf(token)&term != 0 || isVendorCode(token)) {
+		return true
+	}
+	if has&notHex == 0 {
+		return false
+	}
+	for i := 0; i < len(token); i++ {
+		end, segment := run(token, i, alphanumeric)
+		if segment&digit != 0 && !isTerm(token[i:end]) && !isCamelCase(token[i:end], segment) {
+			return false
+		}
+		i = end
+	}
+	return len(token) < longWord || oddness(token, has) < 0
+}
+
+// isTerm reports whether a segment is a known word with digits in it, or the version of an API.
+func isTerm(segment string) bool {
+	if at(segment, 0) == 'v' && is(segment, 1, digit) {
+		end := skip(segment, 1, digit)
+		rest := segment[end:]
+		return end <= len("v10") && (rest == "" || fits(rest, "alpha") || fits(rest, "beta"))
+	}
+	return is(segment, 0, letter) && roleOf(segment)&term != 0
+}
+
+// isCamelCase reports whether a segment is made of words, with a term's digits among them.
+func isCamelCase(segment string, has class) bool {
+	if has&letter != letter || !is(segment, 0, letter) {
+		return false
+	}
+	const clearlyWords = -8
+	if !is(segment, len(segment)-1, digit) {
+		return oddness(segment, has) < clearlyWords
+	}
+	// ParseInt64 is a name, and Customer64 is not.
+	last := len(segment) - 1
+	for last > 0 && !is(segment, last, upper) {
+		last--
+	}
+	return last >= shortestPrefix && isTerm(segment[last:]) && oddness(segment[:last], letter) < 0
+}
+
+// wordsBeforeID returns the length of the words that an id starts with, such as "payments-" in a pod's name.
+func wordsBeforeID(token string, has class) int {
+	length := 0
+	for has&joiner != 0 {
+		end, segment := run(token, length, lower)
+		if !is(token, end, joiner) || !isWord(token[length:end], segment) {
+			break
+		}
+		length = end + 1
+	}
+	if length == len(token) {
+		return 0
+	}
+	return length
+}
+
+// isWord reports whether small letters are surely a word.
+func isWord(letters string, has class) bool {
+	return len(letters) >= shortestPrefix && has == lower|notHex && oddness(letters, has) < -2 && strings.ContainsAny(letters, "aeiouy")
+}
+
+// base64 reads an id in the standard alphabet of base64, whose + and / would otherwise cut it into pieces.
+func (s *scanner) base64(start int) int {
+	const shortest = 16
+	if start < s.noBase64Before || start < s.urlEnd {
+		return start
+	}
+	end, has := run(s.text, start, alphanumeric|inBase64)
+	s.noBase64Before = end
+	if end-start < shortest || has&letter != letter || is(s.text, end, joiner) {
+		return start
+	}
+	for i := start; i < end && at(s.text, end) != '='; i++ {
+		next, segment := run(s.text, i, alphanumeric)
+		if next-i > shortestPrefix && isWord(s.text[i:next], segment) {
+			return start // It is a path.
+		}
+		i = next
+	}
+	if oddness(s.text[start:end], has) <= 0 {
+		return start
+	}
+	return s.value(start, start, end)
+}
+
+// hexPairsLength returns the length of the bytes that text starts with, as in "0a ff 3c de" or a MAC address.
+func hexPairsLength(text string) int {
+	const fewest = 4
+	separator, pairs := at(text, 2), 0
+	if separator != ' ' && separator != ':' {
+		return 0
+	}
+	for i := 0; isHex(text, i) && isHex(text, i+1) && !is(text, i+2, inToken); i += 3 {
+		pairs++
+		if at(text, i+2) != separator {
+			break
+		}
+	}
+	if pairs < fewest {
+		return 0
+	}
+	return 3*pairs - 1
+}
+
+// ibanLength returns the length of the IBAN that text starts with, if it is printed in groups, as in "GB29 NWBK 6016".
+func ibanLength(text string) int {
+	if at(text, 4) != ' ' || !is(text, 0, upper) || !is(text, 1, upper) || !fits(text[2:], "00") {
+		return 0
+	}
+	length := 4
+	for group := 4; group == 4 && at(text, length) == ' '; {
+		end := skip(text, length+1, upper|digit)
+		if group = end - length - 1; group == 0 || group > 4 || is(text, end, inToken) {
+			break
+		}
+		length = end
+	}
+	if length < len("NO93 8601 1117") {
+		return 0
+	}
+	return length
+}
