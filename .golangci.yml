@@ -24,7 +24,7 @@ linters:
     depguard:
       rules:
         library: # what users of the root package compile
-          files: ["!$test", "!**/internal/cli/**", "!**/internal/demo/**", "!**/cmd/**", "!**/millracetest/**", "!**/tests/**"]
+          files: ["!$test", "!**/internal/cli/**", "!**/internal/demo/**", "!**/cmd/**", "!**/millracetest/**", "!**/schemaregistry/**", "!**/tests/**"]
           deny:
             - pkg: github.com/twmb
             - pkg: github.com/spf13
