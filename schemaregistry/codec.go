@@ -60,7 +60,7 @@ func (c *Codec) FromJSON(ctx context.Context, record *sarama.ConsumerMessage, pa
 	}
 	e, err := readEdit(edited)
 	if err != nil {
-		return nil, fmt.Errorf("the edit is not valid JSON: %w", err)
+		return nil, fmt.Errorf("the edit cannot be read as JSON: %w", err)
 	}
 	body, err := p.format.fromJSON(e, p.body)
 	if err != nil {

@@ -38,7 +38,7 @@ func (c Config) servers() ([]*server, error) {
 		if text = strings.TrimSpace(text); text == "" {
 			continue
 		}
-		address, ok := parseAddress(text)
+		address, ok := parseAddress(strings.TrimSuffix(text, "/"))
 		if !ok {
 			// The address is not quoted, since any part of it may be a password.
 			return nil, fmt.Errorf("address %d of the URL must have the form http[s]://[user:password@]host[:port][/path], "+

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/big"
 	"slices"
 	"strconv"
 	"unicode/utf8"
@@ -63,6 +64,12 @@ func readValue(decoder *json.Decoder) (any, error) {
 		return readArray(decoder)
 	case json.Delim('{'):
 		return readObject(decoder)
+	}
+	if number, ok := token.(json.Number); ok {
+		// Package jsonschema panics on a number that package big cannot hold.
+		if _, ok := new(big.Rat).SetString(string(number)); !ok {
+			return nil, wrongValue("a number with a smaller exponent", number)
+		}
 	}
 	return token, nil
 }

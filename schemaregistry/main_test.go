@@ -1,6 +1,7 @@
 package schemaregistry
 
 import (
+	"flag"
 	"testing"
 
 	"github.com/IBM/sarama"
@@ -11,7 +12,13 @@ import (
 	"github.com/millrace/millrace/internal/registrytest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// Each run checks the same cases. With -rapid.seed=0 it draws new ones.
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		panic(err)
+	}
+	goleak.VerifyTestMain(m)
+}
 
 // rig is a Codec with a registry of its own.
 type rig struct {

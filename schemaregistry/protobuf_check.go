@@ -24,29 +24,44 @@ func (m *protobufMessage) checkMessage(descriptor protoreflect.MessageDescriptor
 		return err
 	}
 	fields := descriptor.Fields()
-	given := map[protoreflect.FieldDescriptor]bool{}
+	given := map[protoreflect.FieldDescriptor]any{}
 	for _, name := range sortedNames(members) {
 		field := fields.ByTextName(name)
 		if field == nil {
 			field = fields.ByJSONName(name)
 		}
+		_, repeated := given[field]
 		switch {
 		case field == nil && strings.HasPrefix(name, "["):
 			// An extension is left to protojson.
 		case field == nil:
 			return inField(name, errUnknown)
-		case given[field]:
+		case repeated:
 			return inField(name, errRepeated)
 		default:
-			given[field] = true
+			given[field] = members[name]
 			if err := m.checkField(field, members[name]); err != nil {
 				return inField(name, err)
 			}
 		}
 	}
+	return checkPresence(fields, given)
+}
+
+// checkPresence requires the fields that have no way to be unset, and allows one field of a oneof.
+func checkPresence(fields protoreflect.FieldDescriptors, given map[protoreflect.FieldDescriptor]any) error {
+	chosen := map[protoreflect.OneofDescriptor]string{}
 	for i := range fields.Len() {
-		if field := fields.Get(i); !field.HasPresence() && !given[field] {
+		field := fields.Get(i)
+		value, ok := given[field]
+		if !ok && !field.HasPresence() || value == nil && field.Cardinality() == protoreflect.Required {
 			return inField(field.TextName(), errMissing)
+		}
+		if oneof := field.ContainingOneof(); oneof != nil && value != nil {
+			if other := chosen[oneof]; other != "" {
+				return inField(field.TextName(), fmt.Errorf("only one of it and %q may be set", other))
+			}
+			chosen[oneof] = field.TextName()
 		}
 	}
 	return nil
@@ -103,7 +118,7 @@ func (m *protobufMessage) checkValue(field protoreflect.FieldDescriptor, value, 
 	}
 	typeName := element.Kind().String()
 	if message := element.Message(); message != nil {
-		if err := m.checkMessage(message, value); err != nil || !hasOwnJSON(message) {
+		if err := m.checkMessage(message, value); err != nil {
 			return err
 		}
 		typeName = string(message.FullName())
