@@ -10,7 +10,10 @@ func addressLength(text string) int {
 	if at(text, 0) != '[' {
 		return ipv6Length(text)
 	}
-	if n := ipv6Length(text[1:]); n > 0 && at(text, n+1) == ']' {
+	if fits(text, "[::]:0") {
+		return withPort(text, len("[::]"))
+	}
+	if n := ipv6Length(text[1:]); n > 0 && fits(text[n+1:], "]:0") {
 		return withPort(text, n+len("[]"))
 	}
 	return 0
@@ -80,7 +83,10 @@ func (s *scanner) url(start, end int) int {
 	host, inPath := start, false
 	s.pathEnd = 0
 	i := start
-	for ; i < end && !endsURL(s.text[i]); i++ {
+	for text := s.text[:end]; ; i++ {
+		if i = skip(text, i, inToken); i == end || endsURL(text[i]) {
+			break
+		}
 		switch c := s.text[i]; {
 		case c == '/':
 			inPath = true
@@ -90,7 +96,7 @@ func (s *scanner) url(start, end int) int {
 			s.pathEnd = i
 		}
 	}
-	for i > host && strings.IndexByte(":,.;)'", s.text[i-1]) >= 0 {
+	for i > host && strings.IndexByte(":,.;)]'", s.text[i-1]) >= 0 {
 		i--
 	}
 	s.urlEnd = i
@@ -99,13 +105,29 @@ func (s *scanner) url(start, end int) int {
 
 func endsURL(c byte) bool { return c <= ' ' || c == '"' || c == '\\' || c == '>' }
 
-// findEmail notes the first email address from position i on.
+// escapedSegment reads a segment of a URL's path that has an escaped byte in it, as only data has. Its slash is at i.
+func (s *scanner) escapedSegment(i int) int {
+	end, escaped := i+1, false
+	for ; end < s.urlEnd && end != s.pathEnd && s.text[end] != '/'; end++ {
+		escaped = escaped || s.text[end] == '%'
+	}
+	if !escaped {
+		return i
+	}
+	return s.replace(i+1, end, anID)
+}
+
+// findEmail notes the first email address between position i and the line's end.
 // An address is found by its @, because its start looks like any word.
 func (s *scanner) findEmail(i int) {
 	const longestLocal = 64
-	s.emailStart, s.emailEnd = len(s.text), len(s.text)
+	if i >= s.nextLine {
+		line, _, _ := strings.Cut(s.text[i:], "\n")
+		s.nextLine = i + len(line) + 1
+	}
+	s.emailStart, s.emailEnd = s.nextLine, s.nextLine
 	for from := i; ; {
-		n := strings.IndexByte(s.text[from:], '@')
+		n := strings.IndexByte(s.text[from:s.nextLine-1], '@')
 		if n < 0 {
 			return
 		}
@@ -141,8 +163,9 @@ func domainEnd(text string, start int) int {
 }
 
 // email reads the address that findEmail has noted, unless another rule has read past its start, to position i.
+// Then it looks for the next one.
 func (s *scanner) email(i int) int {
-	if i == s.emailStart {
+	if i == s.emailStart && i < s.emailEnd {
 		i = s.replace(i, s.emailEnd, anEmail)
 	}
 	s.findEmail(i)

@@ -40,7 +40,7 @@ func rowEnd(text string, open int) int {
 // dump reads JSON, or a printed struct or object, from its opening bracket. A dump is data, whose very fields vary.
 // Only the fields that say what has gone wrong stay: {"id":7,"error":"card_declined"} gives {error: card_declined}.
 func (s *scanner) dump(open, end int) int {
-	if s.inDump || open < s.noCloserBefore {
+	if s.inDump || at(s.text, open+1) == '}' || open < s.noCloserBefore {
 		return open
 	}
 	closer, closed := dumpEnd(s.text[:end], open)
@@ -138,14 +138,14 @@ func fieldValue(text string, i int, name string) (from, to int) {
 		i++
 	}
 	from, to = i, skip(text, i, inToken)
+	if strings.EqualFold(name, "status") && httpStatus(text[from:to]) == "" {
+		return 0, 0 // It is the status of an order, or the like.
+	}
 	for _, quote := range quotes {
 		if strings.HasPrefix(text[i:], quote) {
 			from = i + len(quote)
 			to, _ = closingQuote(text, from, quote)
 		}
-	}
-	if strings.EqualFold(name, "status") && httpStatus(text[from:to]) == "" {
-		return 0, 0 // It is the status of an order, or the like.
 	}
 	return from, to
 }

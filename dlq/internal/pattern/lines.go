@@ -44,7 +44,10 @@ func (s *scanner) semicolon(i int) int {
 
 // endPart ends a part, without the heading of a list of errors, which only counts them.
 func (s *scanner) endPart() {
-	s.out.trim(" ")
+	if s.out.length == s.out.partStart {
+		return
+	}
+	s.out.trim(' ')
 	if s.out.trimSuffix("<n> errors occurred:") || s.out.trimSuffix("<n> error occurred:") {
 		return
 	}
@@ -86,6 +89,7 @@ func startsTrace(rest string) bool {
 
 // namesException reports whether text starts with the name of an exception's class, as in "java.io.IOException: …".
 func namesException(text string) bool {
+	text = text[:min(len(text), maxLength)]
 	end := skip(text, 0, inToken)
 	for (at(text, end) == '.' || at(text, end) == '$') && is(text, end+1, letter) {
 		end = skip(text, end+1, inToken)

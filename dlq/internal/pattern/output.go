@@ -93,8 +93,12 @@ func (o *output) endsWith(p placeholder) bool {
 
 func (p placeholder) isPlain() bool { return p == anID || p == aNumber }
 
-// trim takes any of the bytes in cutset off the end.
-func (o *output) trim(cutset string) { o.truncate(len(bytes.TrimRight(o.buffer[:o.length], cutset))) }
+// trim takes any number of a byte off the end.
+func (o *output) trim(c byte) {
+	for o.length > 0 && o.buffer[o.length-1] == c {
+		o.truncate(o.length - 1)
+	}
+}
 
 func (o *output) truncate(length int) {
 	o.length, o.partStart = length, min(o.partStart, length)
@@ -120,14 +124,15 @@ func (o *output) endPart() {
 		return
 	}
 	o.write(partSeparator)
-	if bytes.Contains(o.buffer[:o.partStart], o.buffer[o.partStart:o.length]) {
+	if o.partStart > 0 && bytes.Contains(o.buffer[:o.partStart], o.buffer[o.partStart:o.length]) {
 		o.truncate(o.partStart)
 	}
 	o.partStart = o.length
 }
 
 func (o *output) appendTo(dst []byte) []byte {
-	o.trim(partSeparator)
+	o.trim(' ')
+	o.trim(';')
 	pattern := o.buffer[:o.length]
 	if len(pattern) <= maxLength {
 		return append(dst, pattern...)

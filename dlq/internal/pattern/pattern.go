@@ -23,7 +23,6 @@ import (
 func Append(dst []byte, errorText string) []byte {
 	var s scanner
 	s.text = errorText
-	s.findEmail(0)
 	s.scan(s.skipIndent(0), len(errorText))
 	if s.wasCut() && !s.sawTrace {
 		return s.out.appendCut(dst)
@@ -41,8 +40,8 @@ type scanner struct {
 	// copied is how much of text has been dealt with. Text that stays as it is reaches out late, in long pieces.
 	copied int
 
-	// emailStart and emailEnd enclose the next email address. Both are len(text) if there is none.
-	emailStart, emailEnd int
+	// emailStart and emailEnd enclose the next email address. Both are nextLine if the line has no more.
+	emailStart, emailEnd, nextLine int
 	// closingQuote is the position after the quote that ends the quotation being read.
 	closingQuote int
 	// urlEnd is the position after the last URL, and pathEnd that of its query, if it has one.
@@ -68,26 +67,50 @@ func (s *scanner) scan(i, end int) {
 			i = s.email(i)
 			continue
 		}
-		c := text[i]
-		if classes[c]&inToken == 0 {
-			if c == ' ' && i+1 < end && text[i+1] > ' ' {
-				i++
-			} else {
-				i = s.punctuation(i, end)
-			}
-			continue
+		i = skipProse(text[:min(end, s.emailStart)], i)
+		switch {
+		case i == end || i == s.emailStart:
+		case is(text, i, inToken):
+			next, has := run(text, i, inToken)
+			i = s.token(i, next, has)
+		default:
+			i = s.punctuation(i, end)
 		}
-		start, has := i, classes[c]&^upper
-		for i++; i < end && classes[text[i]]&inToken != 0; i++ {
-			has |= classes[text[i]]
-		}
-		// Most tokens are ordinary words, which no rule is asked about.
-		if has == lower|notHex && c >= 'a' && i-start < longWord && (i == end || classes[text[i]]&inBase64 == 0) {
-			continue
-		}
-		i = s.token(start, i, has|classes[c])
 	}
 	s.keepUpTo(end)
+}
+
+// skipProse skips ordinary words in small letters, and the spaces and marks between them.
+// Most of an error is such prose, which no rule applies to.
+func skipProse(text string, i int) int {
+	for uint(i) < uint(len(text)) {
+		start := i
+		var has, next class
+		for ; uint(i) < uint(len(text)); i++ {
+			if next = classes[text[i]]; next&lower == 0 {
+				break
+			}
+			has |= next
+		}
+		if i > start && (has&notHex == 0 || i-start >= longWord || next&(inToken|inBase64) != 0) {
+			return start
+		}
+		switch following := at(text, i+1); at(text, i) {
+		case ' ':
+			if following <= ' ' {
+				return i
+			}
+		case ':', ',':
+			if following != ' ' {
+				return i
+			}
+		case '.', ')', '=':
+		default:
+			return i
+		}
+		i++
+	}
+	return i
 }
 
 // punctuation reads what starts with a byte that is no part of a token. It always advances.
@@ -106,9 +129,14 @@ func (s *scanner) punctuation(i, end int) int {
 		if i == s.pathEnd && i < s.urlEnd {
 			next = s.drop(i, s.urlEnd)
 		}
-	case '/', '+':
-		next = s.base64(i)
-		if next == i && c == '+' {
+	case '/':
+		if i < s.urlEnd {
+			next = s.escapedSegment(i)
+		} else {
+			next = s.base64(i)
+		}
+	case '+':
+		if next = s.base64(i); next == i {
 			next = s.signed(i, 1)
 		}
 	case '$':
@@ -136,8 +164,13 @@ func (s *scanner) unusual(i int) int {
 		s.drop(i, i+size)
 		s.out.write("\uFFFD")
 	case r == ' ' || !unicode.IsPrint(r):
-		s.drop(i, i+size)
+		end := i + size
+		for at(s.text, end) == ' ' {
+			end++
+		}
+		s.drop(i, end)
 		s.out.space()
+		return end
 	case strings.ContainsRune(currencySigns, r):
 		return max(s.signed(i, size), i+size)
 	}

@@ -8,8 +8,8 @@ import (
 
 func of(errorText string) string { return string(Append(nil, errorText)) }
 
-// requirePatterns takes errors, each followed by its pattern.
-func requirePatterns(t *testing.T, pairs ...string) {
+// assertPatterns takes errors, each followed by its pattern.
+func assertPatterns(t *testing.T, pairs ...string) {
 	t.Helper()
 	for i := 0; i < len(pairs); i += 2 {
 		assert.Equal(t, pairs[i+1], of(pairs[i]), pairs[i])
@@ -17,7 +17,7 @@ func requirePatterns(t *testing.T, pairs ...string) {
 }
 
 func TestWhatVariesIsReplaced(t *testing.T) {
-	requirePatterns(t,
+	assertPatterns(t,
 		"order 17 is closed", "order <id> is closed",
 		"order 404 not found", "order <id> not found",
 		"order-17 of 550e8400-e29b-41d4-a716-446655440000", "order-<id> of <id>",
@@ -39,6 +39,7 @@ func TestWhatVariesIsReplaced(t *testing.T) {
 		`bad order {"pay":card: invalid character 'c'`, "bad order {…: invalid character <value>",
 		"cannot save Order[id=7, name=Jane]", "cannot save Order[…]",
 		"bad bytes [1 22 255] and de ad 0f ff", "bad bytes [<n>] and <id>",
+		"shard 1:23 is    late", "shard <id> is late",
 		"订单17不存在", "订单<id>不存在",
 	)
 }
@@ -52,20 +53,24 @@ func TestWhatTellsFaultsApartStays(t *testing.T) {
 		"rpc error: code = Unavailable", "x509: no sha256 in utf-8 for int64 on S3 v2", "AmazonS3Exception in orders_v2",
 		`null value in column "address_2" violates constraint "uk_6dotk2kjsp8"`, "failed on the 'required' tag",
 		`Cannot invoke "String.length()" because "name" is null`, "can't read the customer's name",
+		"response from the bank: 503", "the bank responded with a 502", "POST /v1/pay -> 503", "feign.FeignException: [418] during [GET]",
+		"code DECLINED_51", "index: email_1", `"amount" is required`, "KeyError: 'amount'", "pq: deadlock detected (40P01)",
 		"java.lang.ArrayIndexOutOfBoundsException", "DEADLINE_EXCEEDED in XMLHttpRequest",
 	} {
 		assert.Equal(t, text, of(text))
 	}
-	requirePatterns(t,
+	assertPatterns(t,
 		`declined: {"id":"x7","error":{"code":"card_declined","message":"Order 17 failed"},"status":402}`,
 		"declined: {code: card_declined, message: Order <id> failed, status: 402}",
+		"bad response for order 404", "bad response for order <id>",
+		"failed 404 orders", "failed <id> orders",
 		"no zip code 94103", "no zip code <id>",
 		"the query returned 200 rows", "the query returned <n> rows",
 	)
 }
 
 func TestLaterLinesCountUntilAStackTrace(t *testing.T) {
-	requirePatterns(t,
+	assertPatterns(t,
 		"panic: order 7\n\ngoroutine 9 [running]:\nmain.f()\n\t/app/main.go:3 +0x1d", "panic: order <id>",
 		"order 7 failed\nmain.charge\n\t/app/main.go:3", "order <id> failed",
 		"java.io.IOException: closed\n\tat App.run(App.java:3)", "java.io.IOException: closed",

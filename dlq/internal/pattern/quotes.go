@@ -8,7 +8,7 @@ var quotes = [...]string{`"`, `'`, "`", `\"`}
 // quotation reads what starts with a quote or a backslash. A quoted value is replaced, and a quoted name or message stays.
 func (s *scanner) quotation(i, end int) int {
 	kind := 0
-	for kind < len(quotes) && !strings.HasPrefix(s.text[i:end], quotes[kind]) {
+	for kind < len(quotes) && !fits(s.text[i:end], quotes[kind]) {
 		kind++
 	}
 	if kind == len(quotes) {
@@ -16,7 +16,6 @@ func (s *scanner) quotation(i, end int) int {
 	}
 	quote := quotes[kind]
 	start := i + len(quote)
-	before, _ := s.wordBefore(i)
 	switch {
 	case start == s.closingQuote, i < s.noQuoteBefore[kind]:
 		return start
@@ -34,10 +33,12 @@ func (s *scanner) quotation(i, end int) int {
 		return start
 	}
 	content, next := s.text[start:closer], closer+len(quote)
+	before, _ := s.wordBefore(i)
 	switch {
-	case before&beforeName != 0 && isIdentifier(content):
+	case (before&beforeName != 0 || s.namesField(i, next)) && isIdentifier(content):
 		return next
-	case i < s.closingQuote && s.closingQuote < next:
+	case i < s.closingQuote && s.closingQuote <= next:
+		s.noQuoteBefore[kind] = s.closingQuote
 		return start // The quotation would reach beyond the one that it is in.
 	case before&(beforeName|beforeText) != 0, s.wordAfter(next)&afterText != 0, isMessage(content):
 		if next < s.closingQuote {
@@ -49,10 +50,23 @@ func (s *scanner) quotation(i, end int) int {
 	return s.replace(i, next, aValue)
 }
 
+// namesField reports whether the quotation text[start:end] names a field, though no word before it says so.
+func (s *scanner) namesField(start, end int) bool {
+	before, after := s.text[:start], s.text[end:]
+	switch {
+	case strings.HasSuffix(before, "["): // Jackson: (through reference chain: Order["amount"])
+		return is(before, start-2, alphanumeric) && (fits(after, "])") || fits(after, "]->"))
+	case strings.HasSuffix(before, ", name "): // database/sql: column index 0, name "amount": …
+		return fits(after, ": ")
+	}
+	return fits(after, " is required") || fits(after, " is missing")
+}
+
 // closingQuote returns the position of the quote that ends the quotation at start, or else that of the line's end.
 func closingQuote(text string, start int, quote string) (position int, found bool) {
 	for i := start; i < len(text); i++ {
 		switch c := text[i]; {
+		case classes[c] != 0:
 		case c == '\n':
 			return i, false
 		case c == quote[0] && strings.HasPrefix(text[i:], quote) && (c != '\'' || !is(text, i+1, alphanumeric)):
@@ -94,4 +108,20 @@ func isMessage(text string) bool {
 		}
 	}
 	return words == fewestWords
+}
+
+// valuePhrases are the messages of the JDK that end in a value without quotes.
+var valuePhrases = []string{"No enum constant ", "Invalid UUID string: "}
+
+// unquotedValue replaces the rest of the line, but for the name of a class that it starts with, as in shop.State.LOST.
+func (s *scanner) unquotedValue(start int) int {
+	if s.inDump {
+		return start
+	}
+	line, _, _ := strings.Cut(s.text[start:], "\n")
+	value := 0
+	for end := skip(line, 0, inToken); at(line, end) == '.' && at(s.text, start-2) != ':'; end = skip(line, value, inToken) {
+		value = end + 1
+	}
+	return s.replace(start+value, start+len(line), aValue)
 }

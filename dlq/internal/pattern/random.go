@@ -1,5 +1,14 @@
 package pattern
 
+// isOdd reports whether a token is taken for random. A doubtful one is, the more so the longer it is:
+// an id that stays makes a cause of its own, while a name that is replaced is at least replaced every time.
+func isOdd(token string, has class) bool {
+	if has&letter != letter {
+		return oddness(token, has) > 0
+	}
+	return oddness(token, has) > -max(0, len(token)-10)/2
+}
+
 // oddness says how much likelier it is that a token was drawn at random than that a person made it up, in bits.
 // It is far below zero for IllegalStateException, and far above zero for kQzXbRwPfLmT.
 // It adds up how surprising each character is in a name, and takes off how surprising any character is in an id.

@@ -25,7 +25,10 @@ func timeLength(text string) int {
 			break
 		}
 		seen |= kind
-		if i += n; seen&(date|clock) != 0 || seen&(month|day) == month|day || seen&(month|year) == month|year {
+		i += n
+		hasMonth := seen&month != 0 && seen&(day|year) != 0
+		mayBeNumbers := seen&^day == clock && n <= len("15:04") // It may be a partition and an offset.
+		if (seen&(date|clock) != 0 || hasMonth) && !mayBeNumbers {
 			length = i
 		}
 		switch c := at(text, i); {
@@ -37,8 +40,8 @@ func timeLength(text string) int {
 			i++
 		}
 	}
-	if is(text, length, alphanumeric) {
-		return 0
+	if is(text, length, alphanumeric) || seen&(date|clock) == 0 && is(text, length, joiner) {
+		return 0 // It is an id, such as 2DEC3712-D144.
 	}
 	return length
 }
@@ -75,19 +78,17 @@ func timePiece(text string, seen piece) (int, piece) {
 		return len(word), month
 	case seen == 0 && isOneOf(word, weekdays):
 		return len(word), weekday
-	case seen&month != 0 && word == "T":
-		return len(word), zone
 	}
 	return 0, 0
 }
 
 // isOneOf reports whether a word is one of names, in full or as its first three letters.
 func isOneOf(word string, names []string) bool {
-	if len(word) < 3 {
+	if len(word) < 3 || len(word) > len("September") {
 		return false
 	}
 	for _, name := range names {
-		if word[0] == name[0] && (word == name || len(word) == 3 && strings.EqualFold(word, name[:3])) {
+		if word[0] == name[0] && word[2]|0x20 == name[2] && (word == name || len(word) == 3 && strings.EqualFold(word, name[:3])) {
 			return true
 		}
 	}
@@ -175,6 +176,8 @@ func zoneLength(text string) int {
 
 // durationLength returns the length of the duration that text starts with, as Go writes it (1m2.5s) or Java (PT1M2.5S).
 func durationLength(text string) int {
+	const longest = 40
+	text = text[:min(len(text), longest)]
 	i, length := 0, 0
 	iso := fits(text, "PT")
 	if iso {

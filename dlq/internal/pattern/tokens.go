@@ -1,6 +1,9 @@
 package pattern
 
-import "strings"
+import (
+	"strings"
+	"unicode/utf8"
+)
 
 const (
 	// shortestHex is the length from which the letters a to f alone are an id, and no longer a word like "added".
@@ -23,6 +26,9 @@ func (s *scanner) token(start, end int, has class) int {
 			return next
 		}
 	}
+	if has&(letter|digit|joiner) == letter && skip(s.text, start+1, lower) == end && end-start < longWord && has&notHex != 0 {
+		return s.capitalised(start, end)
+	}
 	if next := s.shape(start, end, has); next > start {
 		return next
 	}
@@ -37,6 +43,22 @@ func (s *scanner) token(start, end int, has class) int {
 		return end
 	}
 	return s.value(start, start+wordsBeforeID(token, has), end)
+}
+
+// capitalised reads a word with one capital, which may start a date or one of valuePhrases.
+func (s *scanner) capitalised(start, end int) int {
+	rest := s.text[start:]
+	if word := s.text[start:end]; isOneOf(word, months) || isOneOf(word, weekdays) {
+		if n := timeLength(rest); n > 0 {
+			return s.replace(start, start+n, aTime)
+		}
+	}
+	for _, phrase := range valuePhrases {
+		if rest[0] == phrase[0] && strings.HasPrefix(rest, phrase) {
+			return s.unquotedValue(start + len(phrase))
+		}
+	}
+	return end
 }
 
 // shape reads a thing with a layout of its own, such as a time, if one starts with the token text[start:end].
@@ -54,12 +76,13 @@ func (s *scanner) shape(start, end int, has class) int {
 			}
 		}
 	}
-	if is(rest, 0, digit|upper) {
+	if is(rest, 0, digit) && skip(rest, 0, digit) <= len("2006") || is(rest, 0, upper) && !is(rest, 3, upper|digit) {
 		if n := timeLength(rest); n > 0 && !s.endsInCode(start, end, has) {
 			return s.replace(start, start+n, aTime)
 		}
 	}
 	switch {
+	case has == digit && following != '.' && following < utf8.RuneSelf: // It is a plain number.
 	case has&digit != 0:
 		if n := durationLength(rest); n > 0 {
 			return s.replace(start, start+n, aDuration)
@@ -129,7 +152,7 @@ func isRandom(token string, has class) bool {
 			}
 			i = end
 		}
-		return has&letter == letter && oddness(token, has) > 0
+		return has&letter == letter && isOdd(token, has)
 	}
 	if has&notHex == 0 && has != letter {
 		return roleOf(token)&term == 0
@@ -137,7 +160,7 @@ func isRandom(token string, has class) bool {
 	if _, afterFirst := run(token, 1, letter); afterFirst&upper == 0 {
 		return len(token) >= longWord && oddness(token, lower) > 0
 	}
-	return oddness(token, has) > 0 && roleOf(token) == 0
+	return isOdd(token, has) && roleOf(token) == 0
 }
 
 // isPodSuffix reports whether a segment is what Kubernetes ends a pod's name with: five letters and no vowel.
@@ -229,7 +252,7 @@ func (s *scanner) base64(start int) int {
 		}
 		i = next
 	}
-	if oddness(s.text[start:end], has) <= 0 {
+	if !isOdd(s.text[start:end], has) {
 		return start
 	}
 	return s.value(start, start, end)

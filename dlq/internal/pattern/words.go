@@ -42,16 +42,16 @@ var vocabulary = map[role]string{
 	beforeBareCode: `error err msg exit alert`,
 	beforeStatus: `http https returned returns responded replied answered response with error err received upstream
 		gateway api server failed`,
-	comparison: `got want wanted expected was but`,
+	comparison: `got want wanted expected was but a`,
 	kindOfData: `zip postal post area country promo promotion coupon discount voucher gift product item article sku bar
 		tracking booking verification confirmation invite referral access sort bank branch customer store`,
 	beforeQuantity: `amount balance total sum price quantity count size length len capacity limit max maximum min minimum
 		than exceeds needs need have only after attempt retry line column position offset index range partition port
-		version generation epoch got want expected actual available requested at number timeout`,
+		version generation epoch got want expected actual available requested at number timeout least most begin end byte entry localhost`,
 	unit: `byte bytes bits kb mb gb kib mib ms millis milliseconds second seconds minute minutes hours days error errors
 		attempt attempts retries tries times row rows item items records messages results characters cents redirects`,
-	beforeName: `column constraint field property attribute parameter param argument`,
-	beforeText: `table relation index key schema database collection topic queue bucket class type enum function method
+	beforeName: `column constraint field property attribute parameter param argument index`,
+	beforeText: `missing keyerror table relation key schema database collection topic queue bucket class type enum function method
 		bean service host header variable setting tag operator sequence view element template invoke because of
 		desc description message msg error err reason cause said says detail code status occurred panic exec`,
 	afterText: `tag field column property header parameter attribute constraint table method command`,
@@ -59,31 +59,60 @@ var vocabulary = map[role]string{
 		message msg reason title field s interpolatedmessage propertypath`,
 }
 
-// longestKnown is the length from which a word is not looked up.
+// longestKnown is the length of the longest word that is looked up.
 const longestKnown = 20
 
-var roles = func() map[string]role {
-	table := map[string]role{}
+// known is the vocabulary as a hash table with linear probing. A map would take a fifth of all the time of Append.
+var known = func() (table [1 << knownBits]knownWord) {
 	for r, words := range vocabulary {
 		for word := range strings.FieldsSeq(words) {
-			table[word] |= r
+			folded := fold(word)
+			i := folded.slot()
+			for table[i].role != 0 && table[i].word != folded {
+				i = (i + 1) % len(table)
+			}
+			table[i].word = folded
+			table[i].role |= r
 		}
 	}
 	return table
 }()
+
+type knownWord struct {
+	word foldedWord
+	role role
+}
+
+// knownBits leaves most of the table free, so that a search soon ends.
+const knownBits = 11
 
 // roleOf returns the roles of a token, however it is spelled: StatusCode, status_code or STATUS-CODE.
 func roleOf(token string) role {
 	if len(token) > longestKnown || !is(token, 0, alphanumeric) {
 		return 0
 	}
-	var folded [longestKnown]byte
-	n := 0
-	for i := range len(token) {
-		if c := token[i]; classes[c] != joiner {
-			folded[n] = c | 0x20
-			n++
+	folded := fold(token)
+	i := folded.slot()
+	for known[i].role != 0 && known[i].word != folded {
+		i = (i + 1) % len(known)
+	}
+	return known[i].role
+}
+
+// foldedWord holds the letters and digits of a word of up to longestKnown bytes, six bits each and without case.
+type foldedWord struct{ high, low uint64 }
+
+func fold(word string) (f foldedWord) {
+	for i := range len(word) {
+		if c := word[i]; classes[c] != joiner {
+			// The low five bits are the same in a capital and its small letter. The sixth tells a letter from a digit.
+			f.high, f.low = f.high<<6|f.low>>58, f.low<<6|uint64(c&0x1f|c>>1&0x20)
 		}
 	}
-	return roles[string(folded[:n])]
+	return f
+}
+
+func (f foldedWord) slot() int {
+	const goldenRatio = 0x9e3779b97f4a7c15
+	return int((f.high ^ f.low) * goldenRatio >> (64 - knownBits))
 }
