@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/control/internal/store"
+	"github.com/millrace/millrace/internal/author"
 	"github.com/millrace/millrace/internal/check"
 	"github.com/millrace/millrace/internal/statelog"
 )
@@ -64,5 +65,5 @@ func (c Config) Validate() error {
 	if err := check.Topic(c.Topic); err != nil {
 		return fmt.Errorf("invalid Topic %q: %w", c.Topic, err)
 	}
-	return cmp.Or(checkLength("Name", c.Name, longestName), check.NotNegative("StartAnywayAfter", c.StartAnywayAfter))
+	return cmp.Or(check.Length("Name", c.Name, author.LongestName), check.NotNegative("StartAnywayAfter", c.StartAnywayAfter))
 }

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
-	"os/user"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,16 +12,14 @@ import (
 
 	"github.com/millrace/millrace/control/internal/cluster"
 	"github.com/millrace/millrace/control/internal/store"
+	"github.com/millrace/millrace/internal/author"
 	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/internal/offsets"
 	"github.com/millrace/millrace/internal/steer"
 )
 
-const (
-	longestName, longestReason = 200, 500
-	// mostListed bounds the names in an error.
-	mostListed = 10
-)
+// mostListed bounds the names in an error.
+const mostListed = 10
 
 // ErrNotFound is in the error for a group, a topic or a partition that does not exist. That error lists those that do.
 var ErrNotFound = errors.New("not found")
@@ -39,22 +35,10 @@ func (s Scope) has(topic string, partition int32) bool {
 	return (s.Topic == "" || s.Topic == topic) && (len(s.Partitions) == 0 || slices.Contains(s.Partitions, partition))
 }
 
-func checkLength(field, text string, most int) error {
-	if len(text) > most {
-		return fmt.Errorf("invalid %s: it has %d bytes, and may have %d", field, len(text), most)
-	}
-	return nil
-}
-
 // newNote says who acts now, and why. An empty by stands for the process's user.
 func newNote(by, reason string) (steer.Note, error) {
-	if by == "" {
-		by, _ = os.Hostname() // Whatever is known will do.
-		if current, err := user.Current(); err == nil {
-			by = current.Username + "@" + by
-		}
-	}
-	return steer.Note{By: by, Reason: reason, At: time.Now().UTC()}, cmp.Or(checkLength("By", by, longestName), checkLength("Reason", reason, longestReason))
+	by, err := author.Name(by, reason)
+	return steer.Note{By: by, Reason: reason, At: time.Now().UTC()}, err
 }
 
 // survey is what a call has found out about a group.

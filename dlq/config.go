@@ -33,6 +33,9 @@ type Config struct {
 	// not Millrace's; and the messages for ProcessOptions.Handler. Nil means millrace.DefaultMarshaler.
 	Marshaler millrace.MarshalerUnmarshaler
 
+	// Codec lets Query.Contains search binary keys and values as JSON. Nil searches the raw bytes.
+	Codec Codec
+
 	// DoNotCreateTopics makes a missing topic an error. Otherwise each is created at its first write.
 	DoNotCreateTopics bool
 

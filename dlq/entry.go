@@ -65,17 +65,20 @@ type Entry struct {
 	// the Router's name for it, and empty for a record that could not be unmarshalled.
 	Group, Handler string
 
-	// Error is that of the last attempt, cut to 2 kB.
+	// Error is that of the last attempt, which Millrace cuts to 2 kB.
 	Error string
+
+	// Cause is the ID of its Cause. It is empty for a Held entry.
+	Cause string
 
 	// Attempts counts all runs, and Replays those that came after the message was parked.
 	Attempts, Replays int
 
-	// FailedAt is when the message was parked.
+	// FailedAt is when the message was parked. It is zero for Kafka Connect and Streams, which do not record that.
 	FailedAt time.Time
 
 	// Replayable is whether its subscriber serves replays: it had a group, and this
-	// queue as its DeadLetters. If not, Process needs a Handler or ToTopic.
+	// queue as its DeadLetters. If not, Process needs a Handler, ToTopic or ToSource.
 	Replayable bool
 
 	// Edited is whether it is Queued with an edit, which will be delivered instead of Record.
@@ -93,6 +96,10 @@ func newEntry(id format.ID, letter *format.Letter, status ledger.Status) Entry {
 	e := Entry{
 		ID: ID(id.String()), Record: &letter.Record, Group: letter.Group, Handler: letter.Handler, Error: lastError(letter, status),
 		Attempts: letter.Attempts + status.Replays, Replays: status.Replays, FailedAt: letter.FailedAt, Replayable: letter.Replayable,
+	}
+	if !status.Held {
+		id, _ := new(causeNamer).name(letter, status)
+		e.Cause = id.String()
 	}
 	switch {
 	case status.Held:

@@ -48,7 +48,7 @@ type SummaryRow struct {
 	Count                 int
 	Queued, Held          int       // of Count
 	HeldBy                []ID      // the first few entries that those are held behind
-	Oldest                time.Time // the earliest FailedAt
+	Oldest                time.Time // the earliest FailedAt; zero if no entry has one
 }
 
 const mostHeads = 10
@@ -84,9 +84,7 @@ func (q *Queue) Summary(ctx context.Context, query Query) ([]SummaryRow, error) 
 			} else if letter.Holds {
 				rowOfHead[found.ID] = i
 			}
-			if letter.FailedAt.Before(row.Oldest) {
-				row.Oldest = letter.FailedAt
-			}
+			row.Oldest = earlier(row.Oldest, letter.FailedAt)
 			return true
 		})
 	})

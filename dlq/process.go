@@ -8,7 +8,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/IBM/sarama"
 	"golang.org/x/time/rate"
 
 	"github.com/millrace/millrace/dlq/internal/format"
@@ -33,7 +32,7 @@ const (
 // it. Entries that are already Queued are passed over, and two operators' requests run
 // once. An entry that is not Replayable is left, and named in an error after the others are done.
 //
-// With a Handler or ToTopic it also takes Queued entries, and nothing keeps another
+// With a Handler, ToTopic or ToSource it also takes Queued entries, and nothing keeps another
 // operator or a consumer from running the same entry at the same time.
 //
 // Held entries are passed over, and naming one without its head is an error. But after the state
@@ -41,12 +40,15 @@ const (
 //
 // A failed entry is no error. Beside an error, the Result counts what the broker has confirmed.
 func (q *Queue) Process(ctx context.Context, query Query, o ProcessOptions) (Result, error) {
-	p := &processor{queue: q, options: o, awaited: map[format.ID]int{}, republished: map[sourceRecord]bool{}}
+	p := &processor{options: o, destinations: map[string]bool{}, awaited: map[format.ID]int{}, republished: map[sourceRecord]bool{}}
 	err := q.operate(ctx, "process entries of", func(v *view) error {
 		if !query.bounded() {
 			return errUnbounded
 		}
 		if err := o.validate(q.config.Topic); err != nil {
+			return err
+		}
+		if err := v.sign(o.By, o.Reason); err != nil {
 			return err
 		}
 		p.view = v
@@ -58,34 +60,32 @@ func (q *Queue) Process(ctx context.Context, query Query, o ProcessOptions) (Res
 // processor is one call of Process.
 type processor struct {
 	*view
-	queue   *Queue
 	options ProcessOptions
 
-	loader      *store.Loader
-	todo        []match
-	refused     []format.ID       // the entries that matched but are not replayable
-	awaited     map[format.ID]int // by entry, the request whose outcome is still to come
-	republished map[sourceRecord]bool
-	readAt      time.Time     // when the state was last read
-	pace        *rate.Limiter // keeps to Rate; nil until the first entry runs under one
+	loader       *store.Loader
+	todo         []match
+	refused      []format.ID       // the entries that matched but cannot run in this way
+	destinations map[string]bool   // the topics that entries are to be republished to
+	awaited      map[format.ID]int // by entry, the request whose outcome is still to come
+	republished  map[sourceRecord]bool
+	readAt       time.Time     // when the state was last read
+	pace         *rate.Limiter // keeps to Rate; nil until the first entry runs under one
 
 	result, reported Result
 }
 
 type match struct {
-	id         format.ID
-	stamp      format.Stamp
-	replayable bool
-	replays    int // the entry's count of replays when it matched
+	id       format.ID
+	stamp    format.Stamp
+	possible bool // whether the options give the entry a place to run
+	replays  int  // the entry's count of replays when it matched
 }
 
 // loadedEntry is an entry that is ready to run.
 type loadedEntry struct {
 	match
-	record   *sarama.ConsumerMessage // nil for a request without an edit, which needs no record
-	edited   bool
-	group    string // that parked it
-	attempts int    // how often it has run
+	letter *format.Letter // nil for a request without an edit, which needs no record
+	edited bool
 }
 
 func (p *processor) run(query Query) error {
@@ -109,11 +109,14 @@ func (p *processor) run(query Query) error {
 	if err := p.awaitOutcomes(func() bool { return len(p.awaited) == 0 }); err != nil {
 		return err
 	}
-	if len(p.refused) > 0 {
-		return fmt.Errorf("%d of them, first %s, came from no subscriber that serves replays (a group, and DeadLetters set): they need Handler or ToTopic",
-			len(p.refused), p.refused[0])
+	switch {
+	case len(p.refused) == 0:
+		return nil
+	case p.options.ToSource:
+		return fmt.Errorf("%d of them, first %s, name no source topic: they need Handler or ToTopic", len(p.refused), p.refused[0])
 	}
-	return nil
+	return fmt.Errorf("%d of them, first %s, came from no subscriber that serves replays (a group, and DeadLetters set): they need Handler or ToTopic, or ToSource",
+		len(p.refused), p.refused[0])
 }
 
 // list finds the entries to run. Held ones are left to their consumer, which runs them once their head is resolved.
@@ -131,7 +134,11 @@ func (p *processor) list(query Query) error {
 		return p.waitsForHead(status) || status.Queued && p.options.replays()
 	}
 	err := p.find(search{query: query, whole: true, passOver: passOver}, func(found *store.Found) bool {
-		p.todo = append(p.todo, match{found.ID, format.StampOf(found.Stored), found.Letter.Replayable, found.Status.Replays})
+		possible := p.options.Handler != nil || p.options.replays() && found.Letter.Replayable
+		if to := p.options.destination(found.Letter.Record.Topic); to != "" {
+			possible, p.destinations[to] = true, true
+		}
+		p.todo = append(p.todo, match{found.ID, format.StampOf(found.Stored), possible, found.Status.Replays})
 		return true
 	})
 	return cmp.Or(err, refusal)
@@ -145,15 +152,13 @@ func (p *processor) waitsForHead(status ledger.Status) bool {
 
 // openTopics checks the topics that Process writes to, so that no entry runs whose outcome cannot be stored.
 func (p *processor) openTopics() error {
-	if len(p.todo) > 0 && p.options.ToTopic != "" {
-		if err := p.Exists(p.options.ToTopic); err != nil {
-			return err
-		}
+	if err := p.checkDestinations(); err != nil {
+		return err
 	}
 	if len(p.todo) == 0 || p.options.DryRun {
 		return nil
 	}
-	if err := p.writer.OpenState(p.ctx); err != nil {
+	if err := p.queue.writer.OpenState(p.ctx); err != nil {
 		return err
 	}
 	// A broker that is behind may not show the state topic yet. Without that topic, resolved entries would run again.
@@ -181,13 +186,13 @@ func (p *processor) step() error {
 		return stop
 	}
 
-	n, err := p.resolve(p.ctx, "ignored", ignored...)
+	n, err := p.ignore(ignored)
 	p.result.Resolved += n
 	switch {
 	case err != nil || len(entries) == 0:
 	case p.options.Handler != nil:
 		err = p.handle(entries[0])
-	case p.options.ToTopic != "":
+	case p.options.republishes():
 		err = p.republish(entries)
 	default:
 		err = p.request(entries)
@@ -220,7 +225,7 @@ func (p *processor) awaitTurn() (size int, err error) {
 		if allowed() <= 0 {
 			return 0, fmt.Errorf("stopped at MaxFailures (%d), and left %d as they were", o.MaxFailures, len(p.todo))
 		}
-		if o.ToTopic == "" {
+		if !o.republishes() {
 			size = min(size, allowed())
 		}
 	}
@@ -257,12 +262,12 @@ func (p *processor) prepare(size int) (entries []loadedEntry, ignored []format.I
 			return entries, ignored, fmt.Errorf("entry %s: %w", m.id, err)
 		case overtaken:
 			p.result.Matched--
-		case p.options.replays() && !m.replayable:
+		case !m.possible:
 			p.refused = append(p.refused, m.id)
 		default:
 			entries = append(entries, e)
-			if e.record != nil {
-				bytes += len(e.record.Key) + len(e.record.Value)
+			if e.letter != nil {
+				bytes += len(e.letter.Record.Key) + len(e.letter.Record.Value)
 			}
 		}
 	}
@@ -282,7 +287,7 @@ func (p *processor) load(m match) (e loadedEntry, overtaken bool, err error) {
 	if letter == nil || err != nil {
 		return loadedEntry{}, err == nil, err
 	}
-	e = loadedEntry{match: m, record: &letter.Record, group: letter.Group, attempts: letter.Attempts + m.replays}
+	e = loadedEntry{match: m, letter: letter}
 	if o.Edit == nil {
 		return e, false, nil
 	}
@@ -294,10 +299,22 @@ func (p *processor) load(m match) (e loadedEntry, overtaken bool, err error) {
 		return e, false, err
 	}
 	edited = format.Clone(edited)
-	if !format.SameContent(edited, e.record) {
-		e.record.Key, e.record.Value, e.record.Headers, e.edited = edited.Key, edited.Value, edited.Headers, true
+	if record := &letter.Record; !format.SameContent(edited, record) {
+		record.Key, record.Value, record.Headers, e.edited = edited.Key, edited.Value, edited.Headers, true
 	}
 	return e, false, nil
+}
+
+// announce puts in the history that the entries are about to run.
+func (p *processor) announce(how string, entries ...loadedEntry) error {
+	targets := make([]format.Target, len(entries))
+	for i, e := range entries {
+		targets[i] = format.Target{ID: e.id, Edited: e.edited}
+		if how == format.Republished {
+			targets[i].To = p.options.destination(e.letter.Record.Topic)
+		}
+	}
+	return p.record(how, targets)
 }
 
 func (p *processor) report() {

@@ -24,14 +24,26 @@ type ProcessOptions struct {
 	Handler message.NoPublishHandlerFunc
 
 	// ToTopic republishes each record to a topic that exists, instead. Every group that reads the topic
-	// sees it. Entries that several groups made of one record are written once.
+	// sees it. Entries that several groups made of one record are written once. A record goes to its key's
+	// partition, without the headers that its dead letter's writer has added.
 	ToTopic string
+
+	// ToSource is ToTopic with each entry's own source topic. An entry whose source is
+	// unknown is left, and named in an error after the others are done.
+	ToSource bool
+
+	// KeepTimestamp gives a republished record the timestamp of Entry.Record, and not the present time.
+	// Kafka's retention counts from that timestamp, so a record that is older may be deleted before it is read.
+	KeepTimestamp bool
+
+	// By and Reason go into the History, as in IgnoreOptions.
+	By, Reason string
 
 	// DryRun only counts the matches, and changes nothing.
 	DryRun bool
 
 	// Wait returns only once each replay has an outcome, which needs its consumer to
-	// run; give the context a deadline. Handler and ToTopic always wait.
+	// run; give the context a deadline. Handler, ToTopic and ToSource always wait.
 	Wait bool
 
 	// Rate is the most entries a second. Zero means no limit. For replays it paces the
@@ -46,12 +58,26 @@ type ProcessOptions struct {
 	OnProgress func(Result)
 }
 
-func (o ProcessOptions) replays() bool { return o.Handler == nil && o.ToTopic == "" }
+func (o ProcessOptions) replays() bool { return o.Handler == nil && !o.republishes() }
+
+func (o ProcessOptions) republishes() bool { return o.ToTopic != "" || o.ToSource }
+
+// destination returns the topic that a record of a source topic is republished to, or "" if there is none.
+func (o ProcessOptions) destination(source string) string {
+	if o.ToSource {
+		return source
+	}
+	return o.ToTopic
+}
 
 func (o ProcessOptions) validate(queue string) error {
 	switch {
 	case o.Handler != nil && o.ToTopic != "":
 		return errors.New("invalid ProcessOptions: set Handler or ToTopic, not both")
+	case o.ToSource && (o.Handler != nil || o.ToTopic != ""):
+		return errors.New("invalid ProcessOptions: ToSource goes with neither Handler nor ToTopic")
+	case o.KeepTimestamp && !o.republishes():
+		return errors.New("invalid ProcessOptions: KeepTimestamp needs ToTopic or ToSource")
 	case o.ToTopic == queue || o.ToTopic == queue+store.StateSuffix:
 		return fmt.Errorf("invalid ToTopic %q: it is the queue's own", o.ToTopic)
 	case o.Rate < 0 || math.IsNaN(o.Rate):

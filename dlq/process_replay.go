@@ -22,12 +22,15 @@ func (p *processor) request(entries []loadedEntry) error {
 	all := len(entries)
 	entries = slices.DeleteFunc(entries, func(e loadedEntry) bool { return p.overtaken(e.match) })
 	p.result.Matched -= all - len(entries)
+	if err := p.announce(format.Replayed, entries...); err != nil {
+		return err
+	}
 
 	confirmed, err := p.change(p.ctx, func(l *ledger.Ledger, c *ledger.Change) {
 		for _, e := range entries {
 			var edit *format.Edit
 			if e.edited {
-				edit = format.NewEdit(e.record)
+				edit = format.NewEdit(&e.letter.Record)
 			}
 			l.Request(c, e.id, edit)
 		}

@@ -4,14 +4,19 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/millrace/millrace/dlq/internal/format"
 	"github.com/millrace/millrace/dlq/internal/ledger"
 )
 
+// historyLasts is how long the history of pruned entries is kept.
+const historyLasts = 90 * 24 * time.Hour
+
 // Prune deletes the resolved records, and then their state. Kafka deletes only from
 // a partition's start, so those behind an unresolved entry stay. Matched and Resolved
 // both count the deleted records. It is safe beside consumers and other operators.
+// The History of pruned entries stays until it is 90 days old.
 func (q *Queue) Prune(ctx context.Context) (result Result, err error) {
 	err = q.operate(ctx, "prune", func(v *view) error {
 		stored := map[format.Key]bool{}
@@ -19,6 +24,12 @@ func (q *Queue) Prune(ctx context.Context) (result Result, err error) {
 			stored[key] = true
 			if deleted {
 				delete(stored, key)
+			}
+		}
+		old := map[format.ActionKey][]format.Target{}
+		v.OnAction = func(a format.Action) {
+			if delete(old, a.ActionKey); len(a.Targets) > 0 && time.Since(a.At) > historyLasts {
+				old[a.ActionKey] = a.Targets
 			}
 		}
 		if err := v.open(); err != nil {
@@ -39,7 +50,7 @@ func (q *Queue) Prune(ctx context.Context) (result Result, err error) {
 			}
 		}
 		result.Resolved = plan.Records
-		return v.forgetPruned(slices.Collect(maps.Keys(stored)))
+		return v.forgetPruned(stored, old)
 	})
 	return result, err
 }
@@ -84,9 +95,9 @@ func (v *view) resolvedPrefixes() (before map[int32]int64, plan PrunePlan, err e
 	return before, plan, nil
 }
 
-// forgetPruned deletes the state of the pruned entries. It asks the broker where the partitions start,
+// forgetPruned deletes those of the facts and actions that are only about pruned entries. It asks the broker where the partitions start,
 // so it also finishes a Prune that was cut short.
-func (v *view) forgetPruned(keys []format.Key) error {
+func (v *view) forgetPruned(facts map[format.Key]bool, actions map[format.ActionKey][]format.Target) error {
 	if len(v.ends) == 0 {
 		return nil // The topic may only seem to be missing, to a broker that is behind.
 	}
@@ -96,11 +107,21 @@ func (v *view) forgetPruned(keys []format.Key) error {
 	if err := v.Confirm(); err != nil {
 		return err
 	}
+	var keys []string
 	v.With(func(l *ledger.Ledger) {
-		keys = slices.DeleteFunc(keys, func(key format.Key) bool { return key.Topic == l.Topic() && !l.Pruned(key.ID) })
+		for key := range facts {
+			if key.Topic != l.Topic() || l.Pruned(key.ID) {
+				keys = append(keys, key.String())
+			}
+		}
+		for key, targets := range actions {
+			if key.Topic != l.Topic() || !slices.ContainsFunc(targets, func(t format.Target) bool { return !l.Pruned(t.ID) }) {
+				keys = append(keys, key.String())
+			}
+		}
 	})
 	for chunk := range slices.Chunk(keys, stateChunk) {
-		if err := v.writer.Forget(v.ctx, chunk); err != nil {
+		if err := v.queue.writer.Forget(v.ctx, chunk); err != nil {
 			return err
 		}
 	}

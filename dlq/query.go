@@ -1,7 +1,6 @@
 package dlq
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -26,7 +25,18 @@ type Query struct {
 	// Key is the record key. Nil matches any.
 	Key []byte
 
-	// Since and Until bound Entry.FailedAt: at or after the one, and before the other.
+	// Cause is a Cause.ID. It selects the entries that Causes counts, and so no Held one.
+	Cause string
+
+	// Contains is text in the key, the value or a header's value. It minds case. A key or a value that
+	// Config.Codec knows is searched as its compact JSON; if that fails, as raw bytes, and an error is logged.
+	Contains string
+
+	// Header is the name of a header that the record must have, and HeaderContains text in that header's value, or without Header in any.
+	Header, HeaderContains string
+
+	// Since and Until bound Entry.FailedAt: at or after the one, and before the other. An entry without
+	// a FailedAt matches only if its record's timestamp proves that it does; for the others an error is logged.
 	Since, Until time.Time
 
 	// After continues after an entry, also one that has been resolved since.
@@ -52,7 +62,7 @@ func (id ID) parse() (format.ID, error) {
 	return parsed, nil
 }
 
-// selector applies a Query to the records of a scan.
+// selector applies the fields of a Query that go by an entry's place in a scan.
 type selector struct {
 	query Query
 	named map[format.ID]bool // true once seen
@@ -85,7 +95,7 @@ func newSelector(q Query) (*selector, error) {
 	return s, nil
 }
 
-// wants must see every record, in order. It reports whether the record is an entry that meets the Query, but for Skip and Limit.
+// wants must see every record, in order. It reports whether the record is an entry that IDs and After allow.
 func (s *selector) wants(found *store.Found) (bool, error) {
 	_, named := s.named[found.ID]
 	if named {
@@ -106,18 +116,7 @@ func (s *selector) wants(found *store.Found) (bool, error) {
 	case found.Entry != found.ID && named:
 		return false, fmt.Errorf("%s is a copy within entry %s; use that ID", found.ID, found.Entry)
 	}
-	return found.Entry == found.ID && (named || len(s.named) == 0) && s.query.matches(found), nil
-}
-
-func (q *Query) matches(found *store.Found) bool {
-	letter := &found.Letter
-	return (q.Group == "" || q.Group == letter.Group) &&
-		(q.Topic == "" || q.Topic == letter.Record.Topic) &&
-		(q.Handler == "" || q.Handler == letter.Handler) &&
-		strings.Contains(lastError(letter, found.Status), q.ErrorContains) &&
-		(q.Key == nil || letter.Record.Key != nil && bytes.Equal(q.Key, letter.Record.Key)) &&
-		(q.Since.IsZero() || !letter.FailedAt.Before(q.Since)) &&
-		(q.Until.IsZero() || letter.FailedAt.Before(q.Until))
+	return found.Entry == found.ID && (named || len(s.named) == 0), nil
 }
 
 // take applies Skip and Limit to an entry that it wants.
@@ -154,5 +153,9 @@ func (s *selector) unknown() error {
 	case s.left > most:
 		ids = append(ids, fmt.Sprintf("and %d more", s.left-most))
 	}
+	return unknownIDs(ids)
+}
+
+func unknownIDs(ids []string) error {
 	return fmt.Errorf("unknown ID %s: no such entry was parked, or it has been pruned", strings.Join(ids, ", "))
 }

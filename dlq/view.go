@@ -12,9 +12,10 @@ import (
 // view is the queue as one operation sees it: the letters up to the ends at its start.
 type view struct {
 	*store.Reader
-	ctx    context.Context // also ends when the Queue is closed
-	writer *store.Writer
-	ends   map[int32]int64
+	ctx     context.Context // also ends when the Queue is closed
+	queue   *Queue
+	ends    map[int32]int64
+	journal journal
 }
 
 // operate runs an operation on a connection of its own. what is the verb of its error, as "prune" in "cannot prune queue".
@@ -31,7 +32,7 @@ func (q *Queue) operate(ctx context.Context, what string, operation func(*view) 
 	}
 	reader := store.NewReader(ctx, q.store)
 	defer reader.Close()
-	return operation(&view{Reader: reader, ctx: ctx, writer: q.writer})
+	return operation(&view{Reader: reader, ctx: ctx, queue: q})
 }
 
 // open notes where the queue's partitions end, and reads the state topic.
@@ -40,7 +41,7 @@ func (v *view) open() (err error) {
 		return err
 	}
 	if v.StateID() == "" {
-		v.writer.MissState()
+		v.queue.writer.MissState()
 	}
 	if v.ends, err = v.Ends(); err != nil {
 		return err
@@ -55,10 +56,17 @@ type search struct {
 	whole bool
 	// passOver, which may be nil, leaves out matches before Skip and Limit count them.
 	passOver func(*store.Found) bool
+	// onHeld, which may be nil, gets the head of each held entry that the scan comes to, whether that entry matches or not.
+	onHeld func(head format.ID)
 }
 
 // find opens the view, and calls visit for each entry that the search selects, while that wants more.
 func (v *view) find(s search, visit func(*store.Found) (more bool)) error {
+	filter, err := newFilter(v.ctx, s.query, v.queue.config.Codec)
+	if err != nil {
+		return err
+	}
+	defer filter.logDoubts(v.queue.logger)
 	selector, err := newSelector(s.query)
 	if err != nil {
 		return err
@@ -80,7 +88,10 @@ func (v *view) find(s search, visit func(*store.Found) (more bool)) error {
 		if err != nil {
 			return err
 		}
-		if wanted && (s.passOver == nil || !s.passOver(found)) && selector.take() && !visit(found) {
+		if s.onHeld != nil && found.Status.Held && found.Entry == found.ID {
+			s.onHeld(found.Status.HeldBy)
+		}
+		if wanted && filter.matches(found) && (s.passOver == nil || !s.passOver(found)) && selector.take() && !visit(found) {
 			return nil
 		}
 		if !s.whole && selector.done() {
@@ -99,7 +110,7 @@ func (v *view) find(s search, visit func(*store.Found) (more bool)) error {
 func (v *view) change(ctx context.Context, build func(*ledger.Ledger, *ledger.Change)) (confirmed []format.Fact, err error) {
 	var change ledger.Change
 	v.With(func(l *ledger.Ledger) { build(l, &change) })
-	confirmed, err = v.writer.Change(ctx, change)
+	confirmed, err = v.queue.writer.Change(ctx, change)
 	v.Apply(confirmed)
 	return confirmed[min(len(change.First), len(confirmed)):], err
 }

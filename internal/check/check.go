@@ -88,3 +88,11 @@ func NotNegative[T int | time.Duration](field string, value T) error {
 	}
 	return nil
 }
+
+// Length refuses a text of more than most bytes.
+func Length(field, text string, most int) error {
+	if len(text) > most {
+		return fmt.Errorf("invalid %s: it has %d bytes, and may have %d", field, len(text), most)
+	}
+	return nil
+}

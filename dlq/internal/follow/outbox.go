@@ -19,9 +19,6 @@ import (
 // freshFor is how long a reading of the queue serves for releases.
 const freshFor = 500 * time.Millisecond
 
-// replayed is how an entry is resolved whose replay has succeeded.
-const replayed = "replayed"
-
 var errUnconfirmed = errors.New("the state topic has not confirmed their outcomes")
 
 // outbox holds the outcomes of replays until they are stored. It is guarded by Follower.mu.
@@ -122,7 +119,7 @@ func (f *Follower) changeFor(outcomes []outcome) (change ledger.Change, whole bo
 			switch {
 			case o.topic != l.Topic() || o.stamp != l.Stamp(o.id):
 			case o.err == nil:
-				l.Resolve(&change, o.id, o.request, replayed)
+				l.Resolve(&change, o.id, o.request, format.Replayed)
 			default:
 				l.Fail(&change, o.id, o.request, o.err, f.options.Final(o.err))
 			}

@@ -45,7 +45,7 @@ func (d *feed) Stage(r *replay.Replay, result error) (txn.Work, bool) {
 	}
 	if !whole {
 		change = ledger.Change{Then: []format.Fact{{
-			Key: format.Key{Topic: t.topic, ID: t.id, Kind: format.Resolved}, Letter: t.stamp, Request: t.request(), How: replayed,
+			Key: format.Key{Topic: t.topic, ID: t.id, Kind: format.Resolved}, Letter: t.stamp, Request: t.request(), How: format.Replayed,
 		}}}
 	}
 	facts, now := slices.Concat(change.First, change.Then), time.Now()

@@ -56,7 +56,7 @@ type Fact struct {
 	Replays int    `json:"replays,omitempty"` // Failed: how often so far
 	Error   string `json:"error,omitempty"`   // Failed
 	Final   bool   `json:"final,omitempty"`   // Failed: no schedule replays it
-	How     string `json:"how,omitempty"`     // Resolved; for people
+	How     string `json:"how,omitempty"`     // Resolved
 }
 
 // Edit is what a replay delivers instead of the parked record.
@@ -101,11 +101,16 @@ func (f Fact) Encode(now time.Time) (*sarama.ProducerMessage, error) {
 func DecodeFact(key Key, stored *sarama.ConsumerMessage) (Fact, error) {
 	f := Fact{Key: key, Offset: stored.Offset}
 	err := json.Unmarshal(stored.Value, &f) // goes on past a field whose type a later version has changed
+	return f, checkVersion(f.Version, err)
+}
+
+// checkVersion returns what is wrong with a value of the state topic, given its version and the error of decoding it.
+func checkVersion(version int, decoding error) error {
 	switch {
-	case f.Version > Version:
-		return Fact{}, newer(f.Version)
-	case err == nil && f.Version < 1:
-		return Fact{}, fmt.Errorf("version %d", f.Version)
+	case version > Version:
+		return newer(version)
+	case decoding == nil && version < 1:
+		return fmt.Errorf("version %d", version)
 	}
-	return f, err
+	return decoding
 }

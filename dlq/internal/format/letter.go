@@ -47,7 +47,8 @@ type Letter struct {
 	Record                sarama.ConsumerMessage // as it was in its source topic
 	Group, Handler, Error string
 	Attempts              int
-	FailedAt              time.Time
+	FailedAt              time.Time       // zero if its System does not tell
+	System                System          // is set by Decode
 	Replayable            bool            // its subscriber serves replays
 	Successor             string          // the ID of the entry whose replay was acked and then failed; it is no copy of that
 	Holds, Held           bool            // it holds its key's later records; it was parked behind one, and has never run
@@ -109,7 +110,7 @@ func Decode(stored *sarama.ConsumerMessage) (Letter, error) {
 		return Letter{}, newer(version)
 	}
 
-	l.Record.Headers = slices.Clip(stored.Headers[:first])
+	l.System, l.Record.Headers = Millrace, slices.Clip(stored.Headers[:first])
 	for _, header := range stored.Headers[first+1:] {
 		if bytes.HasPrefix(header.Key, []byte(headerPrefix)) {
 			l.set(header)
@@ -125,10 +126,14 @@ func Decode(stored *sarama.ConsumerMessage) (Letter, error) {
 }
 
 // findVersion takes the last such header, since the failed record may itself be a dead letter.
+// It finds none if another system has parked the record since.
 func findVersion(stored *sarama.ConsumerMessage) (index, version int) {
 	for i, header := range slices.Backward(stored.Headers) {
 		if string(header.Key) == versionHeader {
 			return i, int(number(header.Value, 31))
+		}
+		if marksAnother(header) {
+			break
 		}
 	}
 	return 0, Unknown
@@ -143,6 +148,9 @@ func StateOf(stored *sarama.ConsumerMessage) TopicID {
 		case versionHeader:
 			return ""
 		}
+		if marksAnother(header) {
+			break
+		}
 	}
 	return ""
 }
@@ -150,7 +158,7 @@ func StateOf(stored *sarama.ConsumerMessage) TopicID {
 // Recognised reports whether a record says that it is a dead letter.
 func Recognised(stored *sarama.ConsumerMessage) bool {
 	_, version := findVersion(stored)
-	return version > 0 || readForeign(&Letter{Record: *stored})
+	return version > 0 || lastWriter(stored.Headers) != NoSystem
 }
 
 func (l *Letter) set(header *sarama.RecordHeader) {

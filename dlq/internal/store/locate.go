@@ -59,7 +59,7 @@ func (r *Reader) locate() (change, err error) {
 		r.facts = statelog.Position{} // The facts that were read had no topic to apply to, so they are read again.
 	}
 	r.With(func(l *ledger.Ledger) {
-		l.Name(r.queueID())
+		l.Name(r.QueueID())
 		l.SetState(format.TopicID(state.ID))
 	})
 	if err = r.compareLogs(); Changed(err) {
@@ -135,7 +135,7 @@ func (r *Reader) startAfresh() *ledger.Ledger {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	before := r.ledger
-	r.ledger, r.rereading = ledger.New(r.queueID()), true
+	r.ledger, r.rereading = ledger.New(r.QueueID()), true
 	r.ledger.SetState(format.TopicID(r.state.ID))
 	return before
 }
@@ -151,7 +151,8 @@ func (r *Reader) StateID() format.TopicID {
 	return format.TopicID(r.state.ID)
 }
 
-func (r *Reader) queueID() format.TopicID { return format.TopicID(r.queue.ID) }
+// QueueID returns the id of the queue's topic that Locate has found, or "".
+func (r *Reader) QueueID() format.TopicID { return format.TopicID(r.queue.ID) }
 
 // HasQueue reports whether Locate has found the queue's topic.
 func (r *Reader) HasQueue() bool { return r.queue.Partitions > 0 }

@@ -22,6 +22,9 @@ type Reader struct {
 	client *statelog.Client
 	// OnKey, which may be nil, sees each fact's key in order, and whether the record is a tombstone.
 	OnKey func(key format.Key, deleted bool)
+	// OnFact and OnAction, which may be nil, see the queue's facts and every action, in order. A tombstone is an action without targets.
+	OnFact   func(format.Fact)
+	OnAction func(format.Action)
 
 	queue, state statelog.TopicInfo
 	hasState     bool
@@ -134,29 +137,54 @@ func (r *Reader) Apply(facts []format.Fact) {
 	}
 }
 
-// decodeFacts passes over tombstones: they are for pruned letters, and the log's start already shows those.
 func (r *Reader) decodeFacts(records []sarama.ConsumerMessage) ([]format.Fact, error) {
 	facts := make([]format.Fact, 0, len(records))
 	for i := range records {
 		record := &records[i]
-		key, ok := format.ParseKey(record.Key)
-		if ok && r.OnKey != nil {
-			r.OnKey(key, record.Value == nil)
+		var err error
+		if key, ok := format.ParseKey(record.Key); ok {
+			facts, err = r.appendFact(facts, key, record)
+		} else if r.OnAction != nil {
+			err = r.showAction(record)
 		}
-		if !ok || record.Value == nil || key.Topic != r.queueID() {
-			continue
-		}
-		switch f, err := format.DecodeFact(key, record); {
-		case err == nil:
-			facts = append(facts, f)
-		case errors.Is(err, format.ErrNewer):
+		if errors.Is(err, format.ErrNewer) {
 			return nil, fmt.Errorf("topic %q, offset %d: %w", record.Topic, record.Offset, err)
-		default:
-			r.config.Logger.Error("A damaged record in the state topic is ignored", err,
-				watermill.LogFields{"offset": record.Offset, "id": key.ID.String()})
+		}
+		if err != nil {
+			r.config.Logger.Error("A damaged record in the state topic is ignored", err, watermill.LogFields{"offset": record.Offset, "key": string(record.Key)})
 		}
 	}
 	return facts, nil
+}
+
+// appendFact passes over tombstones: they are for pruned letters, and the log's start already shows those.
+func (r *Reader) appendFact(facts []format.Fact, key format.Key, record *sarama.ConsumerMessage) ([]format.Fact, error) {
+	if r.OnKey != nil {
+		r.OnKey(key, record.Value == nil)
+	}
+	if record.Value == nil || key.Topic != r.QueueID() {
+		return facts, nil
+	}
+	f, err := format.DecodeFact(key, record)
+	if err != nil {
+		return facts, err
+	}
+	if r.OnFact != nil {
+		r.OnFact(f)
+	}
+	return append(facts, f), nil
+}
+
+func (r *Reader) showAction(record *sarama.ConsumerMessage) (err error) {
+	key, ok := format.ParseActionKey(record.Key)
+	action := format.Action{ActionKey: key}
+	if ok && record.Value != nil {
+		action, err = format.DecodeAction(key, record.Value)
+	}
+	if ok && err == nil {
+		r.OnAction(action)
+	}
+	return err
 }
 
 // HasState reports whether the last ReadState found a state topic to read.

@@ -220,11 +220,22 @@ func (w *Writer) Change(ctx context.Context, change ledger.Change) (confirmed []
 	return confirmed, nil
 }
 
+// Record stores actions in the history.
+func (w *Writer) Record(ctx context.Context, actions []format.Action) (err error) {
+	records := make([]*sarama.ProducerMessage, len(actions))
+	for i, a := range actions {
+		if records[i], err = a.Encode(); err != nil {
+			return err
+		}
+	}
+	return cmp.Or(w.sendState(ctx, records)...)
+}
+
 // Forget writes tombstones.
-func (w *Writer) Forget(ctx context.Context, keys []format.Key) error {
+func (w *Writer) Forget(ctx context.Context, keys []string) error {
 	records := make([]*sarama.ProducerMessage, len(keys))
 	for i, key := range keys {
-		records[i] = &sarama.ProducerMessage{Key: sarama.StringEncoder(key.String())}
+		records[i] = &sarama.ProducerMessage{Key: sarama.StringEncoder(key)}
 	}
 	return cmp.Or(w.sendState(ctx, records)...)
 }
@@ -256,25 +267,4 @@ func refusedByAnotherLog(err error) bool {
 func (w *Writer) OpenState(ctx context.Context) error {
 	_, err := w.Open(ctx, w.config.stateTopic())
 	return err
-}
-
-// Republish writes records to a topic that exists, and returns each one's error, or nil if all were written.
-// A record that came from there goes back to its partition, whatever partitioner chose that.
-func (w *Writer) Republish(ctx context.Context, topic string, records []*sarama.ConsumerMessage) []error {
-	n, err := w.Open(ctx, topic)
-	partitioner := w.config.Sarama.Producer.Partitioner(topic)
-	out := make([]*sarama.ProducerMessage, len(records))
-	for i, record := range records {
-		out[i] = format.Outgoing(record)
-		out[i].Topic = topic
-		if record.Topic == topic && record.Partition >= 0 && record.Partition < n {
-			out[i].Partition = record.Partition
-		} else if err == nil {
-			out[i].Partition, err = partitioner.Partition(out[i], n)
-		}
-	}
-	if err != nil {
-		return slices.Repeat([]error{err}, len(records))
-	}
-	return w.send(ctx, topic, out...)
 }

@@ -1,0 +1,111 @@
+// Package history works out what came of operators' actions, from the records of a state topic in their order. It is pure.
+package history
+
+import (
+	"slices"
+
+	"github.com/millrace/millrace/dlq/internal/format"
+)
+
+// State is what came of an action for one entry.
+type State int
+
+// The states, which package dlq explains.
+const (
+	Unfinished State = iota
+	Queued
+	Resolved
+	Failed
+	Overtaken
+)
+
+// Call is all that one call of Ignore or Process did in one way. Its Action has no Targets.
+type Call struct {
+	format.Action
+	Outcomes []*Outcome
+}
+
+// Outcome is a target, and what became of it. Its Error is that of a failure that the action led to.
+type Outcome struct {
+	format.Target
+	State State
+	how   string
+}
+
+// Log holds the calls that it was told of. The zero value is empty.
+type Log struct {
+	calls  []*Call
+	byName map[[2]string]*Call
+	parts  map[format.ActionKey]bool
+	open   map[format.ID][]*Outcome // by entry, the outcomes that a later fact may settle
+}
+
+// Act takes an action. One that was stored twice counts once.
+func (l *Log) Act(a format.Action) {
+	if l.parts == nil {
+		l.byName, l.parts, l.open = map[[2]string]*Call{}, map[format.ActionKey]bool{}, map[format.ID][]*Outcome{}
+	}
+	if l.parts[a.ActionKey] || len(a.Targets) == 0 {
+		return
+	}
+	l.parts[a.ActionKey] = true
+	name := [2]string{a.Call, a.How}
+	call := l.byName[name]
+	if call == nil {
+		call = &Call{Action: a}
+		call.Targets = nil
+		l.calls, l.byName[name] = append(l.calls, call), call
+	}
+	for _, target := range a.Targets {
+		// Compaction keeps only an entry's last failure, so each action repeats the failure before it.
+		l.Learn(format.Fact{Key: format.Key{ID: target.ID, Kind: format.Failed}, Letter: target.Letter, Replays: target.Replays, Error: target.Error})
+		target.Error = ""
+		outcome := &Outcome{Target: target, how: a.How}
+		call.Outcomes, l.open[target.ID] = append(call.Outcomes, outcome), append(l.open[target.ID], outcome)
+	}
+}
+
+// Learn takes a fact.
+func (l *Log) Learn(f format.Fact) {
+	open, ok := l.open[f.ID]
+	if !ok {
+		return
+	}
+	if l.open[f.ID] = slices.DeleteFunc(open, func(o *Outcome) bool { return o.learn(f) }); len(l.open[f.ID]) == 0 {
+		delete(l.open, f.ID)
+	}
+}
+
+// learn reports whether the fact settles the outcome.
+func (o *Outcome) learn(f format.Fact) bool {
+	runs := o.how == format.Replayed || o.how == format.Handled
+	switch {
+	case f.Letter.Differs(o.Letter): // The queue was truncated, and another letter has the ID now.
+		return false
+	case f.Kind == format.Resolved && f.How == o.how:
+		o.State = Resolved
+	case f.Kind == format.Resolved:
+		o.State = Overtaken
+	case f.Kind == format.Failed && runs && f.Replays > o.Replays:
+		o.State, o.Error = Failed, f.Error
+	case f.Kind == format.Requested && o.how == format.Replayed:
+		o.State = Queued
+		return false
+	default:
+		return false
+	}
+	return true
+}
+
+// Calls returns the calls, oldest first. The facts of a pruned entry are gone, so its last action counts as the one that resolved it.
+func (l *Log) Calls(pruned func(format.ID) bool) []*Call {
+	for id, open := range l.open {
+		if pruned(id) {
+			for _, o := range open {
+				o.State = Overtaken
+			}
+			open[len(open)-1].State = Resolved
+		}
+	}
+	return l.calls
+}
