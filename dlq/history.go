@@ -114,7 +114,7 @@ func (v *view) readHistory(query HistoryQuery) (calls []*history.Call, err error
 	if query.Entry != "" && only.Offset >= v.ends[only.Partition] {
 		return nil, unknownIDs([]string{only.String()})
 	}
-	v.With(func(l *ledger.Ledger) { calls = log.Calls(l.Pruned) })
+	v.With(func(l *ledger.Ledger) { calls = log.Calls(l) })
 	return calls, v.Confirm()
 }
 

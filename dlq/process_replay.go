@@ -15,14 +15,14 @@ import (
 
 // request asks the consumers that failed to replay the entries.
 func (p *processor) request(entries []loadedEntry) error {
-	// Edit may have taken long, and a request from an old view would replace a newer one.
-	if err := p.freshen(); err != nil {
-		return err
+	entries, err := p.dropOvertaken(entries)
+	if err == nil {
+		err = p.announce(format.Replayed, entries...)
 	}
-	all := len(entries)
-	entries = slices.DeleteFunc(entries, func(e loadedEntry) bool { return p.overtaken(e.match) })
-	p.result.Matched -= all - len(entries)
-	if err := p.announce(format.Replayed, entries...); err != nil {
+	if err == nil {
+		entries, err = p.dropOvertaken(entries)
+	}
+	if err != nil {
 		return err
 	}
 
@@ -44,6 +44,17 @@ func (p *processor) request(entries []loadedEntry) error {
 		}
 	}
 	return err
+}
+
+// dropOvertaken follows whatever may take long, such as Edit or a write, because a request from an old view would replace a newer one.
+func (p *processor) dropOvertaken(entries []loadedEntry) ([]loadedEntry, error) {
+	if err := p.freshen(); err != nil {
+		return nil, err
+	}
+	all := len(entries)
+	entries = slices.DeleteFunc(entries, func(e loadedEntry) bool { return p.overtaken(e.match) })
+	p.result.Matched -= all - len(entries)
+	return entries, nil
 }
 
 // refresh reads the state to its end, and counts the outcomes that have come.

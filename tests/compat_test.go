@@ -94,7 +94,7 @@ func TestJSONFieldsAreKept(t *testing.T) {
 	require.NoError(t, router.Close())
 
 	var fields []string
-	for _, command := range []string{"summary", "preview", "show 0-0", "show 0-1", "process 0-0", "ignore --all --yes", "prune --yes"} {
+	for _, command := range []string{"causes", "summary", "preview", "show 0-0", "show 0-1", "export 0-0", "export 0-1", "process 0-0", "ignore --all --yes", "history", "prune --yes"} {
 		args := strings.Fields(command)
 		status, stdout, stderr := runCommand(q.ctx(),
 			append([]string{"dlq", "--json", "--brokers", strings.Join(tp.brokers, ","), "--topic", q.letters.name}, args...)...)

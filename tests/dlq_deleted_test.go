@@ -222,7 +222,7 @@ func TestFactsAboutALostLetterDoNotApplyToItsSuccessor(t *testing.T) {
 	require.Equal(t, []string{"0/0 queued", "0/1 queued"}, q.states())
 	letter := q.letters.records()[0] // its stamp, as the format's documentation gives it
 	stamp := crc32.Checksum(append(binary.BigEndian.AppendUint64(nil, uint64(letter.Timestamp.UnixMilli())), letter.Value...), crc32.MakeTable(crc32.Castagnoli))
-	require.Contains(t, string(q.state.records()[3].Value), fmt.Sprintf(`"letter":%d,`, stamp))
+	require.Contains(t, string(q.facts()[3].Value), fmt.Sprintf(`"letter":%d,`, stamp))
 	q.serve(tp.config(plain), h.handle)
 	require.Equal(t, []string{"0/0", "0/1"}, h.await(tp, 2))
 	q.awaitEntries(0)

@@ -122,7 +122,7 @@ func TestIgnoreTakesAnyEntriesInAnyOrder(t *testing.T) {
 	require.Len(t, q.letters.records(), 3)
 
 	live := map[string]bool{}
-	for _, record := range q.state.records() {
+	for _, record := range q.facts() {
 		if live[string(record.Key)] = true; record.Value == nil {
 			delete(live, string(record.Key))
 		}

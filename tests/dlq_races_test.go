@@ -149,7 +149,7 @@ func TestBrokerThatDeniesTheQueueCostsNoOutcome(t *testing.T) {
 	msg := m.next()
 	fault := q.letters.denyExistence(-1)
 	msg.Ack()
-	until(t, "the outcome is stored", func() bool { return len(q.state.records()) == 2 })
+	until(t, "the outcome is stored", func() bool { return len(q.facts()) == 2 })
 	fault.Remove()
 	require.Empty(t, q.preview(dlq.Query{}))
 }

@@ -46,7 +46,7 @@ func TestHundredFailedReplaysLeaveOneEntryOfConstantSize(t *testing.T) {
 	require.Equal(t, []dlq.Entry{first}, q.preview(dlq.Query{}))
 	require.Len(t, q.letters.records(), 1)
 	keys := map[string]bool{}
-	for _, record := range q.state.records() {
+	for _, record := range q.facts() {
 		keys[string(record.Key)] = true
 		require.Less(t, len(record.Value), 2200)
 	}

@@ -120,11 +120,16 @@ var blockingCalls = map[string]blockingCall{
 	"dlq.Queue.Preview":   onQueue(func(ctx context.Context, q *queue) error { return second(q.Preview(ctx, dlq.Query{})) }),
 	"dlq.Queue.Entries":   onQueue(func(ctx context.Context, q *queue) error { return lastError(q.Entries(ctx, dlq.Query{})) }),
 	"dlq.Queue.Summary":   onQueue(func(ctx context.Context, q *queue) error { return second(q.Summary(ctx, dlq.Query{})) }),
+	"dlq.Queue.Causes":    onQueue(func(ctx context.Context, q *queue) error { return second(q.Causes(ctx, dlq.Query{})) }),
+	"dlq.Queue.History":   onQueue(func(ctx context.Context, q *queue) error { return second(q.History(ctx, dlq.HistoryQuery{})) }),
 	"dlq.Queue.Len":       onQueue(func(ctx context.Context, q *queue) error { return second(q.Len(ctx)) }),
 	"dlq.Queue.Ignore":    onQueue(func(ctx context.Context, q *queue) error { return second(q.Ignore(ctx, everything)) }),
 	"dlq.Queue.Process":   onQueue(func(ctx context.Context, q *queue) error { return second(q.Process(ctx, everything, waiting)) }),
 	"dlq.Queue.Prune":     onQueue(func(ctx context.Context, q *queue) error { return second(q.Prune(ctx)) }),
 	"dlq.Queue.PlanPrune": onQueue(func(ctx context.Context, q *queue) error { return second(q.PlanPrune(ctx)) }),
+	"dlq.Queue.IgnoreWith": onQueue(func(ctx context.Context, q *queue) error {
+		return second(q.IgnoreWith(ctx, everything, dlq.IgnoreOptions{Reason: "a test"}))
+	}),
 	"dlq.Queue.Close": {succeeds: true, prepare: func(s *stage) (call, end func() error) {
 		return s.slowQueue().Close, nil
 	}},
@@ -171,6 +176,9 @@ var blockingCalls = map[string]blockingCall{
 	}},
 
 	"millrace demo":        onCommandLine("demo"),
+	"millrace dlq causes":  onCommandLine("dlq", "causes"),
+	"millrace dlq export":  onCommandLine("dlq", "export"),
+	"millrace dlq history": onCommandLine("dlq", "history"),
 	"millrace dlq summary": onCommandLine("dlq", "summary"),
 	"millrace dlq preview": onCommandLine("dlq", "preview"),
 	"millrace dlq show":    onCommandLine("dlq", "show", "0-0"),

@@ -14,7 +14,10 @@ import (
 )
 
 // caution is the flags of a command that cannot be undone.
-type caution struct{ dryRun, yes bool }
+type caution struct {
+	dryRun, yes bool
+	unusual     bool // is set by a command that wants to ask even about one record
+}
 
 // addCaution declares the flags. when completes "do not ask".
 func addCaution(cmd *cobra.Command, when string) *caution {

@@ -9,6 +9,7 @@ import (
 	"github.com/millrace/millrace/dlq"
 	"github.com/millrace/millrace/internal/cli/connect"
 	"github.com/millrace/millrace/internal/cli/console"
+	"github.com/millrace/millrace/schemaregistry"
 )
 
 // queueFlags are those that every dlq command takes.
@@ -32,13 +33,14 @@ before --command-config.
 A command gives up when the brokers leave a request unanswered for a minute.
 The exit status is 1 if the command fails, or an entry fails again.`,
 		Example: `  export MILLRACE_BROKERS=localhost:9092 MILLRACE_TOPIC=orders.dlq
-  millrace dlq summary
-  millrace dlq preview --error timeout
-  millrace dlq process --all --error timeout --wait`,
+  millrace dlq causes
+  millrace dlq preview --cause 3f2a9c01b7de
+  millrace dlq process --all --cause 3f2a9c01b7de --reason 'the bank is back' --wait`,
 	}
 	connect.DeclareRegistry(f.named)
 	f.named.StringVar(&f.topic, "topic", "", "the dead-letter `topic`")
-	f.equip(cmd, summaryCommand(f), previewCommand(f), showCommand(f), ignoreCommand(f), processCommand(f), pruneCommand(f))
+	f.equip(cmd, causesCommand(f), summaryCommand(f), previewCommand(f), showCommand(f), exportCommand(f),
+		ignoreCommand(f), processCommand(f), historyCommand(f), pruneCommand(f))
 	return cmd
 }
 
@@ -47,6 +49,9 @@ type session struct {
 	invocation
 	topic string
 	queue *dlq.Queue
+
+	codec        dlq.Codec // is nil without a Schema Registry
+	decodeFailed bool
 }
 
 // run returns a cobra RunE that gives work the queue.
@@ -57,7 +62,14 @@ func (f *queueFlags) run(work func(s *session, args []string) error) func(*cobra
 			if s.topic == "" {
 				return errors.New("no queue: give --topic or MILLRACE_TOPIC, such as orders.dlq")
 			}
-			if s.queue, err = dlq.New(dlq.Config{Brokers: in.brokers, Topic: s.topic, OverwriteSaramaConfig: in.sarama}, in.warnings); err != nil {
+			if r := in.registry; r.URL != "" {
+				codec, err := schemaregistry.New(schemaregistry.Config{URL: r.URL, Username: r.Username, Password: r.Password, Token: r.Token, TLS: r.TLS})
+				if err != nil {
+					return err
+				}
+				s.codec = codec
+			}
+			if s.queue, err = dlq.New(dlq.Config{Brokers: in.brokers, Topic: s.topic, OverwriteSaramaConfig: in.sarama, Codec: s.codec}, in.warnings); err != nil {
 				return err
 			}
 			return errors.Join(work(s, args), s.queue.Close())

@@ -1,9 +1,7 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
-	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -79,39 +77,8 @@ func calling[T any](s *steering, label string, call func() (T, error)) (T, error
 	return result, inFlags(err)
 }
 
-var (
-	invalidField = regexp.MustCompile(`(?m)^invalid (\w+)`)
-	flagOfField  = map[string]string{
-		"Topic": "--control-topic", "By": "--by", "Reason": "--reason", "For": "--for", "Rate": "--rate",
-		"InFlight": "--in-flight", "Queue": "--queue", "Expiry": "--expires", "Place": "--to",
-	}
-	fieldsInAdvice = strings.NewReplacer("give its topic as the Queue", "give its topic as --queue", "ignored without Park", "ignored without --park")
-)
-
-// rewordedError is an error with another text.
-type rewordedError struct {
-	text  string
-	cause error
-}
-
-func (e rewordedError) Error() string { return e.text }
-func (e rewordedError) Unwrap() error { return e.cause }
-
-// inFlags names flags where package control names fields. It makes the error one
-// safe line, since the error may quote other people's text.
-func inFlags(err error) error {
-	if err == nil {
-		return nil
-	}
-	text := invalidField.ReplaceAllStringFunc(err.Error(), func(match string) string {
-		field := strings.TrimPrefix(match, "invalid ")
-		return "invalid " + cmp.Or(flagOfField[field], field)
-	})
-	return rewordedError{console.Line(strings.ReplaceAll(fieldsInAdvice.Replace(text), "\n", "; ")), err}
-}
-
 // addAuthor declares the flags that say who acts, and why.
 func addAuthor(cmd *cobra.Command, by, reason *string) {
-	cmd.Flags().StringVar(reason, "reason", "", "why, as `text` for whoever looks at the group")
+	cmd.Flags().StringVar(reason, "reason", "", "why, as `text` for whoever looks later")
 	cmd.Flags().StringVar(by, "by", "", "the `name` to record, instead of your user and host")
 }

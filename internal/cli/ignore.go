@@ -15,9 +15,11 @@ func ignoreCommand(f *queueFlags) *cobra.Command {
 		Short: "Resolve entries without running them",
 		Long: `Resolve entries without running them. This cannot be undone, but their records
 stay in the topic until 'millrace dlq prune'.`,
-		Example: "  millrace dlq ignore 0-42 0-57\n  millrace dlq ignore --limit 1\n  millrace dlq ignore --all --error 'test order' --dry-run",
+		Example: "  millrace dlq ignore 0-42 0-57 --reason 'refunded by hand'\n  millrace dlq ignore --limit 1\n  millrace dlq ignore --all --error 'test order' --dry-run",
 	}
 	selection, caution := addSelection(cmd), addCaution(cmd, whenSeveral)
+	var o dlq.IgnoreOptions
+	addAuthor(cmd, &o.By, &o.Reason)
 	cmd.RunE = f.run(func(s *session, args []string) error {
 		p, err := s.planIgnore(selection, args)
 		if err != nil {
@@ -26,12 +28,12 @@ stay in the topic until 'millrace dlq prune'.`,
 		if ok, err := s.approve(caution, "ignore "+count(len(p.ids), "entry", "entries")+" of "+s.topic+" for good", len(p.ids), p.sample); !ok || err != nil {
 			return err
 		}
-		result, err := console.Spin(cmd.ErrOrStderr(), "ignoring", func() (dlq.Result, error) { return s.queue.Ignore(s.ctx, dlq.Query{IDs: p.ids}) })
+		result, err := console.Spin(cmd.ErrOrStderr(), "ignoring", func() (dlq.Result, error) { return s.queue.IgnoreWith(s.ctx, dlq.Query{IDs: p.ids}, o) })
 		what := count(result.Resolved, "entry", "entries")
 		if result.Resolved == 1 && len(p.ids) == 1 {
 			what = "entry " + string(p.ids[0])
 		}
-		return s.report(result, "Ignored "+what+".", err)
+		return s.report(result, "Ignored "+what+".", inFlags(err))
 	})
 	return cmd
 }
@@ -41,7 +43,8 @@ func pruneCommand(f *queueFlags) *cobra.Command {
 		Use:   "prune",
 		Short: "Delete the records of resolved entries",
 		Long: `Delete the records of resolved entries, and then their state. Kafka deletes only
-from a partition's start, so those behind an unresolved entry stay.`,
+from a partition's start, so those behind an unresolved entry stay. Their history
+stays until it is 90 days old.`,
 		Example: "  millrace dlq prune --dry-run\n  millrace dlq prune --yes",
 		Args:    cobra.NoArgs,
 	}

@@ -25,7 +25,7 @@ type summaryJSON struct {
 	Queued  int       `json:"queued"`
 	Held    int       `json:"held"`
 	HeldBy  []dlq.ID  `json:"held_by,omitempty"`
-	Oldest  time.Time `json:"oldest"`
+	Oldest  time.Time `json:"oldest,omitzero"`
 }
 
 func newSummaryJSON(row dlq.SummaryRow) summaryJSON {
@@ -43,15 +43,19 @@ type entryJSON struct {
 	Group      string    `json:"group"`
 	Handler    string    `json:"handler"`
 	Error      string    `json:"error"`
+	Cause      string    `json:"cause,omitempty"`
 	Attempts   int       `json:"attempts"`
 	Replays    int       `json:"replays"`
-	FailedAt   time.Time `json:"failed_at"`
+	FailedAt   time.Time `json:"failed_at,omitzero"`
 	Replayable bool      `json:"replayable"`
 	Edited     bool      `json:"edited"`
 	HeldBy     dlq.ID    `json:"held_by,omitempty"`
 	DueAt      time.Time `json:"due_at,omitzero"`
 	pairJSON
-	Headers []pairJSON `json:"headers"`
+	KeyJSON     json.RawMessage `json:"key_json,omitempty"`
+	ValueJSON   json.RawMessage `json:"value_json,omitempty"`
+	DecodeError string          `json:"decode_error,omitempty"`
+	Headers     []pairJSON      `json:"headers"`
 }
 
 // pairJSON always has the bytes in base64, and also as text if they are UTF-8.
@@ -74,12 +78,16 @@ func asText(b []byte) *string {
 	return new(string(b))
 }
 
-func newEntryJSON(e dlq.Entry) entryJSON {
-	record := e.Record
+func newEntryJSON(e decodedEntry) entryJSON {
+	record, failure := e.Record, ""
+	if e.failure != nil {
+		failure = e.failure.Error()
+	}
 	return entryJSON{
 		ID: e.ID, State: e.State, Topic: record.Topic, Partition: record.Partition, Offset: record.Offset, Timestamp: inRange(record.Timestamp),
 		Group: e.Group, Handler: e.Handler, Error: e.Error, Attempts: e.Attempts, Replays: e.Replays, FailedAt: inRange(e.FailedAt), Replayable: e.Replayable,
 		Edited: e.Edited, HeldBy: e.HeldBy, DueAt: inRange(e.DueAt), pairJSON: newPairJSON(record.Key, record.Value),
+		Cause: e.Cause, KeyJSON: e.keyJSON, ValueJSON: e.valueJSON, DecodeError: failure,
 		Headers: convert(record.Headers, func(h *sarama.RecordHeader) pairJSON { return newPairJSON(h.Key, h.Value) }),
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/dlq"
-	"github.com/millrace/millrace/internal/cli/console"
 )
 
 func summaryCommand(f *queueFlags) *cobra.Command {
@@ -70,21 +69,21 @@ func previewCommand(f *queueFlags) *cobra.Command {
 		case err != nil:
 			return err
 		case s.json:
-			return writeJSON(s.out, convert(entries, newEntryJSON))
+			return writeJSON(s.out, convert(convert(entries, s.decode), newEntryJSON))
 		case len(entries) == 0:
 			return s.nothing()
 		}
-		return writeEntries(s.out, entries)
+		return s.writeEntries(s.out, entries)
 	})
 	return cmd
 }
 
 func showCommand(f *queueFlags) *cobra.Command {
-	var payload bool
+	var payload, decode bool
 	cmd := &cobra.Command{
 		Use:     "show ID",
 		Short:   "Show one entry whole",
-		Example: "  millrace dlq show 0-42\n  millrace dlq show 0-42 --payload > order.json",
+		Example: "  millrace dlq show 0-42\n  millrace dlq show 0-42 --payload > order.json\n  millrace dlq show 0-42 --payload --decode --schema-registry http://localhost:8081",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(splitIDs(args)) != 1 {
 				return errors.New("show takes one ID, such as 0-42; 'millrace dlq preview' lists them")
@@ -93,7 +92,11 @@ func showCommand(f *queueFlags) *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&payload, "payload", false, "write only the record's value: byte for byte, but escaped on a terminal")
+	cmd.Flags().BoolVar(&decode, "decode", false, "with --payload, write the value as JSON, by its schema in the Schema Registry")
 	cmd.RunE = f.run(func(s *session, args []string) error {
+		if decode && !payload {
+			return errors.New("--decode goes with --payload; without that, show decodes whenever it has a --schema-registry")
+		}
 		if payload && s.json {
 			return errors.New("give --payload or --json, not both")
 		}
@@ -105,15 +108,11 @@ func showCommand(f *queueFlags) *cobra.Command {
 		case len(entries) == 0:
 			return fmt.Errorf("entry %s is already resolved", ids[0])
 		case s.json:
-			return writeJSON(s.out, newEntryJSON(entries[0]))
+			return writeJSON(s.out, newEntryJSON(s.decode(entries[0])))
 		case !payload:
-			return writeEntry(s.out, entries[0])
-		case console.IsTerminal(s.out):
-			_, err = fmt.Fprintln(s.out, console.Text(entries[0].Record.Value))
-		default:
-			_, err = s.out.Write(entries[0].Record.Value)
+			return writeEntry(s.out, s.decode(entries[0]))
 		}
-		return err
+		return s.writePayload(entries[0], decode)
 	})
 	return cmd
 }

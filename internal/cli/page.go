@@ -31,6 +31,18 @@ func (p *page) table(rows [][]string) {
 	_ = console.TableWithin(p, rows, p.width) // A Builder does not fail.
 }
 
+// tableWithRemarks is table, with each row's remark, unless that is empty, indented below it and never cut.
+func (p *page) tableWithRemarks(rows [][]string, remarks []string) {
+	bare := page{width: p.width}
+	bare.table(rows)
+	for i, row := range slices.Collect(strings.Lines(bare.String())) {
+		p.WriteString(row)
+		if remarks[i] != "" {
+			p.line("%s", indent(remarks[i]))
+		}
+	}
+}
+
 func (p *page) writeTo(out io.Writer) error {
 	_, err := io.WriteString(out, p.String())
 	return err

@@ -29,7 +29,8 @@ func addSelection(cmd *cobra.Command) *queryFlags {
 
 // plan is the entries that a command will act on. It acts by their IDs, so what is parked while it asks is left alone.
 type plan struct {
-	ids, unserved []dlq.ID // the second are not replayable, and are left out of a plan for replays
+	ids, unserved []dlq.ID // the second cannot run in the way that was asked for
+	sources       tally    // counts ids by their source topic
 	sample        []dlq.Entry
 	queued        []dlq.ID // named, and passed over
 }
@@ -64,19 +65,25 @@ func (s *session) planIgnore(selection *queryFlags, args []string) (p plan, err 
 }
 
 func (p *plan) add(e dlq.Entry) {
-	if p.ids = append(p.ids, e.ID); len(p.sample) < sampleSize {
+	p.ids = append(p.ids, e.ID)
+	p.sources.add(e.Record.Topic)
+	switch {
+	case len(p.sample) < sampleSize:
+		p.sample = append(p.sample, e)
+	case p.sources.of[e.Record.Topic] == 1 && len(p.sample) < 2*sampleSize: // An entry from another topic must not hide among many.
 		p.sample = append(p.sample, e)
 	}
 }
 
-func (s *session) planProcess(selection *queryFlags, args []string, replays bool) (plan, error) {
+func (s *session) planProcess(selection *queryFlags, args []string, asked dlq.ProcessOptions) (plan, error) {
 	query, err := selection.buildBounded(args)
 	if err != nil {
 		return plan{}, err
 	}
 	var p plan
+	replays := !republishes(asked)
 	o := dlq.ProcessOptions{DryRun: true, Edit: func(e dlq.Entry) (*sarama.ConsumerMessage, error) {
-		if replays && !e.Replayable {
+		if replays && !e.Replayable || asked.ToSource && e.Record.Topic == "" {
 			p.unserved = append(p.unserved, e.ID)
 		} else {
 			p.add(e)
@@ -130,7 +137,7 @@ func (s *session) approve(c *caution, action string, n int, sample []dlq.Entry) 
 		if len(sample) == 0 {
 			return nil
 		}
-		err := writeEntries(out, sample)
+		err := s.writeEntries(out, sample)
 		if err == nil && n > len(sample) {
 			_, err = fmt.Fprintf(out, "and %d more\n", n-len(sample))
 		}
@@ -148,7 +155,7 @@ func (s *session) approve(c *caution, action string, n int, sample []dlq.Entry) 
 			_, err = fmt.Fprintf(s.out, "Dry run: would %s.\n", action)
 		}
 		return false, err
-	case n == 1 || c.yes:
+	case n == 1 && !c.unusual || c.yes:
 		return true, nil
 	}
 	return true, s.confirm(action, list)

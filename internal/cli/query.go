@@ -16,13 +16,16 @@ import (
 
 // queryFlags select entries.
 type queryFlags struct {
-	cmd               *cobra.Command
-	query             dlq.Query
-	key, since, until string
+	cmd                       *cobra.Command
+	query                     dlq.Query
+	key, header, since, until string
 }
 
 func addFilters(cmd *cobra.Command) *queryFlags {
 	q, flags := &queryFlags{cmd: cmd}, cmd.Flags()
+	flags.StringVar(&q.query.Cause, "cause", "", "only entries of the cause with this `ID`, from 'millrace dlq causes'")
+	flags.StringVar(&q.query.Contains, "contains", "", "only entries whose key, payload or headers contain this `text`")
+	flags.StringVar(&q.header, "header", "", "only entries with this header: `name`, or name=text for one that contains the text")
 	flags.StringVar(&q.query.Group, "group", "", "only entries of this consumer group")
 	flags.StringVar(&q.query.Topic, "source-topic", "", "only entries that came from this topic")
 	flags.StringVar(&q.query.Handler, "handler", "", "only entries of this Router handler")
@@ -44,11 +47,15 @@ func (q *queryFlags) addPaging(limit int, limitUsage string) {
 func (q *queryFlags) build(args []string) (query dlq.Query, err error) {
 	query = q.query
 	// An unset shell variable must not widen what is ignored.
-	if err := refuseEmpty(q.cmd, "group", "source-topic", "handler", "error", "since", "until", "after"); err != nil {
+	if err := refuseEmpty(q.cmd, "cause", "contains", "header", "group", "source-topic", "handler", "error", "since", "until", "after"); err != nil {
 		return query, err
 	}
 	if query.IDs = splitIDs(args); len(args) > 0 && len(query.IDs) == 0 {
 		return query, errors.New("the ID is empty")
+	}
+	var withText bool
+	if query.Header, query.HeaderContains, withText = strings.Cut(q.header, "="); withText && (query.Header == "" || query.HeaderContains == "") {
+		return query, fmt.Errorf("--header %q has an empty side; give name=text, or only the name", q.header)
 	}
 	if q.cmd.Flags().Changed("key") {
 		query.Key = append([]byte{}, q.key...)

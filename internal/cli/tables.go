@@ -4,6 +4,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"io"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -46,17 +47,27 @@ func held(row dlq.SummaryRow) string {
 	return fmt.Sprintf("%d behind %s", row.Held, strings.Join(heads, ","))
 }
 
-func writeEntries(out io.Writer, entries []dlq.Entry) error {
-	rows := [][]string{{"ID", "STATE", "PARKED", "ERROR", "HANDLER", "GROUP", "KEY", "PAYLOAD"}}
-	for _, e := range entries {
-		firstLine, _, _ := strings.Cut(e.Error, "\n")
+// writeEntries shows the source topic before the columns that a narrow terminal cuts off.
+func (s *session) writeEntries(out io.Writer, entries []dlq.Entry) error {
+	rows := [][]string{{"ID", "STATE", "PARKED", "SOURCE", "ERROR", "HANDLER", "GROUP", "KEY", "PAYLOAD"}}
+	for _, e := range convert(entries, s.decode) {
 		rows = append(rows, []string{
-			string(e.ID), state(e), utc(e.FailedAt), console.Cell(firstLine, 40), console.Cell(e.Handler, 24),
-			console.Cell(e.Group, 24), console.Cell(e.Record.Key, 20), console.Cell(e.Record.Value, 30),
+			string(e.ID), state(e.Entry), utc(e.FailedAt), console.Cell(e.Record.Topic, 40), errorCell(e.Error, 48), console.Cell(e.Handler, 24),
+			console.Cell(e.Group, 24), console.Cell(e.key(), 20), console.Cell(e.value(), 30),
 		})
 	}
 	return console.NarrowTable(out, rows)
 }
+
+func errorCell(text string, width int) string {
+	firstLine, _, _ := strings.Cut(text, "\n")
+	return console.Cell(withoutPackages(firstLine), width)
+}
+
+var javaPackage = regexp.MustCompile(`\b(?:[a-z]\w*\.){2,}([A-Z][\w$]*(?:Exception|Error))\b`)
+
+// withoutPackages shortens the names of Java's exceptions, whose packages would fill a column.
+func withoutPackages(text string) string { return javaPackage.ReplaceAllString(text, "$1") }
 
 func state(e dlq.Entry) string {
 	switch {
@@ -72,25 +83,30 @@ func state(e dlq.Entry) string {
 	return e.State.String()
 }
 
-func writeEntry(out io.Writer, e dlq.Entry) error {
+func writeEntry(out io.Writer, e decodedEntry) error {
 	record, origin, replay := e.Record, console.Cell(e.Record.Topic, nameWidth), "by its consumer"
 	if record.Offset >= 0 {
 		origin += fmt.Sprintf(", partition %d, offset %d", record.Partition, record.Offset)
 	}
 	if !e.Replayable {
-		replay = "only with --to-topic: no consumer serves it"
+		replay = "only with --to-source or --to-topic: no consumer serves it"
+	}
+	parked := utc(e.FailedAt)
+	if e.FailedAt.IsZero() {
+		parked = "unknown: its writer records no time"
 	}
 	rows := [][]string{
 		{"ID", string(e.ID)},
-		{"State", state(e)},
+		{"State", state(e.Entry)},
+		{"Cause", console.Cell(e.Cause, nameWidth)},
 		{"From", origin},
 		{"Written", utc(record.Timestamp)},
-		{"Parked", utc(e.FailedAt)},
+		{"Parked", parked},
 		{"Group", console.Cell(e.Group, nameWidth)},
 		{"Handler", console.Cell(e.Handler, nameWidth)},
 		{"Attempts", fmt.Sprintf("%d, with %s", e.Attempts, count(e.Replays, "replay", "replays"))},
 		{"Replay", replay},
-		{"Key", orNone(record.Key)},
+		{"Key", orNone(e.key())},
 	}
 	for _, header := range record.Headers {
 		rows = append(rows, []string{"Header", console.Line(header.Key) + ": " + orNone(header.Value)})
@@ -99,13 +115,15 @@ func writeEntry(out io.Writer, e dlq.Entry) error {
 		return err
 	}
 
-	value := console.Text(record.Value)
-	if !utf8.Valid(record.Value) {
+	value, size := console.Text(e.longValue()), count(len(record.Value), "byte", "bytes")
+	if e.valueJSON != nil {
+		size += ", decoded"
+	} else if !utf8.Valid(record.Value) {
 		value = hex.Dump(record.Value)
 	} else if len(record.Value) == 0 {
 		value = orNone(record.Value)
 	}
-	_, err := fmt.Fprintf(out, "\nError:\n%s\n\nPayload, %s:\n%s\n", indent(console.Text(e.Error)), count(len(record.Value), "byte", "bytes"), indent(value))
+	_, err := fmt.Fprintf(out, "\nError:\n%s\n\nPayload, %s:\n%s\n", indent(console.Text(e.Error)), size, indent(value))
 	return err
 }
 

@@ -54,7 +54,7 @@ func (e exception) headline(own string) string {
 		lead = strings.TrimRight(lead, ": ") + "; caused by " + root
 	}
 	if e.inKey {
-		return "in the key: " + lead
+		return lead + " (in the key)"
 	}
 	return lead
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/millrace/millrace/dlq/internal/format"
+	"github.com/millrace/millrace/dlq/internal/ledger"
 )
 
 // State is what came of an action for one entry.
@@ -88,23 +89,25 @@ func (o *Outcome) learn(f format.Fact) bool {
 		o.State = Overtaken
 	case f.Kind == format.Failed && runs && f.Replays > o.Replays:
 		o.State, o.Error = Failed, f.Error
-	case f.Kind == format.Requested && o.how == format.Replayed:
-		o.State = Queued
-		return false
 	default:
 		return false
 	}
 	return true
 }
 
-// Calls returns the calls, oldest first. The facts of a pruned entry are gone, so its last action counts as the one that resolved it.
-func (l *Log) Calls(pruned func(format.ID) bool) []*Call {
+// Calls returns the calls, oldest first. state must have had the same facts.
+func (l *Log) Calls(state *ledger.Ledger) []*Call {
 	for id, open := range l.open {
-		if pruned(id) {
-			for _, o := range open {
+		status := state.Status(id)
+		for i, o := range open {
+			switch {
+			case state.Pruned(id) && i == len(open)-1: // Its facts are gone, so its last action counts as the one that resolved it.
+				o.State = Resolved
+			case status.Resolved:
 				o.State = Overtaken
+			case status.Requested && o.how == format.Replayed:
+				o.State = Queued
 			}
-			open[len(open)-1].State = Resolved
 		}
 	}
 	return l.calls

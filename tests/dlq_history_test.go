@@ -1,0 +1,159 @@
+package tests
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/require"
+
+	"github.com/millrace/millrace/dlq"
+)
+
+// facts returns the records of the state topic, but for those of the history.
+func (q *queue) facts() []*sarama.ConsumerMessage {
+	return slices.DeleteFunc(q.state.records(), func(r *sarama.ConsumerMessage) bool { return strings.HasPrefix(string(r.Key), "history/") })
+}
+
+// story returns a line for each outcome, oldest first.
+func (q *queue) story(entry dlq.ID) (lines []string) {
+	q.source.t.Helper()
+	actions, err := q.History(q.ctx(), dlq.HistoryQuery{Entry: entry})
+	require.NoError(q.source.t, err)
+	for _, a := range slices.Backward(actions) {
+		for _, o := range a.Outcomes {
+			edited := map[bool]string{true: "edited"}[o.Edited]
+			lines = append(lines, strings.Join(strings.Fields(fmt.Sprintln(a.By, a.Kind, o.Entry, edited, o.Topic, o.State, o.Error, a.Reason)), " "))
+		}
+	}
+	return lines
+}
+
+func named(ids ...dlq.ID) dlq.Query { return dlq.Query{IDs: ids} }
+
+func TestHistoryHasEachActionWithItsOutcomeThroughCompactionAndPruning(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	q := tp.queue()
+	q.fill(6, 1)
+	q.state.create(1, "cleanup.policy=compact", "segment.ms=100", "min.cleanable.dirty.ratio=0")
+	require.Empty(t, q.story(""))
+	q.process(everything, dlq.ProcessOptions{DryRun: true, By: "nobody"})
+
+	q.process(named("0-0", "0-1"), dlq.ProcessOptions{By: "ops", Reason: "(bank is back)"})
+	require.Equal(t, []string{"ops replay 0-0 queued (bank is back)", "ops replay 0-1 queued (bank is back)"}, q.story(""))
+	_, err := q.IgnoreWith(q.ctx(), named("0-1"), dlq.IgnoreOptions{By: "support", Reason: "(refunded)"})
+	require.NoError(t, err)
+	service := q.serve(tp.config(plain), func(msg *message.Message) error {
+		if string(msg.Payload) == "good" {
+			return nil
+		}
+		return fmt.Errorf("bad payload %q", msg.Payload)
+	})
+	until(t, "the replay has failed", func() bool { return q.preview(named("0-0"))[0].Replays == 1 })
+	for _, payload := range []string{"worse", "good"} {
+		q.process(named("0-0"), dlq.ProcessOptions{By: "ops", Wait: true, Edit: func(e dlq.Entry) (*sarama.ConsumerMessage, error) {
+			e.Record.Value = []byte(payload)
+			return e.Record, nil
+		}})
+	}
+	require.NoError(t, service.Close())
+	q.process(named("0-2", "0-3", "0-4"), dlq.ProcessOptions{By: "job", Handler: declining("0/2").handle, Edit: func(e dlq.Entry) (*sarama.ConsumerMessage, error) {
+		return nil, map[dlq.ID]error{"0-4": dlq.ErrIgnore}[e.ID]
+	}})
+	q.process(named("0-2", "0-5"), dlq.ProcessOptions{By: "ops", ToSource: true})
+
+	want := []string{
+		`ops replay 0-0 failed bad payload "\x00" (bank is back)`, "ops replay 0-1 overtaken (bank is back)",
+		"support ignore 0-1 resolved (refunded)",
+		`ops replay 0-0 edited failed bad payload "worse"`, "ops replay 0-0 edited resolved",
+		"job handle 0-2 failed card declined", "job handle 0-3 resolved", "job ignore 0-4 resolved",
+		"ops republish 0-2 " + tp.name + " resolved", "ops republish 0-5 " + tp.name + " resolved",
+	}
+	require.Equal(t, want, q.story(""))
+	require.Equal(t, []string{want[0], want[3], want[4]}, q.story("0-0"))
+	q.compact()
+	require.Equal(t, want, q.story(""))
+	require.Equal(t, 6, q.prune())
+	q.compact()
+	require.Equal(t, want, q.story(""))
+
+	newest, err := q.History(q.ctx(), dlq.HistoryQuery{Limit: 1})
+	require.NoError(t, err)
+	require.Len(t, newest, 1)
+	require.Equal(t, dlq.ActionRepublish, newest[0].Kind)
+	require.WithinDuration(t, time.Now(), newest[0].At, time.Hour)
+	require.ErrorContains(t, second(q.History(q.ctx(), dlq.HistoryQuery{Entry: "0-6"})), "unknown ID 0-6")
+}
+
+func TestNothingIsDoneThatTheHistoryCannotHold(t *testing.T) {
+	t.Parallel()
+	tp := newFakeTopic(t, 1)
+	q, h := tp.queue(), declining()
+	q.fill(1, 1)
+	q.state.create(1, "cleanup.policy=compact")
+	require.ErrorContains(t, second(q.IgnoreWith(q.ctx(), everything, dlq.IgnoreOptions{Reason: strings.Repeat("x", 501)})), "invalid Reason: it has 501 bytes")
+
+	allow := q.state.refuseWrites()
+	require.Error(t, second(q.Process(q.ctx(), everything, dlq.ProcessOptions{Handler: h.handle})))
+	require.Error(t, second(q.Process(q.ctx(), everything, dlq.ProcessOptions{ToSource: true})))
+	require.Empty(t, h.successes())
+	require.Empty(t, tp.records())
+	allow()
+
+	tp.refuseWrites()
+	require.Error(t, second(q.Process(q.ctx(), everything, dlq.ProcessOptions{ToSource: true, By: "ops"})))
+	require.Equal(t, []string{"ops republish 0-0 " + tp.name + " unfinished"}, q.story(""))
+}
+
+// The samples stand for what released versions have stored. Add to them; never change them.
+func TestPruneDeletesOnlyOldHistoryOfPrunedEntries(t *testing.T) {
+	t.Parallel()
+	q := newTopic(t, 1).queue()
+	q.fill(3, 1)
+	q.state.create(1, "cleanup.policy=compact")
+	for call, entries := range []string{`{"id":"0-0"}`, `{"id":"0-1"},{"id":"0-2"}`} {
+		q.state.put(fmt.Sprintf("history/%s/CALL%d/1", q.letters.id(), call),
+			`{"version":1,"at":"2020-03-01T13:00:00Z","by":"then","reason":"why","how":"handled","entries":[`+entries+`]}`)
+	}
+	q.state.put("history/"+q.letters.id()+"/DAMAGED/1", "junk")
+	_, err := q.IgnoreWith(q.ctx(), named("0-0", "0-1"), dlq.IgnoreOptions{By: "now"})
+	require.NoError(t, err)
+	require.Equal(t, 2, q.prune())
+	require.Equal(t, []string{"then handle 0-1 overtaken why", "then handle 0-2 unfinished why", "now ignore 0-0 resolved", "now ignore 0-1 resolved"}, q.story(""))
+}
+
+func TestHistoryOfManyEntriesIsOneAction(t *testing.T) {
+	t.Parallel()
+	q := newTopic(t, 1).queue()
+	q.fill(2500, 1)
+	q.command(0, "ignore", "--all", "--yes", "--reason", "load test\x1b[2J")
+	require.Regexp(t, `^WHEN .*\n\S+Z +\S+ +ignore +0-0,0-1,0-2,0-3,0-4 and 2495 more +2500 resolved\n  reason: load test\\x1b\[2J\n$`, q.command(0, "history"))
+	require.Less(t, len(q.state.records())-len(q.facts()), 20, "the history has a record for many entries")
+}
+
+func TestCommandShowsAnEntrysHistory(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	q := tp.queue()
+	q.fill(2, 1)
+	require.Contains(t, q.command(0, "history"), "No action on "+q.letters.name+" is recorded")
+	q.serve(tp.config(plain), declining("0/0").handle)
+	q.command(1, "process", "0-0", "--wait", "--by", "ops", "--reason", "a typo", "--payload-file", tempFile(t, "mended"))
+	q.command(0, "ignore", "--all", "--yes", "--by", "support")
+	require.Regexp(t, `\n\S+Z +support +ignore +0-0 +resolved\n\S+Z +ops +edit and replay +0-0 +failed\n  reason: a typo\n  0-0 failed: card declined\n$`, q.command(0, "history", "0-0"))
+	require.Contains(t, q.command(0, "history", "--limit", "1"), "There are older ones")
+	require.Contains(t, q.command(1, "history", "0-0", "0-1"), "takes one ID")
+
+	var actions []struct {
+		Action, By string
+		Outcomes   []struct{ ID, State string }
+	}
+	require.NoError(t, json.Unmarshal([]byte(q.command(0, "history", "0-1", "--json")), &actions))
+	require.Equal(t, "[{ignore support [{0-1 resolved}]}]", fmt.Sprint(actions))
+}
