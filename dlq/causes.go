@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/dlq/internal/format"
-	"github.com/millrace/millrace/dlq/internal/ledger"
 	"github.com/millrace/millrace/dlq/internal/pattern"
 	"github.com/millrace/millrace/dlq/internal/store"
 )
@@ -54,7 +53,7 @@ func (q *Queue) Causes(ctx context.Context, query Query) ([]Cause, error) {
 	err := q.operate(ctx, "find the causes in", func(v *view) error {
 		return v.find(s, func(found *store.Found) bool {
 			letter := &found.Letter
-			id, pattern := namer.name(letter, found.Status)
+			id, pattern := namer.name(letter.Group, letter.Handler, lastError(letter, found.Status))
 			cause := byID[id]
 			if cause == nil {
 				cause = &Cause{ID: id.String(), Group: letter.Group, Handler: letter.Handler, Pattern: string(pattern), Example: ID(found.ID.String())}
@@ -76,6 +75,15 @@ func (q *Queue) Causes(ctx context.Context, query Query) ([]Cause, error) {
 		sorted[i] = *cause
 	}
 	return sorted, nil
+}
+
+// Cause returns the ID of the entry's Cause, and "" for a Held entry.
+func (e Entry) Cause() string {
+	if e.State == Held {
+		return ""
+	}
+	id, _ := new(causeNamer).name(e.Group, e.Handler, e.Error)
+	return id.String()
 }
 
 func (c *Cause) count(found *store.Found) {
@@ -114,9 +122,9 @@ func parseCauseID(text string) (id causeID, _ error) {
 type causeNamer struct{ buffer []byte }
 
 // name returns the ID of an entry's cause, and its pattern, which holds until the next call.
-func (n *causeNamer) name(letter *format.Letter, status ledger.Status) (causeID, []byte) {
-	names := append(append(append(append(n.buffer[:0], letter.Group...), 0), letter.Handler...), 0)
-	n.buffer = pattern.Append(names, lastError(letter, status))
+func (n *causeNamer) name(group, handler, failure string) (causeID, []byte) {
+	names := append(append(append(append(n.buffer[:0], group...), 0), handler...), 0)
+	n.buffer = pattern.Append(names, failure)
 	sum := sha256.Sum256(n.buffer)
 	return causeID(sum[:]), n.buffer[len(names):]
 }

@@ -68,9 +68,6 @@ type Entry struct {
 	// Error is that of the last attempt, which Millrace cuts to 2 kB.
 	Error string
 
-	// Cause is the ID of its Cause. It is empty for a Held entry.
-	Cause string
-
 	// Attempts counts all runs, and Replays those that came after the message was parked.
 	Attempts, Replays int
 
@@ -96,10 +93,6 @@ func newEntry(id format.ID, letter *format.Letter, status ledger.Status) Entry {
 	e := Entry{
 		ID: ID(id.String()), Record: &letter.Record, Group: letter.Group, Handler: letter.Handler, Error: lastError(letter, status),
 		Attempts: letter.Attempts + status.Replays, Replays: status.Replays, FailedAt: letter.FailedAt, Replayable: letter.Replayable,
-	}
-	if !status.Held {
-		id, _ := new(causeNamer).name(letter, status)
-		e.Cause = id.String()
 	}
 	switch {
 	case status.Held:

@@ -73,7 +73,7 @@ func (f *filter) inTime(letter *format.Letter) (in, known bool) {
 }
 
 func (f *filter) hasCause(found *store.Found) bool {
-	id, _ := f.namer.name(&found.Letter, found.Status)
+	id, _ := f.namer.name(found.Letter.Group, found.Letter.Handler, lastError(&found.Letter, found.Status))
 	return id == f.cause && !found.Status.Held
 }
 

@@ -49,7 +49,7 @@ func TestQueueParksNothingThatWasReadFromItsOwnTopics(t *testing.T) {
 		eitherWay(t, name+"/state", func(t *testing.T, state bool) {
 			q := newTopic(t, 1).queue()
 			q.park("x")
-			q.ignore(everything)
+			q.state.put(q.letters.id()+"/0-0/resolved", `{"version":1}`) // Each topic has one record, so each call is a delivery of it.
 			var (
 				calls           atomic.Int32
 				healed, handled atomic.Bool

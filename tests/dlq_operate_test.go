@@ -142,7 +142,11 @@ func TestRefusedWriteFailsTheOperationAndTheEntryStays(t *testing.T) {
 	require.ErrorContains(t, err, q.state.name)
 	require.Equal(t, dlq.Result{Matched: 2}, result)
 	h := declining()
-	_, err = q.Process(q.ctx(), everything, dlq.ProcessOptions{Handler: h.handle})
+	allow()
+	_, err = q.Process(q.ctx(), everything, dlq.ProcessOptions{Handler: func(msg *message.Message) error {
+		allow = q.state.refuseWrites()
+		return h.handle(msg)
+	}})
 	require.ErrorContains(t, err, "0-0 was handled, but stays pending")
 	require.Len(t, h.successes(), 1)
 	_, err = q.Process(q.ctx(), everything, dlq.ProcessOptions{ToTopic: "no-such-" + q.source.name})

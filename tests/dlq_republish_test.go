@@ -209,8 +209,10 @@ func TestJavasCauseLeadsItsError(t *testing.T) {
 	t.Parallel()
 	q := newTopic(t, 1).queue()
 	q.letters.create(1)
+	var partition byte
 	spring := func(causes ...string) *sarama.ProducerMessage {
-		return q.foreignLetter(springHeaders("kafka_dlt-", "orders", 0, causes...))
+		partition++
+		return q.foreignLetter(springHeaders("kafka_dlt-", "orders", partition, causes...))
 	}
 	q.letters.send(
 		spring("java.lang.IllegalStateException: gateway failed", "java.net.SocketTimeoutException: Read timed out"),

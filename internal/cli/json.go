@@ -87,7 +87,7 @@ func newEntryJSON(e decodedEntry) entryJSON {
 		ID: e.ID, State: e.State, Topic: record.Topic, Partition: record.Partition, Offset: record.Offset, Timestamp: inRange(record.Timestamp),
 		Group: e.Group, Handler: e.Handler, Error: e.Error, Attempts: e.Attempts, Replays: e.Replays, FailedAt: inRange(e.FailedAt), Replayable: e.Replayable,
 		Edited: e.Edited, HeldBy: e.HeldBy, DueAt: inRange(e.DueAt), pairJSON: newPairJSON(record.Key, record.Value),
-		Cause: e.Cause, KeyJSON: e.keyJSON, ValueJSON: e.valueJSON, DecodeError: failure,
+		Cause: e.Cause(), KeyJSON: e.keyJSON, ValueJSON: e.valueJSON, DecodeError: failure,
 		Headers: convert(record.Headers, func(h *sarama.RecordHeader) pairJSON { return newPairJSON(h.Key, h.Value) }),
 	}
 }

@@ -98,7 +98,7 @@ func writeEntry(out io.Writer, e decodedEntry) error {
 	rows := [][]string{
 		{"ID", string(e.ID)},
 		{"State", state(e.Entry)},
-		{"Cause", console.Cell(e.Cause, nameWidth)},
+		{"Cause", console.Cell(e.Cause(), nameWidth)},
 		{"From", origin},
 		{"Written", utc(record.Timestamp)},
 		{"Parked", parked},

@@ -58,7 +58,8 @@ func (l *Letter) bookkeeping() (drop [systems]bool, movedHere bool) {
 		}
 	}
 	for system := range systems {
-		if system == l.System && system != Millrace { // Millrace's own headers have left the record, so any that remain are an earlier letter's.
+		if system == l.System {
+			drop[system] = drop[system] && system != Millrace // Millrace's own headers have left the record, so any that remain were on it in its source topic.
 			continue
 		}
 		movedHere = movedHere || drop[system] && !named[system] && system.usesMurmur2() && l.System.usesMurmur2()

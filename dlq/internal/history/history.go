@@ -29,27 +29,31 @@ type Call struct {
 // Outcome is a target, and what became of it. Its Error is that of a failure that the action led to.
 type Outcome struct {
 	format.Target
-	State State
-	how   string
+	State   State
+	how     string
+	deleted bool
 }
 
 // Log holds the calls that it was told of. The zero value is empty.
 type Log struct {
 	calls  []*Call
 	byName map[[2]string]*Call
-	parts  map[format.ActionKey]bool
+	parts  map[format.ActionKey][]*Outcome
 	open   map[format.ID][]*Outcome // by entry, the outcomes that a later fact may settle
 }
 
-// Act takes an action. One that was stored twice counts once.
+// Act takes an action. One that was stored twice counts once, and one without targets is a tombstone.
 func (l *Log) Act(a format.Action) {
 	if l.parts == nil {
-		l.byName, l.parts, l.open = map[[2]string]*Call{}, map[format.ActionKey]bool{}, map[format.ID][]*Outcome{}
+		l.byName, l.parts, l.open = map[[2]string]*Call{}, map[format.ActionKey][]*Outcome{}, map[format.ID][]*Outcome{}
 	}
-	if l.parts[a.ActionKey] || len(a.Targets) == 0 {
+	earlier, known := l.parts[a.ActionKey]
+	for _, o := range earlier {
+		o.deleted = len(a.Targets) == 0
+	}
+	if known || len(a.Targets) == 0 {
 		return
 	}
-	l.parts[a.ActionKey] = true
 	name := [2]string{a.Call, a.How}
 	call := l.byName[name]
 	if call == nil {
@@ -63,6 +67,7 @@ func (l *Log) Act(a format.Action) {
 		target.Error = ""
 		outcome := &Outcome{Target: target, how: a.How}
 		call.Outcomes, l.open[target.ID] = append(call.Outcomes, outcome), append(l.open[target.ID], outcome)
+		l.parts[a.ActionKey] = append(l.parts[a.ActionKey], outcome)
 	}
 }
 
@@ -95,7 +100,7 @@ func (o *Outcome) learn(f format.Fact) bool {
 	return true
 }
 
-// Calls returns the calls, oldest first. state must have had the same facts.
+// Calls returns the calls, oldest first, and must come last. state must have had the same facts.
 func (l *Log) Calls(state *ledger.Ledger) []*Call {
 	for id, open := range l.open {
 		status := state.Status(id)
@@ -110,5 +115,8 @@ func (l *Log) Calls(state *ledger.Ledger) []*Call {
 			}
 		}
 	}
-	return l.calls
+	return slices.DeleteFunc(l.calls, func(call *Call) bool {
+		call.Outcomes = slices.DeleteFunc(call.Outcomes, func(o *Outcome) bool { return o.deleted })
+		return len(call.Outcomes) == 0
+	})
 }
