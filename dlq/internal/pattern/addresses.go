@@ -122,8 +122,10 @@ func (s *scanner) escapedSegment(i int) int {
 func (s *scanner) findEmail(i int) {
 	const longestLocal = 64
 	if i >= s.nextLine {
-		line, _, _ := strings.Cut(s.text[i:], "\n")
-		s.nextLine = i + len(line) + 1
+		s.nextLine = len(s.text) + 1
+		if n := strings.IndexByte(s.text[i:], '\n'); n >= 0 {
+			s.nextLine = i + n + 1
+		}
 	}
 	s.emailStart, s.emailEnd = s.nextLine, s.nextLine
 	for from := i; ; {

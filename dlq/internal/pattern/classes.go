@@ -10,6 +10,7 @@ const (
 	joiner   // - and _
 	notHex   // a letter after f
 	inBase64 // + and /, which base64 has besides letters and digits
+	gap      // punctuation that may lie between a word and the value that it announces
 
 	letter       = lower | upper
 	alphanumeric = letter | digit
@@ -21,7 +22,7 @@ var classes = func() (table [256]class) {
 	for bytes, c := range map[string]class{
 		"abcdef": lower, "ghijklmnopqrstuvwxyz": lower | notHex,
 		"ABCDEF": upper, "GHIJKLMNOPQRSTUVWXYZ": upper | notHex,
-		"0123456789": digit, "-_": joiner, "+/": inBase64,
+		"0123456789": digit, "-_": joiner, "+/": inBase64, ` :=[("'\#`: gap,
 	} {
 		for _, b := range []byte(bytes) {
 			table[b] = c

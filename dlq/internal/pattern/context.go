@@ -6,23 +6,27 @@ import "strings"
 // A little punctuation may lie between them, as in `status: 503` or `state [23505]`.
 func (s *scanner) wordBefore(i int) (r role, start int) {
 	const widestGap = 4
-	end := i
-	for end > 0 && i-end < widestGap && isGap(s.text[end-1]) {
+	if s.lastAsked.position == i {
+		return s.lastAsked.role, s.lastAsked.start
+	}
+	before := s.text[max(0, i-widestGap-longestKnown-1):i]
+	end := len(before)
+	for end > 0 && len(before)-end < widestGap && classes[before[end-1]]&gap != 0 {
 		end--
 	}
 	start = end
-	for end-start <= longestKnown && is(s.text, start-1, inToken) {
+	for start > 0 && classes[before[start-1]]&inToken != 0 {
 		start--
 	}
-	return roleOf(s.text[start:end]), start
+	r, start = roleOf(before[start:end]), i-len(before)+start
+	s.lastAsked = precedingWord{i, start, r}
+	return r, start
 }
 
-func isGap(c byte) bool {
-	switch c {
-	case ' ', ':', '=', '[', '(', '"', '\'', '\\', '#':
-		return true
-	}
-	return false
+// precedingWord is an answer of wordBefore, which several rules ask about the same position.
+type precedingWord struct {
+	position, start int
+	role            role
 }
 
 // wordAfter returns the role of the word that follows position i after one space.

@@ -40,15 +40,12 @@ type output struct {
 }
 
 func (o *output) write(text string) {
-	for {
-		n := copy(o.buffer[o.length:], text)
-		o.length += n
-		if n == len(text) {
-			return
-		}
-		text = text[n:]
+	for len(text) > len(o.buffer)-o.length {
+		text = text[copy(o.buffer[o.length:], text):]
+		o.length = len(o.buffer)
 		o.forgetMiddle()
 	}
+	o.length += copy(o.buffer[o.length:], text)
 }
 
 // forgetMiddle makes room in a full buffer. What it forgets is too far from both ends to be in the pattern.

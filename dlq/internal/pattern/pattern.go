@@ -23,11 +23,14 @@ import (
 func Append(dst []byte, errorText string) []byte {
 	var s scanner
 	s.text = errorText
+	s.findEmail(0)
 	s.scan(s.skipIndent(0), len(errorText))
 	if s.wasCut() && !s.sawTrace {
 		return s.out.appendCut(dst)
 	}
-	s.endPart()
+	if s.out.partStart > 0 {
+		s.endPart()
+	}
 	return s.out.appendTo(dst)
 }
 
@@ -55,7 +58,8 @@ type scanner struct {
 	noBase64Before, noCloserBefore int
 	noQuoteBefore                  [len(quotes)]int
 
-	out output
+	lastAsked precedingWord
+	out       output
 }
 
 // scan writes the pattern of text[i:end].
@@ -104,7 +108,7 @@ func skipProse(text string, i int) int {
 			if following != ' ' {
 				return i
 			}
-		case '.', ')', '=':
+		case '.', ')', '=', ']', '<', '>':
 		default:
 			return i
 		}

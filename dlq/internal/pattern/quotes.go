@@ -66,7 +66,7 @@ func (s *scanner) namesField(start, end int) bool {
 func closingQuote(text string, start int, quote string) (position int, found bool) {
 	for i := start; i < len(text); i++ {
 		switch c := text[i]; {
-		case classes[c] != 0:
+		case c > '\'' && c != '\\' && c != '`':
 		case c == '\n':
 			return i, false
 		case c == quote[0] && strings.HasPrefix(text[i:], quote) && (c != '\'' || !is(text, i+1, alphanumeric)):
@@ -89,7 +89,7 @@ func (s *scanner) escape(i int) int {
 // isIdentifier reports whether text could be the name of a column or a field.
 func isIdentifier(text string) bool {
 	end, has := run(text, 0, inToken)
-	return end == len(text) && is(text, 0, letter) && has&notHex != 0 && !strings.Contains(text, "-")
+	return end == len(text) && is(text, 0, letter) && has&notHex != 0 && strings.IndexByte(text, '-') < 0
 }
 
 // isMessage reports whether a quotation that no word has announced stays: a URL, a sentence, or the name of a Java class.

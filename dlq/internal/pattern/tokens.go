@@ -29,6 +29,9 @@ func (s *scanner) token(start, end int, has class) int {
 	if has&(letter|digit|joiner) == letter && skip(s.text, start+1, lower) == end && end-start < longWord && has&notHex != 0 {
 		return s.capitalised(start, end)
 	}
+	if has&(digit|notHex) == digit && end-start >= len("507f1f77bcf86cd799439011") && at(s.text, end) != '.' {
+		return s.value(start, start, end) // It is a UUID or a hash, which need not be asked about any further.
+	}
 	if next := s.shape(start, end, has); next > start {
 		return next
 	}
@@ -48,7 +51,8 @@ func (s *scanner) token(start, end int, has class) int {
 // capitalised reads a word with one capital, which may start a date or one of valuePhrases.
 func (s *scanner) capitalised(start, end int) int {
 	rest := s.text[start:]
-	if word := s.text[start:end]; isOneOf(word, months) || isOneOf(word, weekdays) {
+	// A date goes on with a number or a name.
+	if next := end + len(" "); is(s.text, next, digit|upper) || at(s.text, next) == ' ' {
 		if n := timeLength(rest); n > 0 {
 			return s.replace(start, start+n, aTime)
 		}
@@ -64,7 +68,7 @@ func (s *scanner) capitalised(start, end int) int {
 // shape reads a thing with a layout of its own, such as a time, if one starts with the token text[start:end].
 func (s *scanner) shape(start, end int, has class) int {
 	rest, length, following := s.text[start:], end-start, at(s.text, end)
-	if has&(notHex|joiner) == 0 {
+	if has&(notHex|joiner) == 0 && length <= len("ffff") {
 		if following == '.' || following == ':' {
 			if n := addressLength(rest); n > 0 {
 				return s.replace(start, start+n, anAddress)
@@ -102,13 +106,15 @@ func (s *scanner) shape(start, end int, has class) int {
 
 // value replaces text[from:end], the part of an id or a number that varies. The whole of it starts at start.
 func (s *scanner) value(start, from, end int) int {
-	// Base64 is padded at its end.
-	padded := end
-	for padded < end+2 && at(s.text, padded) == '=' {
-		padded++
-	}
-	if end-start >= longWord-2 && !is(s.text, padded, inToken) && at(s.text, padded) != '"' || at(s.text, padded) == '"' && padded+1 == s.closingQuote {
-		end = padded
+	// Base64 is padded at its end. If a value follows the sign, the token is a key instead.
+	if at(s.text, end) == '=' && end-start > shortestRandom {
+		padded := end + 1
+		if at(s.text, padded) == '=' {
+			padded++
+		}
+		if !is(s.text, padded, inToken) && (at(s.text, padded) != '"' || s.inDump || padded+1 == s.closingQuote) {
+			end = padded
+		}
 	}
 	if from == start && s.isQuantity(start, end) {
 		return s.replace(from, end, aNumber)
@@ -157,10 +163,10 @@ func isRandom(token string, has class) bool {
 	if has&notHex == 0 && has != letter {
 		return roleOf(token)&term == 0
 	}
-	if _, afterFirst := run(token, 1, letter); afterFirst&upper == 0 {
+	if has&upper == 0 || skip(token, 1, lower) == len(token) {
 		return len(token) >= longWord && oddness(token, lower) > 0
 	}
-	return isOdd(token, has) && roleOf(token) == 0
+	return roleOf(token) == 0 && isOdd(token, has)
 }
 
 // isPodSuffix reports whether a segment is what Kubernetes ends a pod's name with: five letters and no vowel.
