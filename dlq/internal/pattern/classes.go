@@ -22,7 +22,7 @@ var classes = func() (table [256]class) {
 	for bytes, c := range map[string]class{
 		"abcdef": lower, "ghijklmnopqrstuvwxyz": lower | notHex,
 		"ABCDEF": upper, "GHIJKLMNOPQRSTUVWXYZ": upper | notHex,
-		"0123456789": digit, "-_": joiner, "+/": inBase64, ` :=[("'\#`: gap,
+		"0123456789": digit, "-_": joiner, "+/": inBase64, `:= [("'\#`: gap,
 	} {
 		for _, b := range []byte(bytes) {
 			table[b] = c

@@ -24,6 +24,8 @@ func (s *scanner) isCode(start, end int, has class) bool {
 	switch {
 	case before&beforeName != 0 && isIdentifier(token):
 		return true
+	case fits(s.text[end:], `>" is null`): // Java numbers the variables that it has no name for: <local4>.
+		return true
 	case !hasCodeShape(token, has):
 		return false
 	case before&beforeCode != 0:

@@ -103,6 +103,6 @@ func namesException(text string) bool {
 			return true
 		}
 	}
-	// A class may have any name, but only a class has two packages and a capital before it.
+	// A class may have any name, but only a class is a capitalised word after two packages.
 	return strings.Count(outer, ".") >= 2 && is(outer, 0, lower) && is(outer, strings.LastIndexByte(outer, '.')+1, upper)
 }

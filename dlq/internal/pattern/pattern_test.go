@@ -54,7 +54,7 @@ func TestWhatTellsFaultsApartStays(t *testing.T) {
 		`null value in column "address_2" violates constraint "uk_6dotk2kjsp8"`, "failed on the 'required' tag",
 		`Cannot invoke "String.length()" because "name" is null`, "can't read the customer's name",
 		"response from the bank: 503", "the bank responded with a 502", "POST /v1/pay -> 503", "feign.FeignException: [418] during [GET]",
-		"code DECLINED_51", "index: email_1", `"amount" is required`, "KeyError: 'amount'", "pq: deadlock detected (40P01)",
+		`because "<local4>" is null`, "code DECLINED_51", "index: email_1", `"amount" is required`, "KeyError: 'amount'", "pq: deadlock detected (40P01)",
 		"java.lang.ArrayIndexOutOfBoundsException", "DEADLINE_EXCEEDED in XMLHttpRequest",
 	} {
 		assert.Equal(t, text, of(text))

@@ -1,6 +1,9 @@
 package pattern
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 var (
 	months   = strings.Fields("January February March April May June July August September October November December")
@@ -166,10 +169,8 @@ func zoneLength(text string) int {
 		}
 	}
 	word := text[:skip(text, 0, letter)]
-	for _, name := range zones {
-		if word == name {
-			return len(word)
-		}
+	if slices.Contains(zones, word) {
+		return len(word)
 	}
 	return 0
 }
@@ -177,7 +178,6 @@ func zoneLength(text string) int {
 // durationLength returns the length of the duration that text starts with, as Go writes it (1m2.5s) or Java (PT1M2.5S).
 func durationLength(text string) int {
 	const longest = 40
-	text = text[:min(len(text), longest)]
 	i, length := 0, 0
 	iso := fits(text, "PT")
 	if iso {
@@ -186,7 +186,7 @@ func durationLength(text string) int {
 	if at(text, i) == '-' {
 		i++
 	}
-	for is(text, i, digit) {
+	for i < longest && is(text, i, digit) {
 		i = decimalEnd(text, i)
 		n := unitLength(text[i:], iso)
 		if n == 0 {

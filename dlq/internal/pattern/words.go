@@ -32,7 +32,7 @@ var vocabulary = map[role]string{
 		http1 http2 http3 h2 h2c ipv4 ipv6 ip4 ip6 tcp4 tcp6 udp4 udp6 socks5 4xx 5xx
 		s3 ec2 k8s route53 db2 sqlite3 neo4j log4j slf4j resilience4j r2dbc psycopg2 boto3 urllib3 python3 amqp091 auth0 i18n
 		amd64 arm64 line1 line2 line3 address1 address2 last4 e11000 e11001 facade decade
-		sqlstate jsonb xmlhttp`,
+		sqlstate`,
 	vendor: `ora pls tns sql err hhh hv arjuna amq amqj jms mqrc aadsts pgrst dpy ksql`,
 	currency: `usd eur gbp jpy chf cad aud nzd cny hkd sgd inr krw sek nok dkk pln czk huf ron brl mxn zar aed ils
 		thb idr myr ngn uah`,
