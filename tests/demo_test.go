@@ -65,7 +65,7 @@ func keepDemo(t *testing.T, flags ...string) (d keptDemo) {
 
 func requireDemoTable(t *testing.T, stdout string) {
 	t.Helper()
-	require.Contains(t, stdout, "Ignored 1. The bank is back: processed 3, of which 3 resolved. 7 charged, 0 pending.")
+	require.Contains(t, stdout, "Ignored 1. The bank is back: processed 6, of which 6 resolved. 11 charged, 0 pending.")
 
 	inFlight := map[string]int{}
 	for _, row := range regexp.MustCompile(`(?m)^(\S+) +[1-9]\d* [█-▏]+ +(\d+) +0 +0$`).FindAllStringSubmatch(stdout, -1) {
@@ -104,18 +104,26 @@ func requireDemoOutage(t *testing.T, stdout string) {
 func TestDemoNeedsNoSetUpAndTheCommandsThatItPrintsWork(t *testing.T) {
 	t.Parallel()
 	d := keepDemo(t)
-	require.Len(t, d.commands, 17, d.printed)
+	require.Contains(t, d.printed, `The 7 errors have 3 causes:
+
+count  cause
+4      charge order-<id>: Put "https://bank.example/pay/<id>": dial tcp <address>: connection refused
+2      charge order-<id>: wallet <id>: status 503 after <duration>
+1      decode order-<id>: invalid character <value> looking for beginning of value
+`)
+	require.Len(t, d.commands, 18, d.printed)
+	require.Regexp(t, "^dlq causes ", d.commands[0])
 	unattended := strings.NewReplacer("--all", "--all --yes", "prune", "prune --yes", "--park", "--park --yes", "oldest", "oldest --yes", "--watch", "")
 	var said strings.Builder
 	for _, command := range d.commands {
 		require.Zero(t, cli.Run(t.Context(), strings.Fields(unattended.Replace(command)), strings.NewReader(`{"pay":"card"}`), &said, &said), said.String())
 	}
-	require.Contains(t, said.String(), "Deleted 8 resolved records.")
+	require.Contains(t, said.String(), "Deleted 14 resolved records.")
 	require.Regexp(t, `with \d+ finished beyond it.\n  Last error: the parcel has no address\n`, said.String())
 	require.Equal(t, 4, strings.Count(said.String(), "Applied by 1 of 1 member"))
 	require.Regexp(t, `0-0 +pending .* parcel-10 `, said.String())
 	rest, _ := d.stop()
-	require.Equal(t, 3, strings.Count(rest, "The consumer charged"))
+	require.Equal(t, 6, strings.Count(rest, "The consumer charged"))
 }
 
 // Not parallel: its table needs idle cores.

@@ -5,11 +5,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/url"
 	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 
 	"github.com/millrace/millrace"
@@ -18,10 +22,10 @@ import (
 	"github.com/millrace/millrace/internal/retry"
 )
 
-// orders has one that is malformed, and three that need a bank.
+// orders has one that is malformed, and six that need the bank: four for a transfer, and two for a wallet.
 var orders = []string{
-	`{"pay":"card"}`, `{"pay":"bank"}`, `{"pay":card`, `{"pay":"card"}`,
-	`{"pay":"bank"}`, `{"pay":"card"}`, `{"pay":"bank"}`, `{"pay":"card"}`,
+	`{"pay":"card"}`, `{"pay":"bank"}`, `{"pay":card`, `{"pay":"wallet"}`, `{"pay":"bank"}`, `{"pay":"card"}`,
+	`{"pay":"bank"}`, `{"pay":"card"}`, `{"pay":"wallet"}`, `{"pay":"card"}`, `{"pay":"bank"}`, `{"pay":"card"}`,
 }
 
 var errLate = errors.New("the orders were not handled in time")
@@ -42,13 +46,30 @@ func (d *demo) queueTopic() string  { return d.topic + ".dlq" }
 func (s *shop) charge(msg *message.Message) error {
 	var order struct{ Pay string }
 	if err := json.Unmarshal(msg.Payload, &order); err != nil {
-		return dlq.Permanent(errors.New("the order is not valid JSON"))
+		return dlq.Permanent(fmt.Errorf("decode %s: %w", msg.UUID, err))
 	}
-	if order.Pay == "bank" && s.bankDown.Load() {
-		return errors.New("the bank does not answer")
+	if err := s.callBank(order.Pay); err != nil {
+		return fmt.Errorf("charge %s: %w", msg.UUID, err)
 	}
 	if s.charged.Add(1); s.watched.Load() {
 		s.say("The consumer charged %s: %s", console.Line(msg.UUID), console.Cell([]byte(msg.Payload), 60))
+	}
+	return nil
+}
+
+// callBank fails as an HTTP client would while the bank is down, with new ids each time. It opens no connection.
+func (s *shop) callBank(pay string) error {
+	if !s.bankDown.Load() {
+		return nil
+	}
+	switch pay {
+	case "bank":
+		server := &net.TCPAddr{IP: net.IPv4(192, 0, 2, byte(1+rand.IntN(250))), Port: 443}
+		refused := &net.OpError{Op: "dial", Net: "tcp", Addr: server, Err: errors.New("connection refused")}
+		return &url.Error{Op: "Put", URL: fmt.Sprintf("https://bank.example/pay/%08x", rand.Uint32()), Err: refused}
+	case "wallet":
+		took := time.Duration(200+rand.IntN(2000)) * time.Millisecond
+		return fmt.Errorf("wallet %s: status 503 after %v", watermill.NewULID(), took)
 	}
 	return nil
 }
@@ -128,15 +149,11 @@ func (s *shop) operate(ctx context.Context) error {
 		return err
 	}
 	s.say("\nDead letters: of %d orders, %d are charged and %d parked, while the bank is down.\n", len(orders), s.charged.Load(), len(entries))
-	rows := [][]string{{"id", "key", "attempts", "error", "payload"}}
-	for _, e := range entries {
-		rows = append(rows, []string{string(e.ID), console.Line(e.Record.Key), strconv.Itoa(e.Attempts), console.Line(e.Error), console.Line(e.Record.Value)})
-	}
-	if err := console.Table(s.out, rows); err != nil {
+	if err := s.showCauses(ctx, entries); err != nil {
 		return err
 	}
 
-	ignored, err := s.queue.Ignore(ctx, dlq.Query{ErrorContains: "JSON", Limit: 1})
+	ignored, err := s.queue.Ignore(ctx, dlq.Query{ErrorContains: "invalid character", Limit: 1})
 	if err != nil {
 		return err
 	}
@@ -156,17 +173,45 @@ func (s *shop) operate(ctx context.Context) error {
 	return nil
 }
 
+// showCauses prints the entries, no two of whose errors are the same, and then their few causes.
+func (s *shop) showCauses(ctx context.Context, entries []dlq.Entry) error {
+	rows := [][]string{{"id", "attempts", "error"}}
+	for _, e := range entries {
+		rows = append(rows, []string{string(e.ID), strconv.Itoa(e.Attempts), console.Line(e.Error)})
+	}
+	if err := console.Table(s.out, rows); err != nil {
+		return err
+	}
+	causes, err := s.queue.Causes(ctx, dlq.Query{})
+	if err != nil {
+		return err
+	}
+	s.say("\nThe %d errors have %d causes:\n", len(entries), len(causes))
+	rows = [][]string{{"count", "cause"}}
+	for _, c := range causes {
+		rows = append(rows, []string{strconv.Itoa(c.Count), console.Line(c.Pattern)})
+	}
+	return console.Table(s.out, rows)
+}
+
 func (s *shop) stayUp(ctx context.Context) error {
 	entries, err := s.placeOrders(ctx)
+	if err != nil {
+		return err
+	}
+	causes, err := s.queue.Causes(ctx, dlq.Query{})
 	if err != nil {
 		return err
 	}
 	s.watched.Store(true)
 	s.say("\n%d more are parked, and the consumer is up. In another terminal (in a clone, write\n'go run ./cmd/millrace' for 'millrace'):\n", len(entries))
 	where := fmt.Sprintf("--brokers %s --topic %s", strings.Join(s.brokers, ","), s.queueTopic())
-	s.say("  millrace dlq summary %s\n  millrace dlq preview %[1]s", where)
+	s.say("  millrace dlq causes %s\n  millrace dlq summary %[1]s", where)
+	if len(causes) > 0 {
+		s.say("  millrace dlq preview --cause %s %s", causes[0].ID, where)
+	}
 	for _, e := range entries {
-		if strings.Contains(e.Error, "JSON") {
+		if !json.Valid(e.Record.Value) {
 			s.say("  millrace dlq show %s %s", e.ID, where)
 			s.say(`  echo '{"pay":"card"}' | millrace dlq process %s --payload-file - --wait %s`, e.ID, where)
 		}
