@@ -39,6 +39,7 @@ func TestWhatVariesIsReplaced(t *testing.T) {
 		`bad order {"pay":card: invalid character 'c'`, "bad order {…: invalid character <value>",
 		"cannot save Order[id=7, name=Jane]", "cannot save Order[…]",
 		"bad bytes [1 22 255] and de ad 0f ff", "bad bytes [<n>] and <id>",
+		`no user "java.fan@example.com"`, "no user <value>",
 		"shard 1:23 is    late", "shard <id> is late",
 		"订单17不存在", "订单<id>不存在",
 	)

@@ -98,7 +98,7 @@ func isMessage(text string) bool {
 		return true
 	}
 	if strings.HasPrefix(text, "java.") || strings.HasPrefix(text, "com.") || strings.HasPrefix(text, "org.") {
-		return true
+		return !strings.Contains(text, "@")
 	}
 	const fewestWords = 4
 	words := 1
