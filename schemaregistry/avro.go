@@ -2,8 +2,6 @@ package schemaregistry
 
 import (
 	"errors"
-	"fmt"
-	"strings"
 
 	"github.com/twmb/avro"
 	"github.com/twmb/avro/atype"
@@ -37,106 +35,6 @@ type avroField struct {
 }
 
 const avroUnion = "union"
-
-func compileAvro(s source) (schema, error) {
-	// The registry has accepted the names, and some registries accept more than the specification does.
-	anyName := avro.WithLaxNames(func(string) error { return nil })
-	var known avro.SchemaCache
-	for _, ref := range s.references {
-		if _, err := known.Parse(ref.text, anyName); err != nil {
-			return nil, fmt.Errorf("%s: %w", ref.name, err)
-		}
-	}
-	parsed, err := known.Parse(s.text, anyName)
-	if err != nil {
-		return nil, err
-	}
-	binary, err := avro.Parse(string(parsed.Canonical()), anyName)
-	if err != nil {
-		return nil, err
-	}
-	root, err := avroNames{}.resolve(parsed.Root(), "")
-	if err != nil {
-		return nil, err
-	}
-	return &avroSchema{binary, root}, nil
-}
-
-// avroNames holds the named types that have been defined so far, by their full names.
-type avroNames map[string]*avroType
-
-func (names avroNames) resolve(node *avro.SchemaNode, namespace string) (*avroType, error) {
-	t := &avroType{kind: node.Type, name: node.Type, logical: logicalTypeOf(node), symbols: node.Symbols, size: node.Size}
-	var err error
-	switch node.Type {
-	case atype.Null, atype.Boolean, atype.Int, atype.Long, atype.Float, atype.Double, atype.String, atype.Bytes:
-	case atype.Array:
-		t.element, err = names.resolve(node.Items, namespace)
-	case atype.Map:
-		t.element, err = names.resolve(node.Values, namespace)
-	case atype.Enum, atype.Fixed:
-		names.define(t, node)
-	case atype.Record, atype.Error:
-		t.kind = atype.Record
-		names.define(t, node)
-		err = names.resolveFields(t, node)
-	default:
-		if node.Branches == nil {
-			return names.find(node.Type, namespace)
-		}
-		t.kind = avroUnion
-		err = names.resolveBranches(t, node, namespace)
-	}
-	return t, err
-}
-
-func (names avroNames) define(t *avroType, node *avro.SchemaNode) {
-	t.name = fullName(node.Name, node.Namespace)
-	names[t.name] = t
-}
-
-func (names avroNames) find(name, namespace string) (*avroType, error) {
-	for _, full := range []string{fullName(name, namespace), name} {
-		if t, ok := names[full]; ok {
-			return t, nil
-		}
-	}
-	return nil, fmt.Errorf("the type %q is not defined", name)
-}
-
-func (names avroNames) resolveFields(record *avroType, node *avro.SchemaNode) error {
-	namespace := record.name[:max(strings.LastIndex(record.name, "."), 0)]
-	for _, field := range node.Fields {
-		t, err := names.resolve(&field.Type, namespace)
-		if err != nil {
-			return err
-		}
-		record.fields = append(record.fields, avroField{field.Name, t})
-	}
-	return nil
-}
-
-func (names avroNames) resolveBranches(union *avroType, node *avro.SchemaNode, namespace string) error {
-	for _, branch := range node.Branches {
-		t, err := names.resolve(&branch, namespace)
-		switch {
-		case err != nil:
-			return err
-		case t.kind == atype.Null:
-			union.nullable = true
-		default:
-			union.branches = append(union.branches, t)
-		}
-	}
-	return nil
-}
-
-func fullName(name, namespace string) string {
-	if namespace == "" || strings.Contains(name, ".") {
-		return strings.TrimPrefix(name, ".")
-	}
-	return namespace + "." + name
-}
 
 func (s *avroSchema) choose(afterID []byte) (format, []byte, error) { return s, afterID, nil }
 

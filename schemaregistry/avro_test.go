@@ -219,7 +219,7 @@ func avroLeaves(name string) []avroCase {
 			rapid.Map(rapid.Int64Range(1-1e18, 1e18-1), func(n int64) []byte { return binary.BigEndian.AppendUint64(nil, uint64(n)) })},
 		{name, fmt.Sprintf(`{"type":"enum","name":%q,"symbols":["NaN","long"]}`, name), rapid.Map(rapid.Int64Range(0, 1), avroLong)},
 	}
-	for _, unit := range strings.Fields("time-micros timestamp-millis timestamp-micros timestamp-nanos local-timestamp-millis local-timestamp-nanos") {
+	for unit := range strings.FieldsSeq("time-micros timestamp-millis timestamp-micros timestamp-nanos local-timestamp-millis local-timestamp-nanos") {
 		leaves = append(leaves, avroCase{"long", logical("long", unit), longs})
 	}
 	return leaves
@@ -310,4 +310,17 @@ func TestADecimalIsShownAsItsExactValue(t *testing.T) {
 		require.NoError(t, json.Unmarshal(text, &shown))
 		require.Equal(t, big.NewRat(n, int64(math.Pow10(scale))).FloatString(scale), shown)
 	})
+}
+
+func TestAnAvroSchemaThatOnlyARegistryAcceptsStillDecodes(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	value := r.Add(registrytest.Avro, `{"type":"record","name":"Order","namespace":"my-shop","fields":[
+		{"name":"default","type":"string","default":null},
+		{"name":"größe","type":["null","int"],"default":"null"},
+		{"name":"total","type":{"type":"bytes","logicalType":"decimal","precision":1,"scale":2}}]}`).
+		Frame(slices.Concat(avroText("a"), avroLong(0), avroBytes(1)))
+	const want = `{"default":"a","größe":null,"total":"AQ=="}`
+	assert.Equal(t, want, r.mustShow(value))
+	assert.Equal(t, value, r.mustEdit(value, want))
 }

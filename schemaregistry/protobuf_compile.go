@@ -10,7 +10,6 @@ import (
 	"github.com/bufbuild/protocompile"
 	"github.com/bufbuild/protocompile/parser"
 	"github.com/bufbuild/protocompile/reporter"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protopath"
 	"google.golang.org/protobuf/reflect/protorange"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -96,7 +95,7 @@ func simplifyOptions(file *descriptorpb.FileDescriptorProto) error {
 			switch {
 			case slices.ContainsFunc(option.GetName(), (*descriptorpb.UninterpretedOption_NamePart).GetIsExtension):
 			case messageOptions != nil && option.GetName()[0].GetNamePart() == "map_entry":
-				messageOptions.MapEntry = proto.Bool(option.GetIdentifierValue() == "true")
+				messageOptions.MapEntry = new(option.GetIdentifierValue() == "true")
 			default:
 				kept.Append(all.Get(i))
 			}

@@ -239,3 +239,17 @@ func TestAnyProtobufValueComesBackFromItsJSONByteForByte(t *testing.T) {
 		require.Equal(t, value, back, text)
 	})
 }
+
+func TestOptionsThatChangeTheEncodingAreKept(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	for _, text := range []string{
+		`syntax = "proto3"; option java_package = "shop"; enum E { option allow_alias = true; A = 0; B = 0; }
+			message M { repeated int32 n = 1 [packed = false, json_name = "other"]; }`,
+		`edition = "2023"; message M { repeated int32 n = 1 [features.repeated_field_encoding = EXPANDED]; }`,
+	} {
+		value := firstMessage(r.Add(registrytest.Protobuf, text), protoNumber(1, 5), protoNumber(1, 6))
+		assert.Equal(t, `{"n":[5,6]}`, r.mustShow(value))
+		assert.Equal(t, value, r.mustEdit(value, `{"n":[5,6]}`))
+	}
+}
