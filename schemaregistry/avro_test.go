@@ -56,6 +56,7 @@ func TestAvroValuesAreShownInTheirReadableForm(t *testing.T) {
 		{avroState, avroLong(1), `"PAID"`},
 		{avroMoney, avroBytes(0xfb), `"-0.05"`},
 		{avroMoney, avroBytes(0, 0x80), `"1.28"`},
+		{avroMoney, avroBytes(0x80), `"-1.28"`},
 		{`{"type":"fixed","name":"F","size":3,"logicalType":"decimal","precision":4}`, []byte{0xff, 0xff, 0x80}, `"-128"`},
 		{`{"type":"fixed","name":"F","size":16,"logicalType":"uuid"}`, []byte("0123456789abcdef"), `"30313233-3435-3637-3839-616263646566"`},
 		{logical("long", "timestamp-millis"), avroLong(-1), `"1969-12-31T23:59:59.999Z"`},
