@@ -24,11 +24,15 @@ linters:
     depguard:
       rules:
         library: # what users of the root package compile
-          files: ["!$test", "!**/internal/cli/**", "!**/internal/demo/**", "!**/cmd/**", "!**/millracetest/**", "!**/schemaregistry/**", "!**/tests/**"]
+          files: ["!$test", "!**/internal/cli/**", "!**/internal/demo/**", "!**/cmd/**", "!**/internal/logintest/**", "!**/millracetest/**", "!**/schemaregistry/**", "!**/tests/**"]
           deny:
             - pkg: github.com/twmb
             - pkg: github.com/spf13
             - pkg: github.com/schollz
+        aws: # only programs that ask for MSK IAM compile the SDK
+          files: ["!$test", "!**/mskiam/**"]
+          deny:
+            - pkg: github.com/aws
     exhaustive:
       default-signifies-exhaustive: true
     nolintlint:

@@ -78,13 +78,19 @@ func webURL(given setting) (*url.URL, error) {
 	if err != nil || address.Host == "" || address.Scheme != "http" && address.Scheme != "https" {
 		return nil, fmt.Errorf("%s must be a URL that begins with https:// or http://", given.name)
 	}
+	if strings.Contains(address.Path+address.RawQuery+address.Fragment, "@") { // A password's /, ? or # has ended the host early.
+		return nil, fmt.Errorf("%s must be a URL in which the password is percent-encoded", given.name)
+	}
 	return address, nil
 }
 
 // tokenServerTLS takes Java's settings from among the JAAS options, and librdkafka's from https.ca.*. Neither uses the brokers'.
 func (s *settings) tokenServerTLS(jaas map[string]string) (*tls.Config, error) {
+	if source := s.find("https.ca.location", "https.ca.pem"); source.value != "" {
+		pool, err := authorities(source, "")
+		return &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: pool}, err
+	}
 	options := &settings{file: maps.Clone(jaas)}
-	options.file["ssl.ca.location"], options.file["ssl.ca.pem"] = s.take("https.ca.location"), s.take("https.ca.pem")
 	config, err := tlsSettings{settings: options}.config()
 	return config, cmp.Or(options.err, err)
 }

@@ -7,6 +7,8 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -34,6 +36,9 @@ func openStore(source setting, password string) (store, error) {
 	if !strings.HasPrefix(source.name, "MILLRACE_") && !strings.HasSuffix(source.name, ".location") {
 		return readPEM(source.value)
 	}
+	if entries, err := os.ReadDir(source.value); err == nil && strings.HasSuffix(source.name, ".ca.location") {
+		return readAuthorities(source.value, entries), nil
+	}
 	content, err := readFile(source.value)
 	if err != nil {
 		return store{}, err
@@ -43,6 +48,16 @@ func openStore(source setting, password string) (store, error) {
 		return store{}, fmt.Errorf("%s: %w", source.value, err)
 	}
 	return found, nil
+}
+
+// readAuthorities reads a directory such as /etc/ssl/certs, which librdkafka takes. What else is in it is passed over.
+func readAuthorities(directory string, entries []os.DirEntry) (found store) {
+	for _, entry := range entries {
+		content, _ := readFile(filepath.Join(directory, entry.Name()))
+		more, _ := readPEM(string(content))
+		found.certificates = append(found.certificates, more.certificates...)
+	}
+	return found
 }
 
 func readStore(content []byte, password string) (store, error) {

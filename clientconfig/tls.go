@@ -1,6 +1,7 @@
 package clientconfig
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -30,7 +31,9 @@ func (t tlsSettings) find(names ...string) setting {
 
 func (t tlsSettings) config() (config *tls.Config, err error) {
 	config = &tls.Config{MinVersion: tls.VersionTLS12}
-	if config.RootCAs, err = t.authorities(); err != nil {
+	t.find("ssl.truststore.type") // The content tells the type.
+	trusted := t.find("MILLRACE_TLS_CA", "ssl.truststore.location", "ssl.ca.location", "ssl.truststore.certificates", "ssl.ca.pem")
+	if config.RootCAs, err = authorities(trusted, t.find("ssl.truststore.password").value); err != nil {
 		return nil, err
 	}
 	if config.Certificates, err = t.identities(); err != nil {
@@ -55,10 +58,7 @@ func (t tlsSettings) config() (config *tls.Config, err error) {
 }
 
 // authorities returns nil for the system's.
-func (t tlsSettings) authorities() (*x509.CertPool, error) {
-	t.find("ssl.truststore.type") // The content tells the type.
-	password := t.find("ssl.truststore.password").value
-	source := t.find("MILLRACE_TLS_CA", "ssl.truststore.location", "ssl.ca.location", "ssl.truststore.certificates", "ssl.ca.pem")
+func authorities(source setting, password string) (*x509.CertPool, error) {
 	if source.value == "" || source.value == "probe" { // "probe" is librdkafka's word for the system's.
 		return nil, nil
 	}
@@ -79,10 +79,8 @@ func (t tlsSettings) authorities() (*x509.CertPool, error) {
 // identities returns the client's certificates, if it has any. A server is shown the first that it would accept.
 func (t tlsSettings) identities() ([]tls.Certificate, error) {
 	t.find("ssl.keystore.type")
-	password, keyPassword := t.find("ssl.keystore.password").value, t.find("ssl.key.password").value
-	if keyPassword == "" {
-		keyPassword = password
-	}
+	password := t.find("ssl.keystore.password").value
+	keyPassword := cmp.Or(t.find("ssl.key.password").value, password)
 	certificate := t.find("MILLRACE_TLS_CERT", "ssl.keystore.location", "ssl.certificate.location", "ssl.keystore.certificate.chain", "ssl.certificate.pem")
 	key := t.find("MILLRACE_TLS_KEY", "ssl.key.location", "ssl.keystore.key", "ssl.key.pem")
 

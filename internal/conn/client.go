@@ -6,10 +6,6 @@ package conn
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"io"
-	"strings"
 	"sync"
 	"time"
 
@@ -46,7 +42,7 @@ func New(brokers []string, config *sarama.Config) (*Client, error) {
 // fit returns a copy of config that dials through d, and does not back off once d is severed.
 func (d *dialer) fit(config *sarama.Config) *sarama.Config {
 	own := *config
-	own.Net.Proxy.Enable, own.Net.Proxy.Dialer = true, d
+	d.install(&own)
 	own.Metadata.Full = false
 	pause, pauseFunc := own.Metadata.Retry.Backoff, own.Metadata.Retry.BackoffFunc
 	own.Metadata.Retry.BackoffFunc = func(retries, maxRetries int) time.Duration {
@@ -89,17 +85,4 @@ func (c *Client) Do(ctx context.Context, requests func() error) error {
 		return context.Cause(ctx)
 	}
 	return err
-}
-
-// Explain is NameBrokers for a failure to connect. Some brokers refuse a login by hanging up.
-func Explain(brokers []string, config *sarama.Config, err error) error {
-	if config.Net.SASL.Enable && errors.Is(err, io.EOF) {
-		err = fmt.Errorf("%w; the broker hung up, so check the SASL user, password and mechanism, and TLS", err)
-	}
-	return NameBrokers(brokers, err)
-}
-
-// NameBrokers adds the addresses to err. sarama's errors often leave them out.
-func NameBrokers(brokers []string, err error) error {
-	return fmt.Errorf("brokers %s: %w", strings.Join(brokers, ","), err)
 }

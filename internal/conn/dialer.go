@@ -16,12 +16,13 @@ type dialer struct {
 	ctx    context.Context // ends when severed
 	cancel context.CancelFunc
 
-	mu   sync.Mutex
-	open map[*socket]struct{}
+	mu      sync.Mutex
+	open    map[*socket]struct{}
+	closing chan struct{} // is closed, and replaced, by closeAll
 }
 
 func newDialer(config *sarama.Config) *dialer {
-	d := &dialer{open: map[*socket]struct{}{}}
+	d := &dialer{open: map[*socket]struct{}{}, closing: make(chan struct{})}
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	if config.Net.Proxy.Enable {
 		d.dial = cancellable(config.Net.Proxy.Dialer.Dial)
@@ -98,6 +99,15 @@ func (d *dialer) closeAll() {
 		_ = s.Conn.Close()
 	}
 	clear(d.open)
+	close(d.closing)
+	d.closing = make(chan struct{})
+}
+
+// nextClosing returns a channel that the next closeAll closes.
+func (d *dialer) nextClosing() <-chan struct{} {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.closing
 }
 
 type socket struct {

@@ -33,7 +33,7 @@ func NewLifetime(ctx context.Context, config *sarama.Config) *Lifetime {
 	l.dialer.dial = abortable(l.dialer.dial, config.Producer.RequiredAcks != sarama.NoResponse)
 
 	own := *config
-	own.Net.Proxy.Enable, own.Net.Proxy.Dialer = true, l.dialer
+	l.dialer.install(&own)
 	own.Metadata.Retry.BackoffFunc = l.backoff(own.Metadata.Retry.Backoff, own.Metadata.Retry.BackoffFunc)
 	own.Producer.Retry.BackoffFunc = l.backoff(own.Producer.Retry.Backoff, own.Producer.Retry.BackoffFunc)
 	own.Producer.Transaction.Retry.BackoffFunc = l.backoff(own.Producer.Transaction.Retry.Backoff, own.Producer.Transaction.Retry.BackoffFunc)
