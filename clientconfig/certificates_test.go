@@ -57,8 +57,9 @@ func (id identity) certPEM() string { return pemOf("CERTIFICATE", id.chain[0].Ra
 func (id identity) keyDER() []byte  { return must(x509.MarshalPKCS8PrivateKey(id.key)) }
 func (id identity) keyPEM() string  { return pemOf("PRIVATE KEY", id.keyDER()) }
 
-// jksOf returns a store with only key entries, in the given order.
-func jksOf(password string, identities ...identity) []byte {
+// jksOf returns a store with only key entries, in the given order. Its password is "s3cr".
+func jksOf(identities ...identity) []byte {
+	const password = "s3cr"
 	store := keystore.New()
 	for i, own := range identities {
 		entry := keystore.PrivateKeyEntry{PrivateKey: own.keyDER()}

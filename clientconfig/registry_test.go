@@ -46,7 +46,7 @@ func TestTheRegistryHasItsOwnStores(t *testing.T) {
 	server.StartTLS()
 	defer server.Close()
 	client := load(t, anyBroker+"schema.registry.url="+server.URL+"\nschema.registry.ssl.truststore.location="+file(t, authority.certPEM())+
-		"\nschema.registry.ssl.keystore.password=s3cr\nschema.registry.ssl.keystore.location="+file(t, jksOf("s3cr", authority.issue("ops"))),
+		"\nschema.registry.ssl.keystore.password=s3cr\nschema.registry.ssl.keystore.location="+file(t, jksOf(authority.issue("ops"))),
 		env{"TLS_CA": file(t, newAuthority().certPEM())})
 
 	request := must(http.NewRequestWithContext(t.Context(), http.MethodGet, client.SchemaRegistry.URL, nil))

@@ -24,8 +24,8 @@ func TestAuthoritiesAreReadInEveryForm(t *testing.T) {
 	cluster := startBroker(t, kfake.TLS(authority.serverConfig(server))) + ssl + "ssl.keystore.location=" + file(t, own.keyPEM()+own.certPEM()) + "\n"
 	at := func(content []byte) string { return "ssl.truststore.location=" + file(t, content) }
 	for name, trust := range map[string]string{
-		"a JKS with only the authority's key entry": at(jksOf("s3cr", authority)) + "\nssl.truststore.password=s3cr",
-		"the broker's own JKS, with no password":    at(jksOf("s3cr", server)),
+		"a JKS with only the authority's key entry": at(jksOf(authority)) + "\nssl.truststore.password=s3cr",
+		"the broker's own JKS, with no password":    at(jksOf(server)),
 		"the broker's own PKCS12":                   at(must(pkcs12.Modern.Encode(server.key, server.chain[0], nil, "s3cr"))) + "\nssl.truststore.password=s3cr",
 		"DER":                                       at(authority.chain[0].Raw),
 		"a bundle with text and a bad certificate":  at([]byte("Bag Attributes\n" + pemOf("CERTIFICATE", []byte("bad")) + other.certPEM() + authority.certPEM())),
@@ -35,7 +35,7 @@ func TestAuthoritiesAreReadInEveryForm(t *testing.T) {
 		assert.NoError(t, publish(t, load(t, cluster+trust, nil)), name)
 	}
 	// Java trusts a key entry's own certificate, and not those above it.
-	assert.ErrorContains(t, publish(t, load(t, cluster+at(jksOf("s3cr", own)), nil)), "unknown authority")
+	assert.ErrorContains(t, publish(t, load(t, cluster+at(jksOf(own)), nil)), "unknown authority")
 	assert.Nil(t, load(t, cluster+"ssl.ca.location=probe", nil).Sarama.Net.TLS.Config.RootCAs)
 }
 
@@ -51,7 +51,7 @@ func TestTheClientsKeyIsReadInEveryForm(t *testing.T) {
 	}
 	encrypted := pemOf("ENCRYPTED PRIVATE KEY", must(pkcs8.MarshalPrivateKey(own.key, []byte("s3cr-key"), nil)))
 	for name, keys := range map[string]string{
-		"a JKS whose second key is the right one": at(jksOf("s3cr", stranger, own)),
+		"a JKS whose second key is the right one": at(jksOf(stranger, own)),
 		"a PKCS12 that begins with another":       at(must(pkcs12.Modern.Encode(own.key, stranger.chain[0], []*x509.Certificate{middle.chain[0], own.chain[0]}, "s3cr"))),
 		"a PEM chain from the top down":           at([]byte(authority.certPEM() + middle.certPEM() + own.certPEM() + own.keyPEM())),
 		"an encrypted PEM key":                    at([]byte(encrypted+chain)) + "\nssl.key.password=s3cr-key",
@@ -107,7 +107,7 @@ func TestAStoreThatCannotBeUsedSaysWhy(t *testing.T) {
 		"does not match the certificate":        keys(own.keyPEM() + other.certPEM()),
 		"encrypted; give ssl.key.password":      keys(encrypted),
 		"does not open the key (pkcs8":          keys(encrypted) + "ssl.key.password=s3cr-wrong",
-		"ssl.key.password does not open the ke": keys(string(jksOf("s3cr", own))) + "ssl.key.password=s3cr-wrong",
+		"ssl.key.password does not open the ke": keys(string(jksOf(own))) + "ssl.key.password=s3cr-wrong",
 		"OpenSSL's old encryption":              keys(strings.Replace(own.keyPEM(), "\n", "\nProc-Type: 4,ENCRYPTED\n", 1) + own.certPEM()),
 		"the private key is damaged":            keys(pemOf("PRIVATE KEY", []byte("s3cr")) + own.certPEM()),
 		"ssl.keystore.key: it holds no whole":   anyBroker + ssl + "ssl.keystore.key=" + own.keyPEM(),

@@ -20,6 +20,7 @@ import (
 
 	"github.com/aws/aws-msk-iam-sasl-signer-go/signer"
 	"github.com/aws/aws-sdk-go-v2/aws"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials"
 	"github.com/aws/aws-sdk-go-v2/credentials/processcreds"
@@ -37,6 +38,8 @@ func newIssuer(settings login.MSK) (login.Issue, error) {
 	sdk, err := config.LoadDefaultConfig(ctx,
 		config.WithRegion(cmp.Or(settings.Region, regionOf(settings.Brokers))),
 		config.WithSharedConfigProfile(settings.Option("awsProfileName")),
+		// The SDK's look-up of credentials outlives its caller's context, and later callers wait for it.
+		config.WithHTTPClient(awshttp.NewBuildableClient().WithTimeout(login.DefaultTimeout)),
 		config.WithCredentialsCacheOptions(renewEarly))
 	if err != nil {
 		return nil, fmt.Errorf("cannot read AWS's settings for MSK IAM: %w", err)

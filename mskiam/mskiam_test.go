@@ -132,6 +132,13 @@ func TestAProfileIsUsed(t *testing.T) {
 	assert.ErrorContains(t, err, "misspelt")
 }
 
+// grantRole answers as STS does.
+func grantRole(w http.ResponseWriter, accessKey string, lifetime time.Duration) {
+	_, _ = fmt.Fprintf(w, `<AssumeRoleResponse><AssumeRoleResult><Credentials><AccessKeyId>%s</AccessKeyId><SecretAccessKey>s3cr</SecretAccessKey>
+		<SessionToken>session</SessionToken><Expiration>%s</Expiration></Credentials></AssumeRoleResult></AssumeRoleResponse>`,
+		accessKey, time.Now().Add(lifetime).UTC().Format(time.RFC3339))
+}
+
 func TestARoleIsAssumedAgainBeforeItsCredentialsExpire(t *testing.T) {
 	logintest.IsolateAWS(t)
 	var assumed atomic.Int32
@@ -139,9 +146,7 @@ func TestARoleIsAssumedAgainBeforeItsCredentialsExpire(t *testing.T) {
 		assert.Regexp(t, `Credential=CALLER/\d+/us-west-2/sts/`, r.Header.Get("Authorization"))
 		assert.Equal(t, []string{"arn:aws:iam::123456789012:role/ops", "billing", "outside"},
 			[]string{r.FormValue("RoleArn"), r.FormValue("RoleSessionName"), r.FormValue("ExternalId")})
-		_, _ = fmt.Fprintf(w, `<AssumeRoleResponse><AssumeRoleResult><Credentials><AccessKeyId>ROLE%d</AccessKeyId><SecretAccessKey>s3cr</SecretAccessKey>
-			<SessionToken>session</SessionToken><Expiration>%s</Expiration></Credentials></AssumeRoleResult></AssumeRoleResponse>`,
-			assumed.Add(1), time.Now().Add(62*time.Second).UTC().Format(time.RFC3339))
+		grantRole(w, fmt.Sprint("ROLE", assumed.Add(1)), 62*time.Second)
 	}))
 	defer sts.Close()
 	t.Setenv("AWS_ENDPOINT_URL", sts.URL)
@@ -150,6 +155,27 @@ func TestARoleIsAssumedAgainBeforeItsCredentialsExpire(t *testing.T) {
 		`awsStsRegion="us-west-2" awsRoleExternalId="outside" awsRoleAccessKeyId="CALLER" awsRoleSecretAccessKey="s3cr";`)
 	require.Equal(t, "ROLE1 eu-west-1", signer(t, client))
 	require.Eventually(t, func() bool { return signer(t, client) != "ROLE1 eu-west-1" }, 55*time.Second, 50*time.Millisecond)
+}
+
+func TestARequestThatSTSLeavesUnansweredIsMadeAgain(t *testing.T) {
+	logintest.IsolateAWS(t)
+	var asked atomic.Int32
+	sts := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		assert.NoError(t, r.ParseForm()) // The server notices a hang-up only once the body is read.
+		if asked.Add(1) == 1 {
+			<-r.Context().Done()
+		}
+		grantRole(w, "ROLE", time.Hour)
+	}))
+	defer sts.Close()
+	defer sts.CloseClientConnections()
+	t.Setenv("AWS_ENDPOINT_URL", sts.URL)
+	t.Setenv("AWS_REGION", "eu-west-1")
+	tokens := mustLoad(t, onLoopback+iam+module+`awsRoleArn="arn:aws:iam::123456789012:role/ops";`).Sarama.Net.SASL.TokenProvider
+	require.Eventually(t, func() bool {
+		_, err := tokens.Token()
+		return err == nil
+	}, 45*time.Second, 50*time.Millisecond)
 }
 
 func TestMissingCredentialsAreNamedAndABadProcessesOutputIsNot(t *testing.T) {
