@@ -96,12 +96,15 @@ sasl.jaas.config=org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginMo
 	passOne := func() {
 		sent++
 		require.NoError(t, publisher.Publish(tp.name, message.NewMessage(strconv.Itoa(sent), nil)))
-		select {
-		case msg := <-messages:
-			require.Equal(t, strconv.Itoa(sent), msg.UUID)
-			msg.Ack()
-		case <-time.After(patience):
-			require.FailNow(t, "no message has come")
+		// A member that could not log in for a while has lost its partition, and gets earlier messages again.
+		for last := ""; last != strconv.Itoa(sent); {
+			select {
+			case msg := <-messages:
+				last = msg.UUID
+				msg.Ack()
+			case <-time.After(patience):
+				require.FailNow(t, "the message has not come")
+			}
 		}
 	}
 	// A token is renewed after half of its life, so the first has expired when the fourth is issued.
@@ -116,6 +119,10 @@ sasl.jaas.config=org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginMo
 		return strings.Contains(fmt.Sprint(logger.Captured()), "503 Service Unavailable")
 	})
 	server.Instead(nil)
+	until(t, "there is a token again", func() bool {
+		_, err := counter.provider.Token()
+		return err == nil
+	})
 	passOne()
 	assert.NotRegexp(t, "s3cr|eyJ", fmt.Sprint(logger.Captured()))
 
