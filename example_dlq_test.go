@@ -58,15 +58,16 @@ func Example_deadLetters() {
 		check(err)
 	}
 
-	entries, err := queue.Preview(ctx, dlq.Query{Group: "billing", Limit: 20})
+	causes, err := queue.Causes(ctx, dlq.Query{Group: "billing"})
 	if err != nil {
 		log.Panic(err)
 	}
-	for _, e := range entries {
-		fmt.Printf("%s %q %q\n", e.ID, e.Error, e.Record.Value)
+	for _, c := range causes {
+		fmt.Printf("%d entries: %s\n", c.Count, c.Pattern)
 	}
 
-	result, err := queue.Process(ctx, dlq.Query{ErrorContains: "currency", All: true}, dlq.ProcessOptions{
+	result, err := queue.Process(ctx, dlq.Query{Cause: causes[0].ID, All: true}, dlq.ProcessOptions{
+		Reason: "the shop sent EURO for EUR",
 		Edit: func(e dlq.Entry) (*sarama.ConsumerMessage, error) {
 			e.Record.Value = bytes.ReplaceAll(e.Record.Value, []byte("EURO"), []byte("EUR"))
 			return e.Record, nil
@@ -79,7 +80,7 @@ func Example_deadLetters() {
 	cancel()
 	check(<-ended)
 	// Output:
-	// 0-0 "unknown currency" "10 EURO"
+	// 1 entries: unknown currency
 	// charged 10 EUR
 	// {Matched:1 Resolved:1 Queued:0 Failed:0}
 }

@@ -3,6 +3,7 @@ package tests
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"runtime"
 	"strconv"
 	"sync"
@@ -58,6 +59,49 @@ func BenchmarkQueue(b *testing.B) {
 					"first-page-ms": millis(func() { require.Len(b, q.preview(dlq.Query{Limit: 20}), 20) }),
 					"last-page-ms":  millis(func() { require.Len(b, q.preview(dlq.Query{Skip: n - 20}), 20) }),
 					"summary-ms":    summary, "summary-x-raw-time": summary / raw, "held-B/entry": float64(held) / float64(n),
+				}
+			})
+		})
+	}
+}
+
+// BenchmarkCauses times Causes and searches beside Summary, on 1,000,000 entries. Where all have one error,
+// Summary has no million rows to make, and so is at its fastest. The heap is weighed at the last entry of a search.
+func BenchmarkCauses(b *testing.B) {
+	const n = 1_000_000
+	r := rand.New(rand.NewPCG(1, 1))
+	for _, c := range []struct {
+		name    string
+		size    int
+		errorOf func(int) string
+	}{
+		{"four-faults/100B", 100, func(i int) string { return realisticError(i%4, r) }},
+		{"four-faults/1kB", 1000, func(i int) string { return realisticError(i%4, r) }},
+		{"one-error/100B", 100, func(int) string { return realisticError(0, rand.New(rand.NewPCG(1, 1))) }},
+		{"all-differ/100B", 100, func(i int) string { return "no such" + wordOf(i) }},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			q := newTopic(b, 8).queue()
+			q.fillWithErrors(n, c.size, c.errorOf)
+			seconds := func(work func() error) float64 {
+				runtime.GC()
+				return 1 / perSecond(1, func() { require.NoError(b, work()) })
+			}
+			medians(b, func() map[string]float64 {
+				var causes []dlq.Cause
+				summary := seconds(func() error { return second(q.Summary(b.Context(), dlq.Query{})) })
+				grouping := seconds(func() (err error) { causes, err = q.Causes(b.Context(), dlq.Query{}); return err })
+				search := seconds(func() error { return second(q.Preview(b.Context(), dlq.Query{Contains: "order-17"})) })
+				rows := len(causes)
+				causes = nil
+				before, held := liveHeap(), 0
+				for _, err := range q.Entries(b.Context(), dlq.Query{Contains: "/", Skip: n - 1}) {
+					require.NoError(b, err)
+					held = liveHeap() - before
+				}
+				return map[string]float64{
+					"summary-s": summary, "causes-x-summary": grouping / summary, "search-x-summary": search / summary,
+					"causes": float64(rows), "held-B/entry": float64(held) / n,
 				}
 			})
 		})

@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -34,7 +35,7 @@ func realisticError(fault int, r *rand.Rand) string {
 // fillWithErrors creates the queue's topic with n letters, whose errors come from errorOf.
 func (q *queue) fillWithErrors(n, size int, errorOf func(i int) string) {
 	q.letters.create(1)
-	value := make([]byte, size)
+	value := bytes.Repeat([]byte(`{"order":"7","items":[{"sku":"or-1"}]}`), size)[:size]
 	for from := 0; from < n; from += 100_000 {
 		var records []*sarama.ProducerMessage
 		for i := from; i < min(n, from+100_000); i++ {

@@ -135,6 +135,8 @@ func TestHistoryOfManyEntriesIsOneAction(t *testing.T) {
 	q.command(0, "ignore", "--all", "--yes", "--reason", "load test\x1b[2J")
 	require.Regexp(t, `^WHEN .*\n\S+Z +\S+ +ignore +0-0,0-1,0-2,0-3,0-4 and 2495 more +2500 resolved\n  reason: load test\\x1b\[2J\n$`, q.command(0, "history"))
 	require.Less(t, len(q.state.records())-len(q.facts()), 20, "the history has a record for many entries")
+	// The first release reads only the keys that have an ID in second place.
+	require.Regexp(t, `^history/`+q.letters.id()+`/\w+/1$`, string(q.state.records()[0].Key))
 }
 
 func TestCommandShowsAnEntrysHistory(t *testing.T) {

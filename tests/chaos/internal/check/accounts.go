@@ -21,6 +21,7 @@ func (c *checker) checkAccounts() {
 		for _, letter := range m.letters {
 			c.checkCause(m, letter, failedBefore[keyLane(m)])
 			c.checkResolution(m, letter)
+			c.checkActions(letter)
 		}
 		for _, d := range m.replays {
 			c.checkReplay(m, d)
@@ -62,6 +63,15 @@ func (c *checker) checkResolution(m *message, letter *history.Letter) {
 	}
 	if !backed {
 		c.violate(Accounts, "dead letter %s of %v is resolved as %q, but nothing of the kind happened", letter.Entry, m.Place, letter.Resolution)
+	}
+}
+
+// checkActions wants the queue's history to name the action that resolved an entry. Only a held entry needs none.
+func (c *checker) checkActions(letter *history.Letter) {
+	kind := map[history.Resolution]string{history.Ignored: "ignore", history.Replayed: "replay"}[letter.Resolution]
+	unasked := letter.Held && letter.Resolution == history.Replayed
+	if kind != "" && !unasked && !slices.Contains(letter.Actions, history.Action{Kind: kind, Outcome: "resolved"}) {
+		c.violate(Accounts, "dead letter %s is resolved as %q, but the queue's history has %v", letter.Entry, letter.Resolution, letter.Actions)
 	}
 }
 

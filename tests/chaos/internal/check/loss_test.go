@@ -63,6 +63,7 @@ func TestDeadLettersMustBalance(t *testing.T) {
 			s.park(2, poison, after, history.Copy)
 		}, "", ""},
 		{"a copy of nothing", "", func(s *story) { s.letter(curable).Resolution = history.Copy }, check.Accounts, `as "copy"`},
+		{"a replay that left no trace", "", func(s *story) { s.letter(curable).Actions = nil }, check.Accounts, "the queue's history has []"},
 		{"ignored by nobody", "", func(s *story) { s.letter(curable).Resolution = history.Ignored }, check.Accounts, `as "ignored"`},
 		{"resolved by a replay that failed", "", func(s *story) {
 			s.crash(poison, 1)

@@ -181,6 +181,7 @@ func (s *story) park(p history.Process, offset, at int64, resolution history.Res
 	s.Letters = append(s.Letters, history.Letter{
 		Of: s.Records[offset], Entry: fmt.Sprint("0-", len(s.Letters)), Resolution: resolution,
 		Stamp: history.Stamp{Process: p, Fetched: ms(at - 5)}, Parked: ms(at),
+		Actions: []history.Action{{Kind: "replay", Outcome: "resolved"}, {Kind: "ignore", Outcome: "resolved"}},
 	})
 }
 

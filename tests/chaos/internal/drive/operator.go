@@ -65,3 +65,18 @@ func (o *operator) round(ctx context.Context) error {
 	}
 	return err
 }
+
+// addActions gives each letter what the queue's history tells of it.
+func (o *operator) addActions(ctx context.Context, letters []history.Letter) error {
+	actions, err := o.queue.History(ctx, dlq.HistoryQuery{})
+	byEntry := map[string][]history.Action{}
+	for _, a := range actions {
+		for _, outcome := range a.Outcomes {
+			byEntry[string(outcome.Entry)] = append(byEntry[string(outcome.Entry)], history.Action{Kind: string(a.Kind), Outcome: string(outcome.State)})
+		}
+	}
+	for i := range letters {
+		letters[i].Actions = byEntry[letters[i].Entry]
+	}
+	return err
+}

@@ -136,6 +136,9 @@ func (s *stage) work(ctx context.Context, faultsOver <-chan struct{}) error {
 		s.desk.status(ctx)
 	}
 	truth, err := s.cluster.Truth(ctx, s.group)
+	if err == nil && s.operator != nil {
+		err = cluster.Retry(ctx, func() error { return s.operator.addActions(ctx, truth.Letters) })
+	}
 	if err != nil {
 		return err
 	}

@@ -149,9 +149,14 @@ type Letter struct {
 	Resolution Resolution
 	Resolved   Time `json:",omitempty"` // when the broker stored the first resolved fact
 
+	Actions []Action `json:",omitempty"` // what the queue's own history tells of the entry
+
 	In         Transaction `json:",omitzero"`
 	ResolvedIn Transaction `json:",omitzero"` // of the first resolved fact
 }
+
+// Action is what an operator did to an entry, and what came of that, in the words of package dlq.
+type Action struct{ Kind, Outcome string }
 
 // End compares a partition with the group's last commit, which is -1 if there is none.
 type End struct {
