@@ -9,7 +9,7 @@ import (
 
 	"github.com/millrace/millrace/dlq"
 	"github.com/millrace/millrace/internal/check"
-	"github.com/millrace/millrace/internal/cli/console"
+	"github.com/millrace/millrace/internal/cli/terminal"
 )
 
 func causesCommand(f *queueFlags) *cobra.Command {
@@ -69,12 +69,12 @@ func writeCauses(out io.Writer, causes []dlq.Cause) error {
 	for _, c := range causes {
 		rows = append(rows, []string{
 			c.ID, strconv.Itoa(c.Count), positive(c.Queued), positive(c.Held), utc(c.First), utc(c.Last), string(c.Example),
-			console.Cell(c.Group, nameWidth), console.Cell(c.Handler, nameWidth),
+			terminal.Cell(c.Group, nameWidth), terminal.Cell(c.Handler, nameWidth),
 		})
 		if c.Pattern == "" {
 			c.Pattern = "(no error)"
 		}
-		patterns = append(patterns, console.Line(withoutPackages(c.Pattern)))
+		patterns = append(patterns, terminal.Line(withoutPackages(c.Pattern)))
 	}
 	p := newPage(out)
 	p.tableWithRemarks(rows, patterns)

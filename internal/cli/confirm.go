@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/millrace/millrace/internal/cli/console"
+	"github.com/millrace/millrace/internal/cli/terminal"
 )
 
 // caution is the flags of a command that cannot be undone.
@@ -30,7 +30,7 @@ func addCaution(cmd *cobra.Command, when string) *caution {
 // confirm shows the details of an action, such as "ignore 3 entries", and returns nil if the person at the terminal agrees to it.
 func (in invocation) confirm(action string, details func(io.Writer) error) error {
 	stdin, stderr := in.cmd.InOrStdin(), in.cmd.ErrOrStderr()
-	if !console.IsTerminal(stdin) {
+	if !terminal.IsTerminal(stdin) {
 		return fmt.Errorf("this would %s, and there is no terminal to ask at; add --yes, or --dry-run to look first", action)
 	}
 	if err := details(stderr); err != nil {

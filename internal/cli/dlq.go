@@ -8,7 +8,7 @@ import (
 
 	"github.com/millrace/millrace/dlq"
 	"github.com/millrace/millrace/internal/cli/connect"
-	"github.com/millrace/millrace/internal/cli/console"
+	"github.com/millrace/millrace/internal/cli/terminal"
 	"github.com/millrace/millrace/schemaregistry"
 )
 
@@ -80,5 +80,5 @@ func (f *queueFlags) run(work func(s *session, args []string) error) func(*cobra
 // reading shows a spinner while a large queue is read.
 func reading[T any](s *session, read func() (T, error)) (T, error) {
 	defer s.warnings.show(s.cmd) // before any question
-	return console.Spin(s.cmd.ErrOrStderr(), "reading "+s.topic, read)
+	return terminal.Spin(s.cmd.ErrOrStderr(), "reading "+s.topic, read)
 }

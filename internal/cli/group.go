@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/control"
-	"github.com/millrace/millrace/internal/cli/console"
+	"github.com/millrace/millrace/internal/cli/terminal"
 )
 
 // groupFlags are those that every group command takes.
@@ -73,7 +73,7 @@ func (f *groupFlags) run(work func(s *steering, args []string) error) func(*cobr
 // calling shows a spinner during a call of the control client, and puts its error in the command's words.
 func calling[T any](s *steering, label string, call func() (T, error)) (T, error) {
 	defer s.warnings.show(s.cmd) // They come before any question.
-	result, err := console.Spin(s.cmd.ErrOrStderr(), label, call)
+	result, err := terminal.Spin(s.cmd.ErrOrStderr(), label, call)
 	return result, inFlags(err)
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/control"
-	"github.com/millrace/millrace/internal/cli/console"
+	"github.com/millrace/millrace/internal/cli/terminal"
 )
 
 func listCommand(f *groupFlags) *cobra.Command {
@@ -55,8 +55,8 @@ func writeGroups(out io.Writer, groups []control.Group) error {
 			lag += "?"
 		}
 		rows = append(rows, []string{
-			console.Cell(g.Name, nameWidth), groupState(g.State), strconv.Itoa(g.Members), strconv.Itoa(g.Reporting), lag,
-			cellOf(orders), console.Cell(some(g.Topics), 2*nameWidth),
+			terminal.Cell(g.Name, nameWidth), groupState(g.State), strconv.Itoa(g.Members), strconv.Itoa(g.Reporting), lag,
+			cellOf(orders), terminal.Cell(some(g.Topics), 2*nameWidth),
 		})
 	}
 	p := newPage(out)
@@ -75,7 +75,7 @@ func (s *steering) warnOfGroups(groups []control.Group) {
 		names[g.Warning] = append(names[g.Warning], g.Name)
 	}
 	for _, warning := range warnings {
-		note(s.cmd, "warning: %s", console.Line(some(names[warning])+": "+warning))
+		note(s.cmd, "warning: %s", terminal.Line(some(names[warning])+": "+warning))
 	}
 }
 
@@ -89,5 +89,5 @@ func groupState(state string) string {
 	case "PreparingRebalance", "CompletingRebalance", "Assigning", "Reconciling":
 		return "rebalancing"
 	}
-	return console.Cell(state, 30)
+	return terminal.Cell(state, 30)
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/control"
-	"github.com/millrace/millrace/internal/cli/console"
+	"github.com/millrace/millrace/internal/cli/terminal"
 	"github.com/millrace/millrace/internal/retry"
 )
 
@@ -75,7 +75,7 @@ func (s *steering) watch(group string, all bool) error {
 			err = encodeJSON(s.out, newStatusJSON(status), "")
 		default:
 			last = statusPage(s.out, status, all).String()
-			err = console.Redraw(s.out, last)
+			err = terminal.Redraw(s.out, last)
 		}
 		if err != nil {
 			return err
@@ -88,10 +88,10 @@ func (s *steering) watch(group string, all bool) error {
 
 // showFailedRefresh keeps the last page on a terminal, under the failure.
 func (s *steering) showFailedRefresh(failure error, last string) error {
-	text := "The refresh at " + utc(time.Now()) + " failed, and is tried again: " + console.Text(s.withAdvice(failure).Error())
-	if s.json || last == "" || !console.IsTerminal(s.out) {
+	text := "The refresh at " + utc(time.Now()) + " failed, and is tried again: " + terminal.Text(s.withAdvice(failure).Error())
+	if s.json || last == "" || !terminal.IsTerminal(s.out) {
 		note(s.cmd, "%s", text)
 		return nil
 	}
-	return console.Redraw(s.out, text+"\nWHAT FOLLOWS IS OLD.\n\n"+last)
+	return terminal.Redraw(s.out, text+"\nWHAT FOLLOWS IS OLD.\n\n"+last)
 }

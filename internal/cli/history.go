@@ -12,7 +12,7 @@ import (
 
 	"github.com/millrace/millrace/dlq"
 	"github.com/millrace/millrace/internal/check"
-	"github.com/millrace/millrace/internal/cli/console"
+	"github.com/millrace/millrace/internal/cli/terminal"
 )
 
 func historyCommand(f *queueFlags) *cobra.Command {
@@ -85,12 +85,12 @@ func writeHistory(out io.Writer, actions []dlq.Action) error {
 			outcome = states.list()
 		}
 		if a.Reason != "" {
-			remark = append(remark, "reason: "+console.Line(a.Reason))
+			remark = append(remark, "reason: "+terminal.Line(a.Reason))
 		}
 		if failure != "" {
 			remark = append(remark, failure)
 		}
-		rows = append(rows, []string{utc(a.At), console.Cell(a.By, nameWidth), action, which, outcome})
+		rows = append(rows, []string{utc(a.At), terminal.Cell(a.By, nameWidth), action, which, outcome})
 		remarks = append(remarks, strings.Join(remark, "\n"))
 	}
 	p := newPage(out)

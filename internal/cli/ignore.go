@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/dlq"
-	"github.com/millrace/millrace/internal/cli/console"
+	"github.com/millrace/millrace/internal/cli/terminal"
 )
 
 func ignoreCommand(f *queueFlags) *cobra.Command {
@@ -28,7 +28,7 @@ stay in the topic until 'millrace dlq prune'.`,
 		if ok, err := s.approve(caution, "ignore "+count(len(p.ids), "entry", "entries")+" of "+s.topic+" for good", len(p.ids), p.sample); !ok || err != nil {
 			return err
 		}
-		result, err := console.Spin(cmd.ErrOrStderr(), "ignoring", func() (dlq.Result, error) { return s.queue.IgnoreWith(s.ctx, dlq.Query{IDs: p.ids}, o) })
+		result, err := terminal.Spin(cmd.ErrOrStderr(), "ignoring", func() (dlq.Result, error) { return s.queue.IgnoreWith(s.ctx, dlq.Query{IDs: p.ids}, o) })
 		what := count(result.Resolved, "entry", "entries")
 		if result.Resolved == 1 && len(p.ids) == 1 {
 			what = "entry " + string(p.ids[0])
@@ -68,7 +68,7 @@ stays until it is 90 days old.`,
 				return err
 			}
 		}
-		result, err := console.Spin(cmd.ErrOrStderr(), "pruning", func() (dlq.Result, error) { return s.queue.Prune(s.ctx) })
+		result, err := terminal.Spin(cmd.ErrOrStderr(), "pruning", func() (dlq.Result, error) { return s.queue.Prune(s.ctx) })
 		return s.report(result, "Deleted "+count(result.Resolved, "resolved record", "resolved records")+".", err)
 	})
 	return cmd

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/millrace/millrace/internal/cli/console"
+	"github.com/millrace/millrace/internal/cli/terminal"
 )
 
 // page gathers text, so that it is written at once and with one error. What it is given must be safe on a terminal.
@@ -15,7 +15,7 @@ type page struct {
 	width int // is that of the terminal, to which tables are cut; zero cuts nothing
 }
 
-func newPage(out io.Writer) *page { return &page{width: console.Width(out)} }
+func newPage(out io.Writer) *page { return &page{width: terminal.Width(out)} }
 
 func (p *page) line(format string, values ...any) { _, _ = fmt.Fprintf(p, format+"\n", values...) }
 
@@ -28,7 +28,7 @@ func (p *page) table(rows [][]string) {
 			}
 		}
 	}
-	_ = console.TableWithin(p, rows, p.width) // A Builder does not fail.
+	_ = terminal.TableWithin(p, rows, p.width) // A Builder does not fail.
 }
 
 // tableWithRemarks is table, with each row's remark, unless that is empty, indented below it and never cut.

@@ -10,7 +10,7 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/millrace/millrace/dlq"
-	"github.com/millrace/millrace/internal/cli/console"
+	"github.com/millrace/millrace/internal/cli/terminal"
 	"github.com/millrace/millrace/internal/input"
 )
 
@@ -27,8 +27,8 @@ func (s *session) writePayload(e dlq.Entry, decode bool) (err error) {
 		}
 		payload = decodedEntry{Entry: e, valueJSON: decoded}.longValue()
 	}
-	if console.IsTerminal(s.out) {
-		_, err = fmt.Fprintln(s.out, console.Text(payload))
+	if terminal.IsTerminal(s.out) {
+		_, err = fmt.Fprintln(s.out, terminal.Text(payload))
 	} else {
 		_, err = s.out.Write(payload)
 	}
@@ -110,7 +110,7 @@ func (s *session) encodedPayload(e dlq.Entry, _ string, edited []byte) ([]byte, 
 func (s *session) readFile(path string) (name string, content []byte, err error) {
 	from := s.cmd.InOrStdin()
 	if path == "-" {
-		if path = "standard input"; console.IsTerminal(from) {
+		if path = "standard input"; terminal.IsTerminal(from) {
 			note(s.cmd, "Type the payload, and then Ctrl-D.")
 		}
 	} else {

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/dlq"
-	"github.com/millrace/millrace/internal/cli/console"
+	"github.com/millrace/millrace/internal/cli/terminal"
 	"github.com/millrace/millrace/internal/retry"
 )
 
@@ -89,11 +89,11 @@ func (s *session) processPlan(p plan, c *caution, o dlq.ProcessOptions) error {
 	case o.ToSource:
 		action = fmt.Sprintf("republish %s (%s)", entries, p.sources.counts("%d to %s"))
 	case o.ToTopic != "":
-		action = fmt.Sprintf("republish %s to %s", entries, console.Line(o.ToTopic))
+		action = fmt.Sprintf("republish %s to %s", entries, terminal.Line(o.ToTopic))
 		if p.sources.of[o.ToTopic]+p.sources.of[""] < len(p.ids) {
 			note(s.cmd, "warning: %s gets entries that came from another topic (%s). --to-source sends each to its own, and --source-topic chooses one topic's.",
 				o.ToTopic, p.sources.counts("%d from %s"))
-			c.unusual = console.IsTerminal(s.cmd.InOrStdin()) // A script that names one entry goes on without --yes.
+			c.unusual = terminal.IsTerminal(s.cmd.InOrStdin()) // A script that names one entry goes on without --yes.
 		}
 	}
 	if len(p.ids) > 0 { // finds a bad option before the question
@@ -142,7 +142,7 @@ func (s *session) process(ids []dlq.ID, o dlq.ProcessOptions) error {
 	if waits {
 		label = "processing"
 	}
-	bar := console.NewProgress(s.cmd.ErrOrStderr(), label, len(ids))
+	bar := terminal.NewProgress(s.cmd.ErrOrStderr(), label, len(ids))
 	o.OnProgress = func(r dlq.Result) {
 		if !waits {
 			r.Resolved += r.Queued

@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/millrace/millrace/internal/cli/console"
+	"github.com/millrace/millrace/internal/cli/terminal"
 )
 
 var (
@@ -38,5 +38,5 @@ func inFlags(err error) error {
 		before, field, _ := strings.Cut(match, "invalid ")
 		return before + "invalid " + cmp.Or(flagOfField[field], field)
 	})
-	return rewordedError{console.Line(strings.ReplaceAll(fieldsInAdvice.Replace(text), "\n", "; ")), err}
+	return rewordedError{terminal.Line(strings.ReplaceAll(fieldsInAdvice.Replace(text), "\n", "; ")), err}
 }

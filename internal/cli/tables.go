@@ -11,7 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/millrace/millrace/dlq"
-	"github.com/millrace/millrace/internal/cli/console"
+	"github.com/millrace/millrace/internal/cli/terminal"
 )
 
 // nameWidth is for what an operator copies into a filter, so it cuts only the absurd.
@@ -29,10 +29,10 @@ func writeSummary(out io.Writer, summary []dlq.SummaryRow) error {
 	for _, row := range summary {
 		rows = append(rows, []string{
 			strconv.Itoa(row.Count), strconv.Itoa(row.Queued), held(row), utc(row.Oldest),
-			console.Cell(row.Group, nameWidth), console.Cell(row.Handler, nameWidth), console.Cell(row.Error, 100),
+			terminal.Cell(row.Group, nameWidth), terminal.Cell(row.Handler, nameWidth), terminal.Cell(row.Error, 100),
 		})
 	}
-	return console.Table(out, rows)
+	return terminal.Table(out, rows)
 }
 
 func held(row dlq.SummaryRow) string {
@@ -52,16 +52,16 @@ func (s *session) writeEntries(out io.Writer, entries []dlq.Entry) error {
 	rows := [][]string{{"ID", "STATE", "PARKED", "SOURCE", "ERROR", "HANDLER", "GROUP", "KEY", "PAYLOAD"}}
 	for _, e := range convert(entries, s.decode) {
 		rows = append(rows, []string{
-			string(e.ID), state(e.Entry), utc(e.FailedAt), console.Cell(e.Record.Topic, 40), errorCell(e.Error, 48), console.Cell(e.Handler, 24),
-			console.Cell(e.Group, 24), console.Cell(e.key(), 20), console.Cell(e.value(), 30),
+			string(e.ID), state(e.Entry), utc(e.FailedAt), terminal.Cell(e.Record.Topic, 40), errorCell(e.Error, 48), terminal.Cell(e.Handler, 24),
+			terminal.Cell(e.Group, 24), terminal.Cell(e.key(), 20), terminal.Cell(e.value(), 30),
 		})
 	}
-	return console.NarrowTable(out, rows)
+	return terminal.NarrowTable(out, rows)
 }
 
 func errorCell(text string, width int) string {
 	firstLine, _, _ := strings.Cut(text, "\n")
-	return console.Cell(withoutPackages(firstLine), width)
+	return terminal.Cell(withoutPackages(firstLine), width)
 }
 
 var javaPackage = regexp.MustCompile(`\b(?:[a-z]\w*\.){2,}([A-Z][\w$]*(?:Exception|Error))\b`)
@@ -84,7 +84,7 @@ func state(e dlq.Entry) string {
 }
 
 func writeEntry(out io.Writer, e decodedEntry) error {
-	record, origin, replay := e.Record, console.Cell(e.Record.Topic, nameWidth), "by its consumer"
+	record, origin, replay := e.Record, terminal.Cell(e.Record.Topic, nameWidth), "by its consumer"
 	if record.Offset >= 0 {
 		origin += fmt.Sprintf(", partition %d, offset %d", record.Partition, record.Offset)
 	}
@@ -98,24 +98,24 @@ func writeEntry(out io.Writer, e decodedEntry) error {
 	rows := [][]string{
 		{"ID", string(e.ID)},
 		{"State", state(e.Entry)},
-		{"Cause", console.Cell(e.Cause(), nameWidth)},
+		{"Cause", terminal.Cell(e.Cause(), nameWidth)},
 		{"From", origin},
 		{"Written", utc(record.Timestamp)},
 		{"Parked", parked},
-		{"Group", console.Cell(e.Group, nameWidth)},
-		{"Handler", console.Cell(e.Handler, nameWidth)},
+		{"Group", terminal.Cell(e.Group, nameWidth)},
+		{"Handler", terminal.Cell(e.Handler, nameWidth)},
 		{"Attempts", fmt.Sprintf("%d, with %s", e.Attempts, count(e.Replays, "replay", "replays"))},
 		{"Replay", replay},
 		{"Key", orNone(e.key())},
 	}
 	for _, header := range record.Headers {
-		rows = append(rows, []string{"Header", console.Line(header.Key) + ": " + orNone(header.Value)})
+		rows = append(rows, []string{"Header", terminal.Line(header.Key) + ": " + orNone(header.Value)})
 	}
-	if err := console.Table(out, rows); err != nil {
+	if err := terminal.Table(out, rows); err != nil {
 		return err
 	}
 
-	value, size := console.Text(e.longValue()), count(len(record.Value), "byte", "bytes")
+	value, size := terminal.Text(e.longValue()), count(len(record.Value), "byte", "bytes")
 	if e.valueJSON != nil {
 		size += ", decoded"
 	} else if !utf8.Valid(record.Value) {
@@ -123,7 +123,7 @@ func writeEntry(out io.Writer, e decodedEntry) error {
 	} else if len(record.Value) == 0 {
 		value = orNone(record.Value)
 	}
-	_, err := fmt.Fprintf(out, "\nError:\n%s\n\nPayload, %s:\n%s\n", indent(console.Text(e.Error)), size, indent(value))
+	_, err := fmt.Fprintf(out, "\nError:\n%s\n\nPayload, %s:\n%s\n", indent(terminal.Text(e.Error)), size, indent(value))
 	return err
 }
 
@@ -134,7 +134,7 @@ func orNone(b []byte) string {
 	case len(b) == 0:
 		return "(empty)"
 	}
-	return console.Line(b)
+	return terminal.Line(b)
 }
 
 // indent keeps other people's lines from passing for ours.

@@ -18,7 +18,7 @@ import (
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/dlq"
-	"github.com/millrace/millrace/internal/cli/console"
+	"github.com/millrace/millrace/internal/cli/terminal"
 	"github.com/millrace/millrace/internal/retry"
 )
 
@@ -52,7 +52,7 @@ func (s *shop) charge(msg *message.Message) error {
 		return fmt.Errorf("charge %s: %w", msg.UUID, err)
 	}
 	if s.charged.Add(1); s.watched.Load() {
-		s.say("The consumer charged %s: %s", console.Line(msg.UUID), console.Cell([]byte(msg.Payload), 60))
+		s.say("The consumer charged %s: %s", terminal.Line(msg.UUID), terminal.Cell([]byte(msg.Payload), 60))
 	}
 	return nil
 }
@@ -177,9 +177,9 @@ func (s *shop) operate(ctx context.Context) error {
 func (s *shop) showCauses(ctx context.Context, entries []dlq.Entry) error {
 	rows := [][]string{{"id", "attempts", "error"}}
 	for _, e := range entries {
-		rows = append(rows, []string{string(e.ID), strconv.Itoa(e.Attempts), console.Line(e.Error)})
+		rows = append(rows, []string{string(e.ID), strconv.Itoa(e.Attempts), terminal.Line(e.Error)})
 	}
-	if err := console.Table(s.out, rows); err != nil {
+	if err := terminal.Table(s.out, rows); err != nil {
 		return err
 	}
 	causes, err := s.queue.Causes(ctx, dlq.Query{})
@@ -189,9 +189,9 @@ func (s *shop) showCauses(ctx context.Context, entries []dlq.Entry) error {
 	s.say("\nThe %d errors have %d causes:\n", len(entries), len(causes))
 	rows = [][]string{{"count", "cause"}}
 	for _, c := range causes {
-		rows = append(rows, []string{strconv.Itoa(c.Count), console.Line(c.Pattern)})
+		rows = append(rows, []string{strconv.Itoa(c.Count), terminal.Line(c.Pattern)})
 	}
-	return console.Table(s.out, rows)
+	return terminal.Table(s.out, rows)
 }
 
 func (s *shop) stayUp(ctx context.Context) error {

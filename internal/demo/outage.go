@@ -13,7 +13,7 @@ import (
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/dlq"
-	"github.com/millrace/millrace/internal/cli/console"
+	"github.com/millrace/millrace/internal/cli/terminal"
 	"github.com/millrace/millrace/internal/retry"
 )
 
@@ -83,7 +83,7 @@ func (d *demo) showOutage(ctx context.Context) error {
 	for i, r := range results {
 		rows = append(rows, []string{outageRuns[i].name, strconv.Itoa(r.refused), strconv.Itoa(r.parked), strconv.Itoa(r.stored)})
 	}
-	return console.Table(d.out, rows)
+	return terminal.Table(d.out, rows)
 }
 
 // measureOutage reads the topic in a new group, until each message is stored or parked.

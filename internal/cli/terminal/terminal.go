@@ -1,5 +1,5 @@
-// Package console writes for people at a terminal.
-package console
+// Package terminal writes for people at a terminal.
+package terminal
 
 import (
 	"fmt"
