@@ -211,6 +211,7 @@ var neverBlock = slices.Concat(
 	prefixed("inbox.", `New TxFromCtx Inbox.CreateTable Inbox.Middleware Inbox.BatchMiddleware Inbox.Prune`),
 	prefixed("metrics.", `NewQueueCollector QueueCollector.Add QueueCollector.Describe
 		NewSubscriberCollector SubscriberCollector.Add SubscriberCollector.Describe`),
+	prefixed("clientconfig.", `Load Client.String SchemaRegistry.String SchemaRegistry.GoString`),
 	prefixed("schemaregistry.", `New Codec.ToJSON Codec.FromJSON`),
 	prefixed("millrace ", "help completion"),
 )
