@@ -77,13 +77,13 @@ func (q *Queue) Causes(ctx context.Context, query Query) ([]Cause, error) {
 	return sorted, nil
 }
 
-// Cause returns the ID of the entry's Cause, and "" for a Held entry.
-func (e Entry) Cause() string {
+// Cause returns the ID and the Pattern of the entry's Cause. Both are empty for a Held entry.
+func (e Entry) Cause() (id, pattern string) {
 	if e.State == Held {
-		return ""
+		return "", ""
 	}
-	id, _ := new(causeNamer).name(e.Group, e.Handler, e.Error)
-	return id.String()
+	sum, text := new(causeNamer).name(e.Group, e.Handler, e.Error)
+	return sum.String(), string(text)
 }
 
 func (c *Cause) count(found *store.Found) {

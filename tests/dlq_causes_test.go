@@ -77,7 +77,8 @@ func TestFiveThousandEntriesOfFourFaultsHaveFourCauses(t *testing.T) {
 		c := causes[fault]
 		require.Contains(t, c.Pattern, want)
 		require.Equal(t, []any{2000 - 500*fault, tp.group, "charge"}, []any{c.Count, c.Group, c.Handler})
-		require.Equal(t, c.ID, q.preview(named(c.Example))[0].Cause())
+		id, pattern := q.preview(named(c.Example))[0].Cause()
+		require.Equal(t, []string{c.ID, c.Pattern}, []string{id, pattern})
 		require.False(t, c.First.IsZero() || c.Last.Before(c.First))
 	}
 	table := q.command(0, "causes")

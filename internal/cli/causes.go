@@ -9,7 +9,7 @@ import (
 
 	"github.com/millrace/millrace/dlq"
 	"github.com/millrace/millrace/internal/check"
-	"github.com/millrace/millrace/internal/cli/terminal"
+	"github.com/millrace/millrace/internal/show"
 )
 
 func causesCommand(f *queueFlags) *cobra.Command {
@@ -69,12 +69,12 @@ func writeCauses(out io.Writer, causes []dlq.Cause) error {
 	for _, c := range causes {
 		rows = append(rows, []string{
 			c.ID, strconv.Itoa(c.Count), positive(c.Queued), positive(c.Held), utc(c.First), utc(c.Last), string(c.Example),
-			terminal.Cell(c.Group, nameWidth), terminal.Cell(c.Handler, nameWidth),
+			show.Cell(c.Group, nameWidth), show.Cell(c.Handler, nameWidth),
 		})
 		if c.Pattern == "" {
 			c.Pattern = "(no error)"
 		}
-		patterns = append(patterns, terminal.Line(withoutPackages(c.Pattern)))
+		patterns = append(patterns, show.Line(show.WithoutPackages(c.Pattern)))
 	}
 	p := newPage(out)
 	p.tableWithRemarks(rows, patterns)
@@ -103,6 +103,6 @@ type causeJSON struct {
 }
 
 func newCauseJSON(c dlq.Cause) causeJSON {
-	c.First, c.Last = inRange(c.First), inRange(c.Last)
+	c.First, c.Last = show.InRange(c.First), show.InRange(c.Last)
 	return causeJSON(c)
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/millrace/millrace/internal/cli/terminal"
+	"github.com/millrace/millrace/internal/show"
 )
 
 // Run runs the command line and returns its exit status.
@@ -42,7 +42,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 
 // note tells people something, and keeps out of what a script reads.
 func note(cmd *cobra.Command, format string, values ...any) {
-	_, _ = fmt.Fprintln(cmd.ErrOrStderr(), terminal.Text(fmt.Sprintf(format, values...)))
+	_, _ = fmt.Fprintln(cmd.ErrOrStderr(), show.Text(fmt.Sprintf(format, values...)))
 }
 
 func version() string {

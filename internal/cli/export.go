@@ -5,6 +5,8 @@ import (
 	"errors"
 
 	"github.com/spf13/cobra"
+
+	"github.com/millrace/millrace/internal/show"
 )
 
 func exportCommand(f *queueFlags) *cobra.Command {
@@ -25,7 +27,7 @@ a line, with the fields of 'show --json'. It works on a queue of any size.`,
 		out, n := bufio.NewWriter(s.out), 0
 		for e, err := range s.queue.Entries(s.ctx, query) {
 			if err == nil {
-				err = encodeJSON(out, newEntryJSON(s.decode(e)), "")
+				err = show.EncodeJSON(out, s.decode(e).JSON(), "")
 			}
 			if err != nil {
 				return errors.Join(err, out.Flush())

@@ -9,7 +9,7 @@ import (
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/control"
-	"github.com/millrace/millrace/internal/cli/terminal"
+	"github.com/millrace/millrace/internal/show"
 )
 
 // slowAfter is the age at which a record needs attention though it has not failed.
@@ -29,7 +29,7 @@ func isStuck(p control.Partition) bool {
 func (v *statusView) writeAttention() {
 	var findings []string
 	for _, kind := range [][]string{
-		convert(v.Warnings, func(w string) string { return "Warning: " + terminal.Line(w) }),
+		convert(v.Warnings, func(w string) string { return "Warning: " + show.Line(w) }),
 		v.membership(), v.faults(), v.breakers(), v.stuckRecords(), v.pauses(), v.ownPauses(), v.limits(), v.openRequests(),
 	} {
 		n := v.shown(len(kind), mostOfAKind)
@@ -103,7 +103,7 @@ func (v *statusView) faults() []string {
 	for _, p := range v.Partitions {
 		add(p.Fault, partitionName(p.Topic, p.Partition))
 	}
-	return convert(faults, func(fault string) string { return "Fault in " + some(where[fault]) + ": " + terminal.Line(fault) })
+	return convert(faults, func(fault string) string { return "Fault in " + some(where[fault]) + ": " + show.Line(fault) })
 }
 
 func (v *statusView) breakers() []string {
@@ -127,7 +127,7 @@ func (v *statusView) stuckRecords() []string {
 func (v *statusView) stuckRecord(p control.Partition) string {
 	o := p.Oldest
 	record := recordName(p.Topic, p.Partition, o.Offset)
-	text := terminal.Line(record) + " is unfinished"
+	text := show.Line(record) + " is unfinished"
 	if !p.ReportedAt.IsZero() {
 		text += fmt.Sprintf(" after %s and %s", roughly(o.Age), count(o.Attempts, "failed attempt", "failed attempts"))
 	}
@@ -142,7 +142,7 @@ func (v *statusView) stuckRecord(p control.Partition) string {
 	}
 	text += "."
 	if o.Error != "" {
-		text += "\nLast error: " + terminal.Line(o.Error)
+		text += "\nLast error: " + show.Line(o.Error)
 	} else if o.Attempts > 0 {
 		text += "\nIts error is not known. Add control.Middleware to the Router to see it here."
 	}

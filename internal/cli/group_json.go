@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/control"
+	"github.com/millrace/millrace/internal/show"
 )
 
 // Scripts depend on these fields: add to them, and change none. Every field is always
@@ -17,7 +18,7 @@ func orNull[T any](value T, known bool) *T {
 }
 
 func timeOrNull(t time.Time) *time.Time {
-	t = inRange(t)
+	t = show.InRange(t)
 	return orNull(t, !t.IsZero())
 }
 
@@ -147,7 +148,7 @@ type pauseJSON struct {
 }
 
 func newPauseJSON(p control.Pause) pauseJSON {
-	return pauseJSON{p.Topic, orNull(p.Partition, p.Partition >= 0), authorJSON{p.By, p.Reason, inRange(p.At)}, timeOrNull(p.Until)}
+	return pauseJSON{p.Topic, orNull(p.Partition, p.Partition >= 0), authorJSON{p.By, p.Reason, show.InRange(p.At)}, timeOrNull(p.Until)}
 }
 
 type limitJSON struct {
@@ -158,7 +159,7 @@ type limitJSON struct {
 }
 
 func newLimitJSON(l control.Limit) limitJSON {
-	return limitJSON{l.Topic, l.Rate, l.InFlight, authorJSON{l.By, l.Reason, inRange(l.At)}}
+	return limitJSON{l.Topic, l.Rate, l.InFlight, authorJSON{l.By, l.Reason, show.InRange(l.At)}}
 }
 
 type requestJSON struct {
@@ -171,7 +172,7 @@ type requestJSON struct {
 }
 
 func newRequestJSON(r control.Request) requestJSON {
-	return requestJSON{r.ID, r.Action, r.To, requestState(r), authorJSON{r.By, r.Reason, inRange(r.At)}, inRange(r.Expires)}
+	return requestJSON{r.ID, r.Action, r.To, requestState(r), authorJSON{r.By, r.Reason, show.InRange(r.At)}, show.InRange(r.Expires)}
 }
 
 type statusRequestJSON struct {
@@ -269,7 +270,7 @@ func newOutcomeJSON(r request, outcome *control.Outcome) outcomeJSON {
 		j.Earlier = new(newRequestJSON(*r.Earlier))
 	}
 	if r.to == "" {
-		j.skippedJSON = &skippedJSON{asText(r.Key), r.Key, timeOrNull(r.Timestamp), r.Queue}
+		j.skippedJSON = &skippedJSON{show.AsText(r.Key), r.Key, timeOrNull(r.Timestamp), r.Queue}
 	}
 	total := effectOf(moves)
 	j.Passed, j.Repeated, j.Moves = total.passed, total.repeated, convert(moves, newMoveJSON)

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/control"
-	"github.com/millrace/millrace/internal/cli/terminal"
+	"github.com/millrace/millrace/internal/show"
 )
 
 func listCommand(f *groupFlags) *cobra.Command {
@@ -55,8 +55,8 @@ func writeGroups(out io.Writer, groups []control.Group) error {
 			lag += "?"
 		}
 		rows = append(rows, []string{
-			terminal.Cell(g.Name, nameWidth), groupState(g.State), strconv.Itoa(g.Members), strconv.Itoa(g.Reporting), lag,
-			cellOf(orders), terminal.Cell(some(g.Topics), 2*nameWidth),
+			show.Cell(g.Name, nameWidth), groupState(g.State), strconv.Itoa(g.Members), strconv.Itoa(g.Reporting), lag,
+			cellOf(orders), show.Cell(some(g.Topics), 2*nameWidth),
 		})
 	}
 	p := newPage(out)
@@ -75,7 +75,7 @@ func (s *steering) warnOfGroups(groups []control.Group) {
 		names[g.Warning] = append(names[g.Warning], g.Name)
 	}
 	for _, warning := range warnings {
-		note(s.cmd, "warning: %s", terminal.Line(some(names[warning])+": "+warning))
+		note(s.cmd, "warning: %s", show.Line(some(names[warning])+": "+warning))
 	}
 }
 
@@ -89,5 +89,5 @@ func groupState(state string) string {
 	case "PreparingRebalance", "CompletingRebalance", "Assigning", "Reconciling":
 		return "rebalancing"
 	}
-	return terminal.Cell(state, 30)
+	return show.Cell(state, 30)
 }

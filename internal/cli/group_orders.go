@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/control"
-	"github.com/millrace/millrace/internal/cli/terminal"
+	"github.com/millrace/millrace/internal/show"
 )
 
 func pauseCommand(f *groupFlags) *cobra.Command {
@@ -210,7 +210,7 @@ func writeReceipts(p *page, receipts []control.Receipt) {
 	}
 	for _, r := range receipts {
 		if r.Problem != "" {
-			p.line("NOT applied by %s (%s): %s.", names[r.ID], terminal.Line(r.ID), terminal.Line(r.Problem))
+			p.line("NOT applied by %s (%s): %s.", names[r.ID], show.Line(r.ID), show.Line(r.Problem))
 		}
 	}
 }

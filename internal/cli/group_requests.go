@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/control"
-	"github.com/millrace/millrace/internal/cli/terminal"
+	"github.com/millrace/millrace/internal/show"
 )
 
 // addRequestFlags declares what skip and rewind have in common.
@@ -50,10 +50,10 @@ that is stored.`,
 			return err
 		}
 		r := request{Plan: plan, action: "skip", done: "Skipped"}
-		r.object = terminal.Line(recordName(scope.Topic, scope.Partitions[0], offset) + " of group " + scope.Group)
+		r.object = show.Line(recordName(scope.Topic, scope.Partitions[0], offset) + " of group " + scope.Group)
 		if o.Park {
 			r.action, r.done = "park", "Parked"
-			r.object += " in " + terminal.Line(cmp.Or(plan.Queue, "its dead-letter queue"))
+			r.object += " in " + show.Line(cmp.Or(plan.Queue, "its dead-letter queue"))
 		}
 		return s.carryOut(r, caution)
 	})
@@ -118,7 +118,7 @@ func (s *steering) carryOut(r request, c *caution) error {
 			note(s.cmd, "warning: this moves FORWARD over %s, which will never run.", count(total.passed, "unfinished record", "unfinished records"))
 		}
 		if total.repeated > 0 && r.Queue != "" {
-			note(s.cmd, "warning: parked records run again too, and keep their entries in %s; ignore those, or processing them runs them once more.", terminal.Line(r.Queue))
+			note(s.cmd, "warning: parked records run again too, and keep their entries in %s; ignore those, or processing them runs them once more.", show.Line(r.Queue))
 		}
 	}
 	action := fmt.Sprintf("%s %s, %v", r.action, r.object, effectOf(r.Moves))
@@ -146,7 +146,7 @@ func (s *steering) carryOut(r request, c *caution) error {
 	}
 	if err != nil && s.ctx.Err() != nil && requestState(outcome.Request) == control.Open {
 		err = fmt.Errorf("%w, but request %s stays open and can take effect until %s; 'millrace group status %s' shows what becomes of it",
-			context.Cause(s.ctx), terminal.Line(outcome.ID), utc(outcome.Expires), shellWord(r.Group))
+			context.Cause(s.ctx), show.Line(outcome.ID), utc(outcome.Expires), shellWord(r.Group))
 	}
 	if s.json {
 		return errors.Join(err, writeJSON(s.out, newOutcomeJSON(r, &outcome)))
@@ -159,7 +159,7 @@ func (r request) writePlan(out io.Writer) error {
 	if r.to == "" {
 		key := orNone(r.Key)
 		if len(r.Key) > 0 {
-			key = terminal.Cell(r.Key, nameWidth)
+			key = show.Cell(r.Key, nameWidth)
 		}
 		p.line("The record has key %s, and was written at %s.", key, utc(r.Timestamp))
 		return p.writeTo(out)
@@ -204,7 +204,7 @@ func writeMoves(p *page, moves []control.Move) {
 		}
 		rows = append(rows, []string{
 			partitionName(m.Topic, m.Partition), orUnknown(m.From), strconv.FormatInt(m.Offset, 10), passed, repeated,
-			terminal.Cell(string(m.State), 10), terminal.Cell(m.Refusal, 2*nameWidth),
+			show.Cell(string(m.State), 10), show.Cell(m.Refusal, 2*nameWidth),
 		})
 	}
 	p.table(rows)

@@ -9,6 +9,7 @@ import (
 	"github.com/millrace/millrace/control"
 	"github.com/millrace/millrace/internal/cli/terminal"
 	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/show"
 )
 
 // refreshEvery is the wait between the refreshes of --watch.
@@ -72,7 +73,7 @@ func (s *steering) watch(group string, all bool) error {
 		case failure != nil:
 			err = s.showFailedRefresh(failure, last)
 		case s.json:
-			err = encodeJSON(s.out, newStatusJSON(status), "")
+			err = show.EncodeJSON(s.out, newStatusJSON(status), "")
 		default:
 			last = statusPage(s.out, status, all).String()
 			err = terminal.Redraw(s.out, last)
@@ -88,7 +89,7 @@ func (s *steering) watch(group string, all bool) error {
 
 // showFailedRefresh keeps the last page on a terminal, under the failure.
 func (s *steering) showFailedRefresh(failure error, last string) error {
-	text := "The refresh at " + utc(time.Now()) + " failed, and is tried again: " + terminal.Text(s.withAdvice(failure).Error())
+	text := "The refresh at " + utc(time.Now()) + " failed, and is tried again: " + show.Text(s.withAdvice(failure).Error())
 	if s.json || last == "" || !terminal.IsTerminal(s.out) {
 		note(s.cmd, "%s", text)
 		return nil

@@ -10,7 +10,7 @@ import (
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/control"
-	"github.com/millrace/millrace/internal/cli/terminal"
+	"github.com/millrace/millrace/internal/show"
 )
 
 // These bound the rows of a status without --all.
@@ -69,7 +69,7 @@ func (v *statusView) writeHeadline() {
 	if fresh {
 		facts = append(facts, fmt.Sprintf("%d in flight", inFlight), measuredRate(rate))
 	}
-	v.line("Group %s is %s at %s: %s.", terminal.Line(v.Group), groupState(v.State), utc(time.Now()), cellOf(facts))
+	v.line("Group %s is %s at %s: %s.", show.Line(v.Group), groupState(v.State), utc(time.Now()), cellOf(facts))
 }
 
 // urgency orders partitions for a table that cannot show them all. A pause is of low rank, since it often covers all.
@@ -112,7 +112,7 @@ func (v *statusView) partitionRow(p control.Partition) []string {
 		inFlight, rate = strconv.Itoa(p.InFlight), measuredRate(p.Rate)
 	}
 	if o := p.Oldest; o != nil {
-		oldest, lastError = terminal.Line(recordName(p.Topic, p.Partition, o.Offset)), terminal.Cell(o.Error, 60)
+		oldest, lastError = show.Line(recordName(p.Topic, p.Partition, o.Offset)), show.Cell(o.Error, 60)
 		if o.Age > 0 || o.Attempts > 0 {
 			age, attempts = roughly(o.Age), strconv.Itoa(o.Attempts)
 		}
@@ -128,7 +128,7 @@ func (v *statusView) partitionRow(p control.Partition) []string {
 		limits = append(limits, fmt.Sprintf("%d in flight", p.InFlightLimit))
 	}
 	return []string{
-		partitionName(p.Topic, p.Partition), cmp.Or(v.names[p.Owner], terminal.Cell(p.Owner, 60)), orUnknown(p.Lag), inFlight, rate,
+		partitionName(p.Topic, p.Partition), cmp.Or(v.names[p.Owner], show.Cell(p.Owner, 60)), orUnknown(p.Lag), inFlight, rate,
 		oldest, age, attempts, cellOf(partitionNotes(p)), breaker, cellOf(limits), lastError,
 	}
 }
@@ -138,7 +138,7 @@ func partitionNotes(p control.Partition) (notes []string) {
 		notes = append(notes, "OLD: reported "+ago(p.ReportedAt))
 	}
 	if p.Pause != nil {
-		notes = append(notes, "paused by "+terminal.Cell(p.Pause.By, 30))
+		notes = append(notes, "paused by "+show.Cell(p.Pause.By, 30))
 	}
 	if p.PausedBy.Program {
 		notes = append(notes, "paused by the program")
@@ -184,7 +184,7 @@ func (v *statusView) writeMembers() {
 			reported = "OLD: " + reported
 		}
 		rows = append(rows, []string{
-			v.names[m.ID], terminal.Cell(m.Host, 60), terminal.Cell(m.Model, 30), strconv.Itoa(owned[m.ID]), reported, terminal.Cell(m.ID, nameWidth),
+			v.names[m.ID], show.Cell(m.Host, 60), show.Cell(m.Model, 30), strconv.Itoa(owned[m.ID]), reported, show.Cell(m.ID, nameWidth),
 		})
 	}
 	v.line("")
@@ -199,7 +199,7 @@ func (v *statusView) writeRequests() {
 	older := len(v.Requests) - v.shown(len(v.Requests), mostRequests)
 	v.line("\nRequests of the last day, newest first:")
 	for _, r := range slices.Backward(v.Requests[older:]) {
-		v.line("  %s  %s, %s: %s", terminal.Line(r.ID), requestSubject(r), author(r.By, r.At, r.Reason), requestResult(r))
+		v.line("  %s  %s, %s: %s", show.Line(r.ID), requestSubject(r), author(r.By, r.At, r.Reason), requestResult(r))
 	}
 	v.writeRest(older)
 }

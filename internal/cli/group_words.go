@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/control"
-	"github.com/millrace/millrace/internal/cli/terminal"
+	"github.com/millrace/millrace/internal/show"
 )
 
 // These functions put the values of package control in words. All but recordName return text that is safe on a terminal.
@@ -21,17 +21,17 @@ func recordName(topic string, partition int32, offset int64) string {
 }
 
 func partitionName(topic string, partition int32) string {
-	return fmt.Sprintf("%s/%d", terminal.Line(topic), partition)
+	return fmt.Sprintf("%s/%d", show.Line(topic), partition)
 }
 
 // scopeName returns "group billing", or "orders/1,2 of group billing".
 func scopeName(scope control.Scope) string {
-	name := "group " + terminal.Line(scope.Group)
+	name := "group " + show.Line(scope.Group)
 	if scope.Topic == "" {
 		return name
 	}
 	partitions := strings.Join(convert(scope.Partitions, func(p int32) string { return strconv.Itoa(int(p)) }), ",")
-	return strings.TrimSuffix(terminal.Line(scope.Topic)+"/"+partitions, "/") + " of " + name
+	return strings.TrimSuffix(show.Line(scope.Topic)+"/"+partitions, "/") + " of " + name
 }
 
 // orderScope names what a pause or a limit is for. A negative partition means all.
@@ -40,7 +40,7 @@ func orderScope(topic string, partition int32) string {
 	case topic == "":
 		return "the whole group"
 	case partition < 0:
-		return terminal.Line(topic)
+		return show.Line(topic)
 	}
 	return partitionName(topic, partition)
 }
@@ -52,7 +52,7 @@ func shellWord(name string) string {
 	if plainWord.MatchString(name) {
 		return name
 	}
-	return "'" + strings.ReplaceAll(terminal.Line(name), "'", `'\''`) + "'"
+	return "'" + strings.ReplaceAll(show.Line(name), "'", `'\''`) + "'"
 }
 
 // roughly returns a length of time in its two largest units, such as 3m20s or 2d4h.
@@ -80,9 +80,9 @@ func ago(t time.Time) string { return roughly(time.Since(t)) + " ago" }
 
 // author returns "by alice 5m ago", and the reason if there is one.
 func author(by string, at time.Time, reason string) string {
-	text := "by " + terminal.Cell(by, nameWidth) + " " + ago(at)
+	text := "by " + show.Cell(by, nameWidth) + " " + ago(at)
 	if reason != "" {
-		text += ` ("` + terminal.Line(reason) + `")`
+		text += ` ("` + show.Line(reason) + `")`
 	}
 	return text
 }
@@ -117,12 +117,12 @@ func orUnknown(n int64) string {
 func memberNames(members []control.Member) map[string]string {
 	names, uses := map[string]string{}, map[string]int{}
 	for _, m := range members {
-		names[m.ID] = terminal.Cell(cmp.Or(m.Name, m.ClientID+"@"+strings.TrimPrefix(m.Host, "/")), 60)
+		names[m.ID] = show.Cell(cmp.Or(m.Name, m.ClientID+"@"+strings.TrimPrefix(m.Host, "/")), 60)
 		uses[names[m.ID]]++
 	}
 	for id, name := range names {
 		if uses[name] > 1 {
-			names[id] = name + "#" + terminal.Line(id[max(0, len(id)-6):])
+			names[id] = name + "#" + show.Line(id[max(0, len(id)-6):])
 		}
 	}
 	return names
@@ -192,11 +192,11 @@ func requestSubject(r control.Request) string {
 	if len(r.Moves) == 1 {
 		m := r.Moves[0]
 		if r.To == "" {
-			return terminal.Line(r.Action + " " + recordName(m.Topic, m.Partition, m.Offset))
+			return show.Line(r.Action + " " + recordName(m.Topic, m.Partition, m.Offset))
 		}
 		what = partitionName(m.Topic, m.Partition)
 	}
-	return terminal.Line(r.Action) + " " + what + " to " + terminal.Cell(r.To, 40)
+	return show.Line(r.Action) + " " + what + " to " + show.Cell(r.To, 40)
 }
 
 // requestResult returns "done", or "6 done, 2 refused" with the first refusal.
@@ -212,7 +212,7 @@ func requestResult(r control.Request) string {
 	}
 	for _, m := range r.Moves {
 		if m.Refusal != "" {
-			return strings.Join(parts, ", ") + ": " + terminal.Line(m.Refusal)
+			return strings.Join(parts, ", ") + ": " + show.Line(m.Refusal)
 		}
 	}
 	return strings.Join(parts, ", ")

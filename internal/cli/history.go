@@ -12,7 +12,7 @@ import (
 
 	"github.com/millrace/millrace/dlq"
 	"github.com/millrace/millrace/internal/check"
-	"github.com/millrace/millrace/internal/cli/terminal"
+	"github.com/millrace/millrace/internal/show"
 )
 
 func historyCommand(f *queueFlags) *cobra.Command {
@@ -85,12 +85,12 @@ func writeHistory(out io.Writer, actions []dlq.Action) error {
 			outcome = states.list()
 		}
 		if a.Reason != "" {
-			remark = append(remark, "reason: "+terminal.Line(a.Reason))
+			remark = append(remark, "reason: "+show.Line(a.Reason))
 		}
 		if failure != "" {
 			remark = append(remark, failure)
 		}
-		rows = append(rows, []string{utc(a.At), terminal.Cell(a.By, nameWidth), action, which, outcome})
+		rows = append(rows, []string{utc(a.At), show.Cell(a.By, nameWidth), action, which, outcome})
 		remarks = append(remarks, strings.Join(remark, "\n"))
 	}
 	p := newPage(out)
@@ -115,5 +115,5 @@ type (
 )
 
 func newActionJSON(a dlq.Action) actionJSON {
-	return actionJSON{a.Kind, authorJSON{a.By, a.Reason, inRange(a.At)}, convert(a.Outcomes, func(o dlq.Outcome) entryOutcomeJSON { return entryOutcomeJSON(o) })}
+	return actionJSON{a.Kind, authorJSON{a.By, a.Reason, show.InRange(a.At)}, convert(a.Outcomes, func(o dlq.Outcome) entryOutcomeJSON { return entryOutcomeJSON(o) })}
 }

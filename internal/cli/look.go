@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/dlq"
+	"github.com/millrace/millrace/internal/show"
 )
 
 func summaryCommand(f *queueFlags) *cobra.Command {
@@ -69,7 +70,7 @@ func previewCommand(f *queueFlags) *cobra.Command {
 		case err != nil:
 			return err
 		case s.json:
-			return writeJSON(s.out, convert(convert(entries, s.decode), newEntryJSON))
+			return writeJSON(s.out, convert(convert(entries, s.decode), show.Entry.JSON))
 		case len(entries) == 0:
 			return s.nothing()
 		}
@@ -108,7 +109,7 @@ func showCommand(f *queueFlags) *cobra.Command {
 		case len(entries) == 0:
 			return fmt.Errorf("entry %s is already resolved", ids[0])
 		case s.json:
-			return writeJSON(s.out, newEntryJSON(s.decode(entries[0])))
+			return writeJSON(s.out, s.decode(entries[0]).JSON())
 		case !payload:
 			return writeEntry(s.out, s.decode(entries[0]))
 		}

@@ -12,6 +12,7 @@ import (
 	"github.com/millrace/millrace/dlq"
 	"github.com/millrace/millrace/internal/cli/terminal"
 	"github.com/millrace/millrace/internal/input"
+	"github.com/millrace/millrace/internal/show"
 )
 
 // largestPayload is above what brokers are set to take.
@@ -25,10 +26,10 @@ func (s *session) writePayload(e dlq.Entry, decode bool) (err error) {
 		if err != nil {
 			return fmt.Errorf("--decode: %w", err)
 		}
-		payload = decodedEntry{Entry: e, valueJSON: decoded}.longValue()
+		payload = show.Entry{Entry: e, ValueJSON: decoded}.LongValue()
 	}
 	if terminal.IsTerminal(s.out) {
-		_, err = fmt.Fprintln(s.out, terminal.Text(payload))
+		_, err = fmt.Fprintln(s.out, show.Text(payload))
 	} else {
 		_, err = s.out.Write(payload)
 	}

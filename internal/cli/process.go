@@ -11,6 +11,7 @@ import (
 	"github.com/millrace/millrace/dlq"
 	"github.com/millrace/millrace/internal/cli/terminal"
 	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/show"
 )
 
 func republishes(o dlq.ProcessOptions) bool { return o.ToTopic != "" || o.ToSource }
@@ -89,7 +90,7 @@ func (s *session) processPlan(p plan, c *caution, o dlq.ProcessOptions) error {
 	case o.ToSource:
 		action = fmt.Sprintf("republish %s (%s)", entries, p.sources.counts("%d to %s"))
 	case o.ToTopic != "":
-		action = fmt.Sprintf("republish %s to %s", entries, terminal.Line(o.ToTopic))
+		action = fmt.Sprintf("republish %s to %s", entries, show.Line(o.ToTopic))
 		if p.sources.of[o.ToTopic]+p.sources.of[""] < len(p.ids) {
 			note(s.cmd, "warning: %s gets entries that came from another topic (%s). --to-source sends each to its own, and --source-topic chooses one topic's.",
 				o.ToTopic, p.sources.counts("%d from %s"))

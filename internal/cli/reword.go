@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/millrace/millrace/internal/cli/terminal"
+	"github.com/millrace/millrace/internal/show"
 )
 
 var (
@@ -38,5 +38,5 @@ func inFlags(err error) error {
 		before, field, _ := strings.Cut(match, "invalid ")
 		return before + "invalid " + cmp.Or(flagOfField[field], field)
 	})
-	return rewordedError{terminal.Line(strings.ReplaceAll(fieldsInAdvice.Replace(text), "\n", "; ")), err}
+	return rewordedError{show.Line(strings.ReplaceAll(fieldsInAdvice.Replace(text), "\n", "; ")), err}
 }

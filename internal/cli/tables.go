@@ -4,7 +4,6 @@ import (
 	"encoding/hex"
 	"fmt"
 	"io"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/millrace/millrace/dlq"
 	"github.com/millrace/millrace/internal/cli/terminal"
+	"github.com/millrace/millrace/internal/show"
 )
 
 // nameWidth is for what an operator copies into a filter, so it cuts only the absurd.
@@ -29,7 +29,7 @@ func writeSummary(out io.Writer, summary []dlq.SummaryRow) error {
 	for _, row := range summary {
 		rows = append(rows, []string{
 			strconv.Itoa(row.Count), strconv.Itoa(row.Queued), held(row), utc(row.Oldest),
-			terminal.Cell(row.Group, nameWidth), terminal.Cell(row.Handler, nameWidth), terminal.Cell(row.Error, 100),
+			show.Cell(row.Group, nameWidth), show.Cell(row.Handler, nameWidth), show.Cell(row.Error, 100),
 		})
 	}
 	return terminal.Table(out, rows)
@@ -52,8 +52,8 @@ func (s *session) writeEntries(out io.Writer, entries []dlq.Entry) error {
 	rows := [][]string{{"ID", "STATE", "PARKED", "SOURCE", "ERROR", "HANDLER", "GROUP", "KEY", "PAYLOAD"}}
 	for _, e := range convert(entries, s.decode) {
 		rows = append(rows, []string{
-			string(e.ID), state(e.Entry), utc(e.FailedAt), terminal.Cell(e.Record.Topic, 40), errorCell(e.Error, 48), terminal.Cell(e.Handler, 24),
-			terminal.Cell(e.Group, 24), terminal.Cell(e.key(), 20), terminal.Cell(e.value(), 30),
+			string(e.ID), state(e.Entry), utc(e.FailedAt), show.Cell(e.Record.Topic, 40), errorCell(e.Error, 48), show.Cell(e.Handler, 24),
+			show.Cell(e.Group, 24), show.Cell(e.Key(), 20), show.Cell(e.Value(), 30),
 		})
 	}
 	return terminal.NarrowTable(out, rows)
@@ -61,13 +61,8 @@ func (s *session) writeEntries(out io.Writer, entries []dlq.Entry) error {
 
 func errorCell(text string, width int) string {
 	firstLine, _, _ := strings.Cut(text, "\n")
-	return terminal.Cell(withoutPackages(firstLine), width)
+	return show.Cell(show.WithoutPackages(firstLine), width)
 }
-
-var javaPackage = regexp.MustCompile(`\b(?:[a-z]\w*\.){2,}([A-Z][\w$]*(?:Exception|Error))\b`)
-
-// withoutPackages shortens the names of Java's exceptions, whose packages would fill a column.
-func withoutPackages(text string) string { return javaPackage.ReplaceAllString(text, "$1") }
 
 func state(e dlq.Entry) string {
 	switch {
@@ -83,14 +78,15 @@ func state(e dlq.Entry) string {
 	return e.State.String()
 }
 
-func writeEntry(out io.Writer, e decodedEntry) error {
-	record, origin, replay := e.Record, terminal.Cell(e.Record.Topic, nameWidth), "by its consumer"
+func writeEntry(out io.Writer, e show.Entry) error {
+	record, origin, replay := e.Record, show.Cell(e.Record.Topic, nameWidth), "by its consumer"
 	if record.Offset >= 0 {
 		origin += fmt.Sprintf(", partition %d, offset %d", record.Partition, record.Offset)
 	}
 	if !e.Replayable {
 		replay = "only with --to-source or --to-topic: no consumer serves it"
 	}
+	cause, _ := e.Cause()
 	parked := utc(e.FailedAt)
 	if e.FailedAt.IsZero() {
 		parked = "unknown: its writer records no time"
@@ -98,32 +94,32 @@ func writeEntry(out io.Writer, e decodedEntry) error {
 	rows := [][]string{
 		{"ID", string(e.ID)},
 		{"State", state(e.Entry)},
-		{"Cause", terminal.Cell(e.Cause(), nameWidth)},
+		{"Cause", show.Cell(cause, nameWidth)},
 		{"From", origin},
 		{"Written", utc(record.Timestamp)},
 		{"Parked", parked},
-		{"Group", terminal.Cell(e.Group, nameWidth)},
-		{"Handler", terminal.Cell(e.Handler, nameWidth)},
+		{"Group", show.Cell(e.Group, nameWidth)},
+		{"Handler", show.Cell(e.Handler, nameWidth)},
 		{"Attempts", fmt.Sprintf("%d, with %s", e.Attempts, count(e.Replays, "replay", "replays"))},
 		{"Replay", replay},
-		{"Key", orNone(e.key())},
+		{"Key", orNone(e.Key())},
 	}
 	for _, header := range record.Headers {
-		rows = append(rows, []string{"Header", terminal.Line(header.Key) + ": " + orNone(header.Value)})
+		rows = append(rows, []string{"Header", show.Line(header.Key) + ": " + orNone(header.Value)})
 	}
 	if err := terminal.Table(out, rows); err != nil {
 		return err
 	}
 
-	value, size := terminal.Text(e.longValue()), count(len(record.Value), "byte", "bytes")
-	if e.valueJSON != nil {
+	value, size := show.Text(e.LongValue()), count(len(record.Value), "byte", "bytes")
+	if e.ValueJSON != nil {
 		size += ", decoded"
 	} else if !utf8.Valid(record.Value) {
 		value = hex.Dump(record.Value)
 	} else if len(record.Value) == 0 {
 		value = orNone(record.Value)
 	}
-	_, err := fmt.Fprintf(out, "\nError:\n%s\n\nPayload, %s:\n%s\n", indent(terminal.Text(e.Error)), size, indent(value))
+	_, err := fmt.Fprintf(out, "\nError:\n%s\n\nPayload, %s:\n%s\n", indent(show.Text(e.Error)), size, indent(value))
 	return err
 }
 
@@ -134,7 +130,7 @@ func orNone(b []byte) string {
 	case len(b) == 0:
 		return "(empty)"
 	}
-	return terminal.Line(b)
+	return show.Line(b)
 }
 
 // indent keeps other people's lines from passing for ours.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/millrace/millrace/internal/cli/terminal"
+	"github.com/millrace/millrace/internal/show"
 )
 
 // mostNamed bounds the names in one cell or sentence.
@@ -31,7 +31,7 @@ func (t *tally) list() string { return t.counts("%[2]s") }
 // counts returns the first few counts and names, each in a format such as "%d from %s".
 func (t *tally) counts(format string) string {
 	parts := convert(t.names[:min(len(t.names), mostNamed)], func(name string) string {
-		return fmt.Sprintf(format, t.of[name], terminal.Cell(name, nameWidth))
+		return fmt.Sprintf(format, t.of[name], show.Cell(name, nameWidth))
 	})
 	if len(t.names) > mostNamed {
 		parts = append(parts, fmt.Sprintf("and %d more", len(t.names)-mostNamed))

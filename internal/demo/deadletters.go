@@ -20,6 +20,7 @@ import (
 	"github.com/millrace/millrace/dlq"
 	"github.com/millrace/millrace/internal/cli/terminal"
 	"github.com/millrace/millrace/internal/retry"
+	"github.com/millrace/millrace/internal/show"
 )
 
 // orders has one that is malformed, and six that need the bank: four for a transfer, and two for a wallet.
@@ -52,7 +53,7 @@ func (s *shop) charge(msg *message.Message) error {
 		return fmt.Errorf("charge %s: %w", msg.UUID, err)
 	}
 	if s.charged.Add(1); s.watched.Load() {
-		s.say("The consumer charged %s: %s", terminal.Line(msg.UUID), terminal.Cell([]byte(msg.Payload), 60))
+		s.say("The consumer charged %s: %s", show.Line(msg.UUID), show.Cell([]byte(msg.Payload), 60))
 	}
 	return nil
 }
@@ -177,7 +178,7 @@ func (s *shop) operate(ctx context.Context) error {
 func (s *shop) showCauses(ctx context.Context, entries []dlq.Entry) error {
 	rows := [][]string{{"id", "attempts", "error"}}
 	for _, e := range entries {
-		rows = append(rows, []string{string(e.ID), strconv.Itoa(e.Attempts), terminal.Line(e.Error)})
+		rows = append(rows, []string{string(e.ID), strconv.Itoa(e.Attempts), show.Line(e.Error)})
 	}
 	if err := terminal.Table(s.out, rows); err != nil {
 		return err
@@ -189,7 +190,7 @@ func (s *shop) showCauses(ctx context.Context, entries []dlq.Entry) error {
 	s.say("\nThe %d errors have %d causes:\n", len(entries), len(causes))
 	rows = [][]string{{"count", "cause"}}
 	for _, c := range causes {
-		rows = append(rows, []string{strconv.Itoa(c.Count), terminal.Line(c.Pattern)})
+		rows = append(rows, []string{strconv.Itoa(c.Count), show.Line(c.Pattern)})
 	}
 	return terminal.Table(s.out, rows)
 }

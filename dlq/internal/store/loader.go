@@ -103,3 +103,18 @@ func (l *Loader) fetch(at place, offset int64) (records []sarama.ConsumerMessage
 	}
 	return records, err
 }
+
+// One returns a letter without reading any other, or nil if the topic does not hold it.
+func (r *Reader) One(id format.ID) (*format.Letter, error) {
+	if err := r.Locate(); err != nil {
+		return nil, err
+	}
+	ends, err := r.Ends()
+	if err != nil || id.Offset >= ends[id.Partition] {
+		return nil, err
+	}
+	if start, err := r.client.Start(r.config.Topic, id.Partition); err != nil || id.Offset < start {
+		return nil, err
+	}
+	return r.Loader(r.QueueID()).Letter(id, 0)
+}
