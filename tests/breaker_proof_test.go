@@ -308,6 +308,37 @@ type callingLogger struct {
 func (l callingLogger) Info(text string, _ watermill.LogFields)          { l.onInfo(text) }
 func (l callingLogger) With(watermill.LogFields) watermill.LoggerAdapter { return l }
 
+// The probe's partition logs the closing, and so runs its next record only after the others have spent their attempts.
+func TestOneSuccessInAnOutageParksNothingThoughItsPartitionIsSlowToGoOn(t *testing.T) {
+	eachStyle(t, reacting([]style{oneByOneBatches[1], batchHandlers[1]}, parks), func(t *testing.T, s style) {
+		r := newBreakerRig(t, s, 2)
+		r.settings.Breaker.MaxWait = patience
+		r.fill(20)
+		m := &member{t: t}
+		var err error
+		m.Subscriber, err = millrace.NewSubscriber(r.settings, callingLogger{onInfo: func(text string) {
+			if strings.HasPrefix(text, "The breaker is closed") {
+				time.Sleep(quiet / 5)
+			}
+		}})
+		require.NoError(t, err)
+		var lucky, over atomic.Bool
+		r.db.onCall(func(context.Context, dbCall) error {
+			if over.Load() || m.breakerIs(millrace.BreakerOpen) && m.inFlight() == 1 && !lucky.Swap(true) {
+				return nil
+			}
+			return errDown
+		})
+		m.Pause("")
+		defer r.run(m).stop()
+		m.awaitRecordsOf(2)
+		m.Resume("")
+		until(t, "the breaker opens again, or a message is parked", func() bool { return m.openings() == 2 || r.parked() > 0 })
+		over.Store(true)
+		r.requireDone()
+	})
+}
+
 func TestLoggerMayResumeWhileLimitsChange(t *testing.T) {
 	tp := newTopic(t, 1)
 	tp.publish(100)

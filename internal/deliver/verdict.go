@@ -86,7 +86,8 @@ func (c *Context) outlook() flow.Outlook {
 		o.Running += other.InFlight()
 		e := &other.entrance
 		o.Starting = o.Starting || e.passes.Load() > int64(other.InFlight())
-		bisects := o.Beside && c.inWholeBatch() && other != c.Origin.claim && other.InFlight() > 0 // Its records have run, but only together.
+		// Its records have run, but only together. Just after an outage they count also while it is between two calls.
+		bisects := o.Beside && c.inWholeBatch() && other != c.Origin.claim && (other.InFlight() > 0 || g.flow.IsRamping() && other.MayHoldFrom(0))
 		if c.inBatchByKey() {
 			bisects = other.InFlight() > 0 && (other != c.Origin.claim || other.InFlight() > len(c.batch.items))
 			o.OtherCalls = o.OtherCalls || bisects

@@ -309,6 +309,38 @@ func TestAttemptsThatOpenedTheBreakerAreRefunded(t *testing.T) {
 	}
 }
 
+func TestLuckyProbeProvesNothingBeforeItsPartitionHasRunAgain(t *testing.T) {
+	g := newClocked(flow.Config{Breaker: &breakerConfig, PartitionWidth: 8})
+	lucky, other := g.Join("a", func() {}), g.Join("a", func() {})
+	run := func(p *flow.Partition, h *flow.History, succeeds bool) {
+		permit, ok := g.Ask(p.Start())
+		require.True(t, ok)
+		if succeeds {
+			g.Succeed(permit, h.Offset)
+			g.Forget(h)
+		} else {
+			g.Fail(permit, h, flow.Unknown, true)
+		}
+		g.Release(permit, succeeds)
+	}
+	probe, behindProbe, healthy := &flow.History{}, &flow.History{Offset: 1}, &flow.History{}
+	verdict := func() flow.Verdict {
+		return g.Judge(healthy, func() flow.Outlook { return flow.Outlook{Behind: []*flow.Partition{lucky, other}} })
+	}
+	run(lucky, probe, false)
+	run(lucky, behindProbe, false)
+	run(other, healthy, false)
+	require.True(t, g.IsOpen())
+	g.now += breakerConfig.MinWait
+	run(lucky, probe, true)
+	require.False(t, g.IsOpen())
+
+	run(other, healthy, false)
+	require.Equal(t, flow.StepAside, verdict())
+	run(lucky, behindProbe, true)
+	require.Equal(t, flow.Bad, verdict())
+}
+
 func TestErrorsThatDifferOnlyInIdsHaveOneCause(t *testing.T) {
 	cause := func(text string) flow.Cause { return flow.CauseOf(errors.New(text)) }
 	require.Equal(t, cause("order 17 is invalid"), cause("order a9f3-b2 is invalid\nat its line"))

@@ -89,7 +89,7 @@ func (g *Gate) Judge(h *History, outlook func() Outlook) Verdict {
 	o, s := outlook(), b.suspects()
 	h.inLull = o.Batched && len(o.Behind) == 0 && s.unproven > 1 && len(s.partitions) == 1
 	exhausted := len(o.Behind) == 0 || o.Cramped && h.stepsAside > 0 // No record in hand can give better proof.
-	free := func(p *Partition) bool { return !p.paused && !s.partitions[p] }
+	free := func(p *Partition) bool { return p != h.partition && !p.paused && !s.failingNow[p] }
 	switch {
 	case patient && (o.Running > s.inFlight || o.OtherCalls && s.inFlight <= 1):
 		return Await
@@ -136,10 +136,12 @@ func (g *Gate) SteppedAside(h *History) bool {
 type suspects struct {
 	unproven, inFlight int
 	partitions         map[*Partition]bool
+	// failingNow leaves out the partitions whose suspects have not failed since the last closing. Their next runs will tell whether the outage is over.
+	failingNow map[*Partition]bool
 }
 
 func (b *breaker) suspects() suspects {
-	s := suspects{partitions: map[*Partition]bool{}}
+	s := suspects{partitions: map[*Partition]bool{}, failingNow: map[*Partition]bool{}}
 	for h := range b.failing {
 		if b.confirmed(h) {
 			continue
@@ -148,6 +150,9 @@ func (b *breaker) suspects() suspects {
 			s.unproven++
 		}
 		s.partitions[h.partition] = true
+		if h.failedAgain > b.runsAtClosing {
+			s.failingNow[h.partition] = true
+		}
 		if h.InFlight {
 			s.inFlight++
 		}
