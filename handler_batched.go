@@ -105,6 +105,9 @@ func (h *batchedHandler) sendEach(b *batch.Batch) (sent, settled int) {
 	for sent < len(items) && !b.IsHalted() && !items[sent].Withdrawn() && items[sent].Claim().Live() {
 		if h.breaker {
 			settled += settleAnswered(items[settled:sent])
+			if items[sent].Withdrawn() { // One of those answers has opened the breaker.
+				break
+			}
 		}
 		next := &items[sent]
 		if next.Skipped() || h.output.Offer(next.Message) {

@@ -4,9 +4,11 @@ import (
 	"context"
 	"slices"
 	"strconv"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
 
@@ -86,6 +88,40 @@ func TestBatchThatFailsAsAWholeCountsAsOneRun(t *testing.T) {
 		r.db.expectNoCall()
 		require.Equal(t, 4, r.db.callCount())
 	})
+}
+
+// slowErrorLogger takes its time over each error, and first says that it has one.
+type slowErrorLogger struct {
+	watermill.NopLogger
+	logging func()
+}
+
+func (l slowErrorLogger) With(watermill.LogFields) watermill.LoggerAdapter { return l }
+
+func (l slowErrorLogger) Error(string, error, watermill.LogFields) {
+	l.logging()
+	time.Sleep(quiet / 5)
+}
+
+func TestBatchWhoseNacksOpenTheBreakerSendsNoMore(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	tp.publishTogether(10, strconv.Itoa)
+	config := tp.config(inBatches)
+	config.Breaker = &millrace.BreakerConfig{Failures: 4, MinWait: time.Hour, MaxWait: time.Hour}
+	m, opened := &member{t: t}, make(chan struct{})
+	var err error
+	m.Subscriber, err = millrace.NewSubscriber(config, slowErrorLogger{logging: sync.OnceFunc(func() { close(opened) })})
+	require.NoError(t, err)
+	defer m.stop()
+	m.messages, err = m.Subscribe(t.Context(), tp.name)
+	require.NoError(t, err)
+
+	for _, msg := range slices.Backward(m.take(4)) { // The batch waits for its oldest message, and so finds all the nacks at once.
+		msg.Nack()
+	}
+	await(t, "the breaker logs its opening", opened)
+	m.expectNothing()
 }
 
 func TestBatchesOnTheChannelKeepTheirOrderThroughAnOutage(t *testing.T) {
