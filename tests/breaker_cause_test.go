@@ -76,12 +76,19 @@ func TestOutageWithTheErrorOfBadMessagesParksOnlyAFew(t *testing.T) {
 	eachStyle(t, reacting(blockingStyles, parks), func(t *testing.T, s style) {
 		r := newBreakerRig(t, s, 4)
 		p, _ := r.startWithCommonBad()
-		r.db.reject(func(id) bool { return true }, errDeclined)
+		// The waits between probes keep doubling, so the calls are counted from the opening, however late the test sees that.
+		var sinceOpening atomic.Int32
+		before := p.openings()
+		r.db.onCall(func(context.Context, dbCall) error {
+			if p.openings() > before {
+				sinceOpening.Add(1)
+			}
+			return errDeclined
+		})
 		r.fill(20)
 		p.awaitRecordsOf(4)
 		p.Resume("")
-		p.awaitBreaker(millrace.BreakerOpen)
-		r.db.awaitMoreCalls(12)
+		until(t, "twelve calls have followed the opening", func() bool { return sinceOpening.Load() >= 12 })
 		require.LessOrEqual(t, r.parked(), 3+5)
 		require.True(t, p.breakerIs(millrace.BreakerOpen))
 	})
