@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill/message"
@@ -37,10 +38,16 @@ func (tp *topic) publishNew(n int) (want []string) {
 	return want
 }
 
+// idTrust is how long a Subscriber takes fetched records to be of the topic whose id it was last told.
+const idTrust = 25 * time.Millisecond
+
+// recreateWith refills the topic only once idTrust is over, so that a reader notices the change before it delivers a new record.
 func (tp *topic) recreateWith(n int) (want []string) {
 	tp.t.Helper()
 	require.NoError(tp.t, tp.admin.DeleteTopic(tp.name))
+	trustEnds := time.Now().Add(idTrust)
 	tp.create(1)
+	time.Sleep(time.Until(trustEnds))
 	return tp.publishNew(n)
 }
 
@@ -249,7 +256,9 @@ func TestJobAndSnapshotReadATopicThatIsRecreatedUnderThem(t *testing.T) {
 
 	// Each reader takes the new topic's end when it notices the change, so neither may learn that end before the topic is full.
 	releaseJob, releaseSnapshot := jobWire.hold(kmsg.ListOffsets), snapshotWire.hold(kmsg.ListOffsets)
-	want := tp.recreateWith(150)
+	require.NoError(t, tp.admin.DeleteTopic(tp.name))
+	tp.create(1)
+	want := tp.publishNew(150) // A reader's last fetch must notice the change even within idTrust.
 	releaseJob()
 	releaseSnapshot()
 	for _, got := range [][]string{readToEnd(t, snapshot), job.finish()} {
