@@ -53,6 +53,8 @@ func (c *Committer) transact(ctx context.Context) {
 
 	refusal, refused := errors.AsType[*txn.Refusal](err)
 	tooMuch := c.fitBound(t.work, time.Since(began), err)
+	// This comes before any claim is given up. That lets a stop go on and end ctx, which would hide the fault.
+	isFault := err != nil && ctx.Err() == nil && !conn.Rebalancing(err) && !conn.Expelled(err) && !errors.Is(err, txn.ErrCalledOff)
 	switch {
 	case err == nil:
 		for partition, a := range t.attempts {
@@ -68,7 +70,6 @@ func (c *Committer) transact(ctx context.Context) {
 	case conn.Expelled(err):
 		c.roster.Expelled(t.Who, err)
 	}
-	isFault := err != nil && ctx.Err() == nil && !conn.Rebalancing(err) && !conn.Expelled(err) && !errors.Is(err, txn.ErrCalledOff)
 	if isFault {
 		c.report(t, err, tooMuch)
 	}
