@@ -21,7 +21,7 @@ func causesCommand(f *queueFlags) *cobra.Command {
 Errors that differ only in ids, numbers, times and the like have one cause.
 Give a cause's ID as --cause to the commands that choose entries.`,
 		Example: "  millrace dlq causes\n  millrace dlq causes --since 1h --json\n  millrace dlq process --all --cause 3f2a9c01b7de --rate 50",
-		Args:    cobra.NoArgs,
+		Args:    noArguments,
 	}
 	filters := addFilters(cmd)
 	top := cmd.Flags().Int("top", 20, "list the `N` commonest causes; 0 for all")
@@ -47,7 +47,7 @@ Give a cause's ID as --cause to the commands that choose entries.`,
 		case s.json:
 			return writeJSON(s.out, convert(causes, newCauseJSON))
 		case len(causes) == 0:
-			return s.nothing()
+			return s.nothing(query)
 		}
 		return writeCauses(s.out, causes)
 	})
@@ -77,7 +77,7 @@ func writeCauses(out io.Writer, causes []dlq.Cause) error {
 		patterns = append(patterns, show.Line(show.WithoutPackages(c.Pattern)))
 	}
 	p := newPage(out)
-	p.tableWithRemarks(rows, patterns)
+	p.tableWithRemarks(fold(rows, patterns, p.width))
 	return p.writeTo(out)
 }
 

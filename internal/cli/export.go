@@ -38,6 +38,9 @@ a line, with the fields of 'show --json'. It works on a queue of any size.`,
 			return err
 		}
 		note(cmd, "Exported %s.", count(n, "entry", "entries"))
+		if n == 0 {
+			s.adviseOnFilters(query)
+		}
 		return nil
 	})
 	return cmd

@@ -61,15 +61,15 @@ func writeHistory(out io.Writer, actions []dlq.Action) error {
 	for _, a := range actions {
 		var entries, states, topics tally
 		var remark []string
-		action, failure := string(a.Kind), ""
+		action, failed := string(a.Kind), ""
 		for _, o := range a.Outcomes {
 			states.add(string(o.State))
 			topics.add(o.Topic)
 			if len(entries.names) < mostNamed {
 				entries.add(string(o.Entry))
 			}
-			if o.Error != "" && failure == "" {
-				failure = fmt.Sprintf("%s failed: %s", o.Entry, errorCell(o.Error, 200))
+			if o.Error != "" && failed == "" {
+				failed = failure(o.Entry, o.Error)
 			}
 		}
 		if slices.ContainsFunc(a.Outcomes, func(o dlq.Outcome) bool { return o.Edited }) {
@@ -87,14 +87,14 @@ func writeHistory(out io.Writer, actions []dlq.Action) error {
 		if a.Reason != "" {
 			remark = append(remark, "reason: "+show.Line(a.Reason))
 		}
-		if failure != "" {
-			remark = append(remark, failure)
+		if failed != "" {
+			remark = append(remark, failed)
 		}
 		rows = append(rows, []string{utc(a.At), show.Cell(a.By, nameWidth), action, which, outcome})
 		remarks = append(remarks, strings.Join(remark, "\n"))
 	}
 	p := newPage(out)
-	p.tableWithRemarks(rows, remarks)
+	p.tableWithRemarks(fold(rows, remarks, p.width))
 	return p.writeTo(out)
 }
 

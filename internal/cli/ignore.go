@@ -25,6 +25,9 @@ stay in the topic until 'millrace dlq prune'.`,
 		if err != nil {
 			return err
 		}
+		if s.explained(p) {
+			return nil
+		}
 		if ok, err := s.approve(caution, "ignore "+count(len(p.ids), "entry", "entries")+" of "+s.topic+" for good", len(p.ids), p.sample); !ok || err != nil {
 			return err
 		}
@@ -46,7 +49,7 @@ func pruneCommand(f *queueFlags) *cobra.Command {
 from a partition's start, so those behind an unresolved entry stay. Their history
 stays until it is 90 days old.`,
 		Example: "  millrace dlq prune --dry-run\n  millrace dlq prune --yes",
-		Args:    cobra.NoArgs,
+		Args:    noArguments,
 	}
 	caution := addCaution(cmd, whenSeveral)
 	force := cmd.Flags().Bool("force", false, "delete even if none of the records has dead-letter headers")

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -12,12 +13,23 @@ import (
 	"github.com/millrace/millrace/internal/show"
 )
 
+// longSummary is the most rows that a summary has without pointing to causes.
+const longSummary = 20
+
+// noArguments is cobra.NoArgs, which would call a queue's name an unknown command.
+func noArguments(cmd *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return fmt.Errorf("%s takes no argument such as %q; name the queue with --topic", cmd.Name(), args[0])
+	}
+	return nil
+}
+
 func summaryCommand(f *queueFlags) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "summary",
 		Short:   "Count the unresolved entries by group, handler and error",
 		Example: "  millrace dlq summary\n  millrace dlq summary --since 1h --json",
-		Args:    cobra.NoArgs,
+		Args:    noArguments,
 	}
 	filters := addFilters(cmd)
 	cmd.RunE = f.run(func(s *session, _ []string) error {
@@ -35,7 +47,9 @@ func summaryCommand(f *queueFlags) *cobra.Command {
 		case s.json:
 			return writeJSON(s.out, convert(rows, newSummaryJSON))
 		case len(rows) == 0:
-			return s.nothing()
+			return s.nothing(query)
+		case len(rows) > longSummary:
+			defer note(cmd, "'millrace dlq causes' counts errors together that differ only in ids, numbers and the like.")
 		}
 		return writeSummary(s.out, rows)
 	})
@@ -72,7 +86,7 @@ func previewCommand(f *queueFlags) *cobra.Command {
 		case s.json:
 			return writeJSON(s.out, convert(convert(entries, s.decode), show.Entry.JSON))
 		case len(entries) == 0:
-			return s.nothing()
+			return s.nothing(query)
 		}
 		return s.writeEntries(s.out, entries)
 	})
@@ -107,10 +121,13 @@ func showCommand(f *queueFlags) *cobra.Command {
 		case err != nil:
 			return err
 		case len(entries) == 0:
-			return fmt.Errorf("entry %s is already resolved", ids[0])
+			return fmt.Errorf("entry %s is already resolved; 'millrace dlq history %[1]s' tells what was done", ids[0])
 		case s.json:
 			return writeJSON(s.out, s.decode(entries[0]).JSON())
 		case !payload:
+			if s.codec == nil && mayNameSchema(entries[0].Record.Value) {
+				defer note(cmd, "If this payload is Avro or Protobuf, --schema-registry shows it as JSON.")
+			}
 			return writeEntry(s.out, s.decode(entries[0]))
 		}
 		return s.writePayload(entries[0], decode)
@@ -118,9 +135,27 @@ func showCommand(f *queueFlags) *cobra.Command {
 	return cmd
 }
 
-func (s *session) nothing() error {
+func (s *session) nothing(query dlq.Query) error {
+	defer s.adviseOnFilters(query)
 	_, err := fmt.Fprintf(s.out, "No unresolved entry matches in %s. (A topic that does not exist looks the same.)\n", s.topic)
 	return err
+}
+
+// adviseOnFilters tells why a query may have found nothing.
+func (s *session) adviseOnFilters(query dlq.Query) {
+	if s.json {
+		return
+	}
+	if query.Contains+query.ErrorContains+query.Header != "" {
+		note(s.cmd, "Searches mind upper and lower case.")
+	}
+	switch {
+	case query.Contains == "":
+	case s.codec == nil:
+		note(s.cmd, "Avro and Protobuf are searched as JSON only with --schema-registry.")
+	case strings.Contains(query.Contains, `": `):
+		note(s.cmd, `Decoded payloads are searched without spaces: write "id":7, not "id": 7.`)
+	}
 }
 
 // convert never returns nil, which JSON would write as null.

@@ -52,7 +52,7 @@ func (s *session) valueAsJSON(e dlq.Entry) ([]byte, error) {
 type editFlags struct{ raw, json string }
 
 // edit returns the ProcessOptions.Edit that the flags ask for, or nil.
-func (s *session) edit(files editFlags, p plan, yes bool) (func(dlq.Entry) (*sarama.ConsumerMessage, error), error) {
+func (s *session) edit(files editFlags, p plan, c *caution) (func(dlq.Entry) (*sarama.ConsumerMessage, error), error) {
 	flag, path, read := "--payload-file", files.raw, s.rawPayload
 	if files.json != "" {
 		flag, path, read = "--json-file", files.json, s.encodedPayload
@@ -70,7 +70,11 @@ func (s *session) edit(files editFlags, p plan, yes bool) (func(dlq.Entry) (*sar
 		return nil, nil
 	}
 	name, payload, err := s.readFile(path)
-	if err == nil && len(payload) == 0 && !yes {
+	switch {
+	case err != nil || len(payload) > 0:
+	case files.json != "":
+		err = fmt.Errorf("%s is empty; 'millrace dlq show %s --payload --decode' writes the JSON to edit", name, p.ids[0])
+	case !c.yes:
 		err = fmt.Errorf("%s is empty; to send an empty payload, add --yes", name)
 	}
 	if err == nil {
@@ -79,11 +83,32 @@ func (s *session) edit(files editFlags, p plan, yes bool) (func(dlq.Entry) (*sar
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", flag, err)
 	}
+	if doubt := doubtEdit(p.sample[0].Record.Value, payload); doubt != "" {
+		note(s.cmd, "warning: %s %s", name, doubt)
+		c.unusual = terminal.IsTerminal(s.cmd.InOrStdin()) // A script that names one entry goes on without --yes.
+	}
 	return func(e dlq.Entry) (*sarama.ConsumerMessage, error) {
 		e.Record.Value = payload
 		return e.Record, nil
 	}, nil
 }
+
+// doubtEdit says what looks like a slip in a file that replaces a value, if anything does.
+func doubtEdit(parked, edited []byte) string {
+	switch {
+	case len(edited) == 0: // That has needed --yes.
+	case bytes.Equal(parked, edited):
+		return "changes nothing in the payload. Is the edit saved?"
+	case json.Valid(parked) && !json.Valid(edited):
+		return "is not valid JSON, though the entry's payload is"
+	case mayNameSchema(parked) && json.Valid(edited):
+		return "is JSON, but the entry's payload seems to name a schema. If it does, use --json-file with --schema-registry"
+	}
+	return ""
+}
+
+// mayNameSchema reports whether a value begins as Confluent's wire format does: with a zero byte and an id of four.
+func mayNameSchema(value []byte) bool { return len(value) > 5 && value[0] == 0 }
 
 // rawPayload changes nothing in the file's bytes: only their reader knows what they mean.
 func (s *session) rawPayload(e dlq.Entry, name string, payload []byte) ([]byte, error) {

@@ -33,6 +33,8 @@ type plan struct {
 	sources       tally    // counts ids by their source topic
 	sample        []dlq.Entry
 	queued        []dlq.ID // named, and passed over
+	ofEachSource  []dlq.ID // the first of ids from each source topic
+	named         bool     // the entries were chosen by ID
 }
 
 func (q *queryFlags) buildBounded(args []string) (dlq.Query, error) {
@@ -61,12 +63,15 @@ func (s *session) planIgnore(selection *queryFlags, args []string) (p plan, err 
 		return p, err
 	}
 	s.doubtTopic(p.sample)
-	return p, s.explainRest(query.IDs, &p)
+	err = s.explainRest(query, &p, false)
+	return p, err
 }
 
 func (p *plan) add(e dlq.Entry) {
 	p.ids = append(p.ids, e.ID)
-	p.sources.add(e.Record.Topic)
+	if p.sources.add(e.Record.Topic); p.sources.of[e.Record.Topic] == 1 {
+		p.ofEachSource = append(p.ofEachSource, e.ID)
+	}
 	switch {
 	case len(p.sample) < sampleSize:
 		p.sample = append(p.sample, e)
@@ -98,25 +103,76 @@ func (s *session) planProcess(selection *queryFlags, args []string, asked dlq.Pr
 		return plan{}, err
 	}
 	s.doubtTopic(p.sample)
-	return p, s.explainRest(query.IDs, &p)
+	err = s.explainRest(query, &p, replays)
+	return p, err
 }
 
 // explainRest says why entries that were named are not in the plan.
-func (s *session) explainRest(named []dlq.ID, p *plan) error {
-	if len(named) == 0 || len(named) == len(p.ids)+len(p.unserved) {
+func (s *session) explainRest(query dlq.Query, p *plan, replays bool) error {
+	p.named = len(query.IDs) > 0
+	rest := without(convert(query.IDs, canonical), slices.Concat(p.ids, p.unserved))
+	if len(rest) == 0 {
 		return nil
 	}
-	unresolved, err := s.queue.Preview(s.ctx, dlq.Query{IDs: named})
+	unresolved, err := s.queue.Preview(s.ctx, dlq.Query{IDs: rest})
+	if err != nil {
+		return err
+	}
+	var present, held, others []dlq.ID
 	for _, e := range unresolved {
-		if e.State == dlq.Queued && !slices.Contains(p.ids, e.ID) {
+		present = append(present, e.ID)
+		switch {
+		case e.State == dlq.Queued && replays:
 			p.queued = append(p.queued, e.ID)
+		case e.State == dlq.Held && replays:
+			held = append(held, e.ID)
+		default:
+			others = append(others, e.ID)
 		}
 	}
-	if err == nil && !s.json {
-		note(s.cmd, "Of the %d named, %d are already resolved and %d already queued.", len(named), len(named)-len(unresolved), len(p.queued))
-	}
-	return err
+	s.notePassedOver(without(rest, present), "Already resolved: %s. 'millrace dlq history ID' tells what was done.")
+	s.notePassedOver(p.queued, "Already queued: %s.")
+	s.notePassedOver(held, "Held, and will follow once the entry before is resolved: %s.")
+	s.notePassedOver(others, "Left out by the other flags: %s.")
+	return nil
 }
+
+// canonical writes a valid ID as the queue does, without leading zeros.
+func canonical(id dlq.ID) dlq.ID {
+	var partition, offset int64
+	_, _ = fmt.Sscanf(string(id), "%d-%d", &partition, &offset) // The queue has accepted it.
+	return dlq.ID(fmt.Sprintf("%d-%d", partition, offset))
+}
+
+// without returns the IDs that are not among others, each once.
+func without(ids, others []dlq.ID) (rest []dlq.ID) {
+	if len(ids) == 0 {
+		return nil
+	}
+	seen := make(map[dlq.ID]bool, len(others))
+	for _, id := range others {
+		seen[id] = true
+	}
+	for _, id := range ids {
+		if !seen[id] {
+			seen[id], rest = true, append(rest, id)
+		}
+	}
+	return rest
+}
+
+func (s *session) notePassedOver(ids []dlq.ID, format string) {
+	var names tally
+	for _, id := range ids {
+		names.add(string(id))
+	}
+	if len(ids) > 0 && !s.json {
+		note(s.cmd, format, names.list())
+	}
+}
+
+// explained reports whether there is nothing to do, and explainRest has said why.
+func (s *session) explained(p plan) bool { return p.named && len(p.ids) == 0 && !s.json }
 
 // doubtTopic warns if the entries look like the records of a live topic.
 func (s *session) doubtTopic(entries []dlq.Entry) {

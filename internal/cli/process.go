@@ -60,12 +60,12 @@ are held or already queued are passed over.`,
 		}
 		p, err := s.planProcess(selection, args, o)
 		if err == nil {
-			o.Edit, err = s.edit(files, p, caution.yes)
+			o.Edit, err = s.edit(files, p, caution)
 		}
 		if err != nil {
 			return err
 		}
-		if len(p.ids) > 0 || len(p.unserved)+len(p.queued) == 0 || s.json {
+		if len(p.ids) > 0 || len(p.unserved) == 0 && !s.explained(p) || s.json {
 			err = s.processPlan(p, caution, o)
 		}
 		if err == nil && len(p.queued) > 0 && (o.Wait || o.MaxFailures > 0) && !caution.dryRun {
@@ -97,10 +97,13 @@ func (s *session) processPlan(p plan, c *caution, o dlq.ProcessOptions) error {
 			c.unusual = terminal.IsTerminal(s.cmd.InOrStdin()) // A script that names one entry goes on without --yes.
 		}
 	}
-	if len(p.ids) > 0 { // finds a bad option before the question
+	if o.Edit != nil {
+		action += " with the file's payload"
+	}
+	if len(p.ids) > 0 { // finds a bad option, or a missing topic, before the question
 		trial := o
 		trial.DryRun = true
-		if _, err := s.queue.Process(s.ctx, dlq.Query{IDs: p.ids[:1]}, trial); err != nil {
+		if _, err := s.queue.Process(s.ctx, dlq.Query{IDs: p.ofEachSource}, trial); err != nil {
 			return inFlags(err)
 		}
 	} else if !republishes(o) && !s.json {
@@ -129,10 +132,11 @@ func (s *session) awaitQueued(ids []dlq.ID) error {
 	}
 }
 
-// failedAgain lists the first of the entries that are left.
+// failedAgain lists the first of the entries that are left, and one error, which the list has no room for.
 func (s *session) failedAgain(n int, ids []dlq.ID) error {
 	if left, _ := s.queue.Preview(s.ctx, dlq.Query{IDs: ids, Limit: sampleSize}); len(left) > 0 { // the count matters more than the list
 		_ = s.writeEntries(s.cmd.ErrOrStderr(), left)
+		note(s.cmd, "%s", failure(left[0].ID, left[0].Error))
 	}
 	return fmt.Errorf("%s failed again", count(n, "entry", "entries"))
 }
@@ -159,6 +163,8 @@ func (s *session) process(ids []dlq.ID, o dlq.ProcessOptions) error {
 	}
 	if err = inFlags(err); err == nil && r.Failed > 0 {
 		err = s.failedAgain(r.Failed, ids)
+	} else if r.Failed > 0 && !s.json {
+		defer note(s.cmd, "'millrace dlq history' shows how they failed.")
 	}
 	return s.report(r, text, err)
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -56,7 +57,63 @@ func (s *session) writeEntries(out io.Writer, entries []dlq.Entry) error {
 			show.Cell(e.Group, 24), show.Cell(e.Key(), 20), show.Cell(e.Value(), 30),
 		})
 	}
-	return terminal.NarrowTable(out, rows)
+	return terminal.NarrowTable(out, errorBeforeTime(rows, terminal.Width(out)))
+}
+
+// errorBeforeTime moves PARKED behind ERROR if the error would otherwise be cut to the width.
+func errorBeforeTime(rows [][]string, width int) [][]string {
+	parked, failed := slices.Index(rows[0], "PARKED"), slices.Index(rows[0], "ERROR")
+	if fitting(rows, width) <= failed {
+		for i, row := range rows {
+			rows[i] = slices.Concat(row[:parked], row[parked+1:failed+1], row[parked:parked+1], row[failed+1:])
+		}
+	}
+	return rows
+}
+
+// fitting returns how many of the first columns fit a width, and at least one. All fit a width of zero.
+func fitting(rows [][]string, width int) int {
+	const gap = 2
+	used := -gap
+	for column := range rows[0] {
+		widest := 0
+		for _, row := range rows {
+			widest = max(widest, utf8.RuneCountInString(row[column]))
+		}
+		if used += gap + widest; width > 0 && used > width {
+			return max(column, 1)
+		}
+	}
+	return len(rows[0])
+}
+
+// fold moves the columns that do not fit a width to a line before each row's remark. Columns of nothing but "-" take no room.
+func fold(rows [][]string, remarks []string, width int) ([][]string, []string) {
+	kept := make([][]string, len(rows))
+	for column := range rows[0] {
+		if slices.ContainsFunc(rows[1:], func(row []string) bool { return row[column] != "-" }) {
+			for i, row := range rows {
+				kept[i] = append(kept[i], row[column])
+			}
+		}
+	}
+	n, headings := fitting(kept, width), kept[0]
+	for i, row := range kept {
+		var moved []string
+		for column := n; i > 0 && column < len(row); column++ {
+			if row[column] != "-" {
+				moved = append(moved, strings.ToLower(headings[column])+": "+row[column])
+			}
+		}
+		kept[i], remarks[i] = row[:n], strings.Trim(strings.Join(moved, "; ")+"\n"+remarks[i], "\n")
+	}
+	return kept, remarks
+}
+
+// failure says on one line how a replay has failed. It keeps the lines of errors.Join, but no stack trace.
+func failure(id dlq.ID, text string) string {
+	text, _, _ = strings.Cut(text, "\ngoroutine ")
+	return fmt.Sprintf("%s failed: %s", id, errorCell(strings.ReplaceAll(strings.TrimSpace(text), "\n", "; "), 200))
 }
 
 func errorCell(text string, width int) string {
