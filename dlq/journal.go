@@ -35,7 +35,7 @@ func (v *view) record(how string, targets []format.Target) error {
 		for i := range targets {
 			t := &targets[i]
 			status := l.Status(t.ID)
-			t.Letter, t.Replays, t.Error = l.Stamp(t.ID), status.Replays, text.Cut(status.Error, longestRepeatedError)
+			t.Letter, t.Replays, t.Request, t.Error = l.Stamp(t.ID), status.Replays, l.Answered(t.ID), text.Cut(status.Error, longestRepeatedError)
 		}
 		for chunk := range slices.Chunk(targets, targetsPerRecord) {
 			j := &v.journal

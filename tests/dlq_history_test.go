@@ -1,7 +1,9 @@
 package tests
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -158,4 +160,68 @@ func TestCommandShowsAnEntrysHistory(t *testing.T) {
 	}
 	require.NoError(t, json.Unmarshal([]byte(q.command(0, "history", "0-1", "--json")), &actions))
 	require.Equal(t, "[{ignore support [{0-1 resolved}]}]", fmt.Sprint(actions))
+}
+
+func TestActionThatEndedEarlyDoesNotTakeALaterOnesOutcome(t *testing.T) {
+	t.Parallel()
+	tp := newFakeTopic(t, 1)
+	q, closed := tp.queue(), tp.sibling(".closed")
+	q.fill(3, 1)
+	closed.create(1)
+	closed.refuseWrites()
+	require.Error(t, second(q.Process(q.ctx(), named("0-0"), dlq.ProcessOptions{By: "ann", ToTopic: closed.name})))
+	q.process(named("0-0"), dlq.ProcessOptions{By: "bo", ToSource: true})
+
+	for _, id := range []dlq.ID{"0-1", "0-2"} {
+		ctx, interrupt := context.WithCancel(q.ctx())
+		require.ErrorIs(t, second(q.Process(ctx, named(id), dlq.ProcessOptions{By: "ann", Handler: func(*message.Message) error {
+			interrupt()
+			return ctx.Err()
+		}})), context.Canceled)
+	}
+	q.process(named("0-1"), dlq.ProcessOptions{By: "bo", Handler: declining().handle})
+	q.serve(tp.config(plain), declining("0/2").handle)
+	q.process(named("0-2"), dlq.ProcessOptions{By: "bo", Wait: true})
+
+	require.Equal(t, []string{
+		"ann republish 0-0 " + closed.name + " unfinished", "bo republish 0-0 " + tp.name + " resolved",
+		"ann handle 0-1 unfinished", "ann handle 0-2 unfinished", "bo handle 0-1 resolved", "bo replay 0-2 failed card declined",
+	}, q.story(""))
+}
+
+func TestQueuedReplayDoesNotTakeTheFailureOfAnotherRun(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	q := tp.queue()
+	q.fill(1, 1)
+	q.state.create(1, "cleanup.policy=compact", "segment.ms=100", "min.cleanable.dirty.ratio=0")
+	service := q.serve(tp.config(plain), declining("0/0").handle)
+	q.process(everything, dlq.ProcessOptions{By: "ops", Wait: true})
+	require.NoError(t, service.Close())
+	q.process(everything, dlq.ProcessOptions{By: "ops"})
+	for _, failure := range []string{"no database", "no network"} {
+		q.process(everything, dlq.ProcessOptions{By: "job", Handler: func(*message.Message) error { return errors.New(failure) }})
+	}
+	want := []string{"ops replay 0-0 failed card declined", "ops replay 0-0 queued", "job handle 0-0 failed no database", "job handle 0-0 failed no network"}
+	require.Equal(t, want, q.story(""))
+
+	q.serve(tp.config(plain), declining().handle)
+	q.awaitEntries(0)
+	want[1] = "ops replay 0-0 resolved"
+	require.Equal(t, want, q.story(""))
+	q.compact()
+	require.Equal(t, want, q.story(""))
+}
+
+func TestEditThatWasNeverRequestedDoesNotTakeAScheduledReplaysSuccess(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	q := tp.queue(retrying(time.Millisecond))
+	q.letters.create(1)
+	q.letters.send(q.letter(0, 0, nil, "millrace-dlq-retry-schedule", "1"))
+	q.state.create(1, "cleanup.policy=compact")
+	q.state.put("history/"+q.letters.id()+"/CRASHED/1", `{"version":1,"at":"2026-03-01T13:00:00Z","by":"ops","how":"replayed","entries":[{"id":"0-0","edited":true}]}`)
+	q.serve(tp.config(plain), declining().handle)
+	q.awaitEntries(0)
+	require.Equal(t, []string{"ops replay 0-0 edited overtaken"}, q.story(""))
 }

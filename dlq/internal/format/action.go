@@ -58,6 +58,7 @@ type Target struct {
 	Edited  bool   `json:"edited,omitempty"`
 	To      string `json:"to,omitempty"`      // is the topic that it is republished to
 	Replays int    `json:"replays,omitempty"` // counts its failed runs since parking
+	Request int    `json:"request,omitempty"` // is the last request that was answered
 	Error   string `json:"error,omitempty"`   // is the beginning of the last of those runs' errors, which a later Failed replaces
 }
 

@@ -63,7 +63,11 @@ func (l *Log) Act(a format.Action) {
 	}
 	for _, target := range a.Targets {
 		// Compaction keeps only an entry's last failure, so each action repeats the failure before it.
-		l.Learn(format.Fact{Key: format.Key{ID: target.ID, Kind: format.Failed}, Letter: target.Letter, Replays: target.Replays, Error: target.Error})
+		l.Learn(format.Fact{
+			Key: format.Key{ID: target.ID, Kind: format.Failed}, Letter: target.Letter, Replays: target.Replays, Request: target.Request, Error: target.Error,
+		})
+		// A fact does not name its call. It counts for the last action of its kind, so an earlier one stays unfinished.
+		l.open[target.ID] = slices.DeleteFunc(l.open[target.ID], func(o *Outcome) bool { return o.how == a.How })
 		target.Error = ""
 		outcome := &Outcome{Target: target, how: a.How}
 		call.Outcomes, l.open[target.ID] = append(call.Outcomes, outcome), append(l.open[target.ID], outcome)
@@ -84,15 +88,15 @@ func (l *Log) Learn(f format.Fact) {
 
 // learn reports whether the fact settles the outcome.
 func (o *Outcome) learn(f format.Fact) bool {
-	runs := o.how == format.Replayed || o.how == format.Handled
+	answers := max(0, f.Request-o.Request) // counts the requests that a consumer has answered since the action began
 	switch {
 	case f.Letter.Differs(o.Letter): // The queue was truncated, and another letter has the ID now.
 		return false
-	case f.Kind == format.Resolved && f.How == o.how:
+	case f.Kind == format.Resolved && f.How == o.how && (o.how != format.Replayed || f.Request > 0): // A schedule's replay answers no request.
 		o.State = Resolved
 	case f.Kind == format.Resolved:
 		o.State = Overtaken
-	case f.Kind == format.Failed && runs && f.Replays > o.Replays:
+	case f.Kind == format.Failed && (o.how == format.Replayed && answers > 0 || o.how == format.Handled && f.Replays-o.Replays > answers):
 		o.State, o.Error = Failed, f.Error
 	default:
 		return false

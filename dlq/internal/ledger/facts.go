@@ -111,7 +111,7 @@ type Change struct{ First, Then []format.Fact }
 
 // Request adds a request for a replay. edit may be nil.
 func (l *Ledger) Request(c *Change, id format.ID, edit *format.Edit) {
-	c.Then = append(c.Then, format.Fact{Key: l.key(id, format.Requested), Letter: l.stamps[id], Request: l.answered(id) + 1, Edit: edit})
+	c.Then = append(c.Then, format.Fact{Key: l.key(id, format.Requested), Letter: l.stamps[id], Request: l.Answered(id) + 1, Edit: edit})
 }
 
 // Fail adds a failed replay. request is 0 for one that no request asked for. final ends its schedule.
@@ -120,7 +120,7 @@ func (l *Ledger) Fail(c *Change, id format.ID, request int, cause error, final b
 		final = true
 	}
 	c.Then = append(c.Then, format.Fact{
-		Key: l.key(id, format.Failed), Letter: l.stamps[id], Request: max(request, l.answered(id)),
+		Key: l.key(id, format.Failed), Letter: l.stamps[id], Request: max(request, l.Answered(id)),
 		Replays: l.replays(id) + 1, Final: final, Error: text.Cut(cause.Error(), format.MaxError),
 	})
 }
@@ -137,7 +137,8 @@ func (l *Ledger) Resolve(c *Change, id format.ID, request int, how string) {
 	c.Then = append(c.Then, format.Fact{Key: l.key(id, format.Resolved), Letter: l.stamps[id], Request: request, How: how})
 }
 
-func (l *Ledger) answered(id format.ID) int {
+// Answered returns the number of an entry's last request that has an outcome, or 0.
+func (l *Ledger) Answered(id format.ID) int {
 	if h := l.history[id]; h != nil {
 		return h.answered
 	}
