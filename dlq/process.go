@@ -1,6 +1,7 @@
 package dlq
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -84,8 +85,9 @@ type match struct {
 // loadedEntry is an entry that is ready to run.
 type loadedEntry struct {
 	match
-	letter *format.Letter // nil for a request without an edit, which needs no record
-	edited bool
+	letter  *format.Letter // nil for a request without an edit, which needs no record
+	edited  bool
+	rekeyed bool // whether the edit has changed the key
 }
 
 func (p *processor) run(query Query) error {
@@ -160,6 +162,11 @@ func (p *processor) openTopics() error {
 	}
 	if err := p.queue.writer.OpenState(p.ctx); err != nil {
 		return err
+	}
+	for topic := range p.destinations {
+		if err := p.queue.writer.Recount(p.ctx, topic); err != nil {
+			return err
+		}
 	}
 	// A broker that is behind may not show the state topic yet. Without that topic, resolved entries would run again.
 	ctx, cancel := conn.Within(p.ctx, p.queue.store.Patience())
@@ -252,7 +259,7 @@ func (p *processor) overtaken(m match) bool {
 
 // prepare takes up to size entries off the list. Beside an error it returns the entries before that error, which must still run.
 func (p *processor) prepare(size int) (entries []loadedEntry, ignored []format.ID, err error) {
-	for bytes := 0; len(p.todo) > 0 && len(entries)+len(ignored) < size && bytes < chunkBytes; p.todo = p.todo[1:] {
+	for loaded := 0; len(p.todo) > 0 && len(entries)+len(ignored) < size && loaded < chunkBytes; p.todo = p.todo[1:] {
 		m := p.todo[0]
 		e, overtaken, err := p.load(m)
 		switch {
@@ -267,7 +274,7 @@ func (p *processor) prepare(size int) (entries []loadedEntry, ignored []format.I
 		default:
 			entries = append(entries, e)
 			if e.letter != nil {
-				bytes += len(e.letter.Record.Key) + len(e.letter.Record.Value)
+				loaded += len(e.letter.Record.Key) + len(e.letter.Record.Value)
 			}
 		}
 	}
@@ -300,6 +307,7 @@ func (p *processor) load(m match) (e loadedEntry, overtaken bool, err error) {
 	}
 	edited = format.Clone(edited)
 	if record := &letter.Record; !format.SameContent(edited, record) {
+		e.rekeyed = !bytes.Equal(edited.Key, record.Key)
 		record.Key, record.Value, record.Headers, e.edited = edited.Key, edited.Value, edited.Headers, true
 	}
 	return e, false, nil

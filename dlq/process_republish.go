@@ -53,6 +53,9 @@ func (p *processor) republish(entries []loadedEntry) error {
 		sources[i] = sourceOf(e)
 		if _, listed := index[sources[i]]; !listed && !p.republished[sources[i]] {
 			index[sources[i]] = len(parcels)
+			if e.rekeyed {
+				e.letter.Record.Partition = format.Unknown // The partition that the record was in is the old key's.
+			}
 			parcels = append(parcels, store.Parcel{Letter: e.letter, To: p.options.destination(e.letter.Record.Topic)})
 		}
 	}

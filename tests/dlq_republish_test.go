@@ -243,3 +243,40 @@ func TestJavasCauseLeadsItsError(t *testing.T) {
 	require.Len(t, q.preview(dlq.Query{ErrorContains: listenerFailed}), 4, "the wrapper is still there to be found")
 	require.Regexp(t, `(?m)^0-2 .* orders +NullPointerException `, q.command(0, "preview"))
 }
+
+func TestRecordWhoseKeyIsEditedGoesToTheNewKeysPartition(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 6)
+	q := tp.queue()
+	q.letters.create(1)
+	misspelt := q.foreignLetter(connectHeaders(tp.name, "0", "no"))
+	misspelt.Key = sarama.StringEncoder("oder-5")
+	q.letters.send(misspelt, q.letter(1, 0, nil), q.foreignLetter(connectHeaders(tp.name, "3", "no")))
+	q.process(everything, dlq.ProcessOptions{ToSource: true, Edit: func(e dlq.Entry) (*sarama.ConsumerMessage, error) {
+		e.Record.Key, e.Record.Value = []byte(twoWayKey), []byte(e.ID)
+		return e.Record, nil
+	}})
+
+	got := map[string]int32{}
+	for _, record := range tp.records() {
+		got[string(record.Value)] = record.Partition
+	}
+	require.Equal(t, map[string]int32{"0-0": 2, "0-1": 5, "0-2": 3}, got)
+}
+
+func TestQueueThatStaysOpenRepublishesToPartitionsThatWereAddedSince(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	q := tp.queue()
+	q.letters.create(1)
+	q.letters.send(q.foreignLetter(connectHeaders(tp.name, "0", "no")), q.foreignLetter(hexkitHeaders(tp.name)), q.foreignLetter(connectHeaders(tp.name, "4", "no")))
+	q.process(named("0-0"), dlq.ProcessOptions{ToSource: true})
+	tp.grow(6)
+	require.Equal(t, 2, q.process(everything, dlq.ProcessOptions{ToSource: true}).Resolved)
+
+	var got []int32
+	for _, record := range tp.records() {
+		got = append(got, record.Partition)
+	}
+	require.ElementsMatch(t, []int32{0, 2, 4}, got)
+}

@@ -161,6 +161,15 @@ func (p *Producer) release() (err error) {
 	return err
 }
 
+// Refresh learns of a topic's new partitions, which sarama would refuse until its own next refresh.
+func (p *Producer) Refresh(topic string) error {
+	if !p.enter() {
+		return ErrClosed
+	}
+	defer p.busy.Done()
+	return p.client.RefreshMetadata(topic)
+}
+
 // Closing returns a channel that is closed when Close begins.
 func (p *Producer) Closing() <-chan struct{} { return p.closing }
 

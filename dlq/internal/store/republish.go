@@ -7,6 +7,9 @@ import (
 	"github.com/IBM/sarama"
 
 	"github.com/millrace/millrace/dlq/internal/format"
+	"github.com/millrace/millrace/internal/conn"
+	"github.com/millrace/millrace/internal/statelog"
+	"github.com/millrace/millrace/internal/tasks"
 )
 
 // Parcel is a letter whose record is to be written to a topic that exists.
@@ -42,6 +45,20 @@ func (w *Writer) Republish(ctx context.Context, parcels []Parcel, keepTimestamps
 		}
 	}
 	return errs
+}
+
+// Recount is Open for a topic that may have got more partitions since, which moves its keys.
+func (w *Writer) Recount(ctx context.Context, topic string) error {
+	if err := w.Reopen(ctx, topic); err != nil {
+		return err
+	}
+	ctx, cancel := conn.Within(ctx, w.config.Patience())
+	defer cancel()
+	_, err := tasks.Await(ctx, w.tasks, func() (none struct{}, _ error) { return none, w.producer.Refresh(topic) })
+	if err != nil {
+		return statelog.About(topic, conn.NameBrokers(w.config.Brokers, err))
+	}
+	return nil
 }
 
 // partitioners lets a partitioner that the program has chosen, in place of sarama's default, decide for the letters of every system.
