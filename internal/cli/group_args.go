@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/control"
+	"github.com/millrace/millrace/internal/input"
 )
 
 // takes checks the number of a group command's arguments, of which the first is the group.
@@ -88,7 +89,7 @@ func parsePlace(text string) (control.Place, error) {
 		}
 		return control.AtOffset(int64(offset)), nil
 	}
-	at, err := parseTime("--to", text)
+	at, err := input.Time("--to", text)
 	if err != nil {
 		return control.Place{}, fmt.Errorf("--to %q is not a place: %s", text, choices)
 	}
@@ -101,20 +102,9 @@ type span time.Duration
 const day = 24 * time.Hour
 
 func (s *span) Set(text string) error {
-	days, rest, hasDays := strings.Cut(strings.ToLower(strings.ReplaceAll(text, " ", "")), "d")
-	if !hasDays {
-		days, rest = "0", days
-	} else if rest == "" {
-		rest = "0"
-	}
-	asHours, daysErr := time.ParseDuration(days + "h")
-	length, restErr := time.ParseDuration(rest)
-	const most = 100 * 365 * day // Two of these still fit a Duration.
-	if daysErr != nil || restErr != nil || strings.Contains(text, "-") || strings.ContainsAny(days, "hms") || asHours > most/24 || length > most || asHours+length == 0 {
-		return errors.New("give a length of time above zero, such as 90s, 30m, 12h or 2d")
-	}
-	*s = span(24*asHours + length)
-	return nil
+	length, err := input.Span(text)
+	*s = span(length)
+	return err
 }
 
 func (s *span) String() string {

@@ -4,14 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/dlq"
 	"github.com/millrace/millrace/internal/check"
+	"github.com/millrace/millrace/internal/input"
 )
 
 // queryFlags select entries.
@@ -60,8 +59,8 @@ func (q *queryFlags) build(args []string) (query dlq.Query, err error) {
 	if q.cmd.Flags().Changed("key") {
 		query.Key = append([]byte{}, q.key...)
 	}
-	if query.Since, err = parseTime("--since", q.since); err == nil {
-		query.Until, err = parseTime("--until", q.until)
+	if query.Since, err = input.Time("--since", q.since); err == nil {
+		query.Until, err = input.Time("--until", q.until)
 	}
 	return query, cmp.Or(err, check.NotNegative("--limit", query.Limit), check.NotNegative("--skip", query.Skip))
 }
@@ -71,27 +70,4 @@ func splitIDs(args []string) (ids []dlq.ID) {
 		ids = append(ids, dlq.ID(id))
 	}
 	return ids
-}
-
-// parseTime reads a time with no zone as UTC, which the tables show.
-func parseTime(flag, text string) (time.Time, error) {
-	if text = strings.TrimSpace(text); text == "" {
-		return time.Time{}, nil
-	}
-	age := strings.TrimSpace(strings.TrimSuffix(strings.TrimPrefix(text, "-"), "ago"))
-	if days, err := strconv.ParseUint(strings.TrimSuffix(age, "d"), 10, 16); err == nil && strings.HasSuffix(age, "d") {
-		return time.Now().AddDate(0, 0, -int(days)), nil
-	}
-	if ago, err := time.ParseDuration(age); err == nil {
-		return time.Now().Add(-ago), nil
-	}
-	if ago := new(span); ago.Set(age) == nil {
-		return time.Now().Add(-time.Duration(*ago)), nil
-	}
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
-		if at, err := time.Parse(layout, strings.Replace(strings.ToUpper(text), " ", "T", 1)); err == nil {
-			return at, nil
-		}
-	}
-	return time.Time{}, fmt.Errorf("%s %q is not a time: give an age such as 90m or 2d, or 2026-03-01, or 2026-03-01T12:00:00Z", flag, text)
 }
