@@ -3,8 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -12,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/control"
+	"github.com/millrace/millrace/internal/groupinfo"
 	"github.com/millrace/millrace/internal/input"
 )
 
@@ -45,15 +44,10 @@ func parseScope(args []string) (control.Scope, error) {
 	case !narrowed:
 		return scope, nil
 	}
-	for text := range strings.SplitSeq(partitions, ",") {
-		partition, err := strconv.ParseUint(strings.TrimSpace(text), 10, 31)
-		if err != nil {
-			return scope, fmt.Errorf("the partition in %q is not a number; write %s/0, or %[2]s for all its partitions", args[1], scope.Topic)
-		}
-		scope.Partitions = append(scope.Partitions, int32(partition))
+	var ok bool
+	if scope.Partitions, ok = groupinfo.ParsePartitions(partitions); !ok {
+		return scope, fmt.Errorf("the partition in %q is not a number; write %s/0, or %[2]s for all its partitions", args[1], scope.Topic)
 	}
-	slices.Sort(scope.Partitions)
-	scope.Partitions = slices.Compact(scope.Partitions)
 	return scope, nil
 }
 
@@ -66,34 +60,6 @@ func parseRecord(args []string) (control.Scope, int64, error) {
 		return scope, 0, fmt.Errorf("%q is not TOPIC/PARTITION@OFFSET, such as orders/3@1042; 'millrace group status %s' shows each partition's oldest record", args[1], shellWord(args[0]))
 	}
 	return scope, int64(offset), nil
-}
-
-var wholeNumber = regexp.MustCompile(`^[+-]?\d+$`)
-
-// parsePlace reads the value of --to. A whole number is always an offset, though 0 would also pass for an age.
-func parsePlace(text string) (control.Place, error) {
-	const choices = "give oldest, newest, an offset, an age such as 90m or 2d, or a time such as 2026-03-01T12:00:00Z"
-	text = strings.TrimSpace(text)
-	switch strings.ToLower(text) {
-	case "":
-		return control.Place{}, errors.New("--to is missing or empty: " + choices)
-	case "oldest", "earliest":
-		return control.Oldest(), nil
-	case "newest", "latest":
-		return control.Newest(), nil
-	}
-	if wholeNumber.MatchString(text) {
-		offset, err := strconv.ParseUint(text, 10, 63)
-		if err != nil { // A sign may mean a distance, which this command does not take.
-			return control.Place{}, fmt.Errorf("--to %q is not an offset: %s", text, choices)
-		}
-		return control.AtOffset(int64(offset)), nil
-	}
-	at, err := input.Time("--to", text)
-	if err != nil {
-		return control.Place{}, fmt.Errorf("--to %q is not a place: %s", text, choices)
-	}
-	return control.AtTime(at), nil
 }
 
 // span is a flag's length of time, which may begin with days. It cannot be set to zero, which stands for a flag left out.

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/control"
+	"github.com/millrace/millrace/internal/groupinfo"
 	"github.com/millrace/millrace/internal/show"
 )
 
@@ -118,7 +119,7 @@ func newPartitionJSON(p control.Partition) partitionJSON {
 		RateLimit: orNull(p.RateLimit, p.RateLimit > 0), InFlightLimit: orNull(p.InFlightLimit, p.InFlightLimit > 0),
 	}
 	if o := p.Oldest; o != nil {
-		j.Oldest = &oldestJSON{recordName(p.Topic, p.Partition, o.Offset), o.Offset, orNull(o.Age.Seconds(), reported), orNull(o.Attempts, reported), o.Error}
+		j.Oldest = &oldestJSON{groupinfo.RecordName(p.Topic, p.Partition, o.Offset), o.Offset, orNull(o.Age.Seconds(), reported), orNull(o.Attempts, reported), o.Error}
 	}
 	if p.Pause != nil {
 		j.Pause = new(newPauseJSON(*p.Pause))
@@ -172,7 +173,7 @@ type requestJSON struct {
 }
 
 func newRequestJSON(r control.Request) requestJSON {
-	return requestJSON{r.ID, r.Action, r.To, requestState(r), authorJSON{r.By, r.Reason, show.InRange(r.At)}, show.InRange(r.Expires)}
+	return requestJSON{r.ID, r.Action, r.To, groupinfo.RequestState(r), authorJSON{r.By, r.Reason, show.InRange(r.At)}, show.InRange(r.Expires)}
 }
 
 type statusRequestJSON struct {
@@ -195,7 +196,7 @@ func newMoveJSON(m control.Move) moveJSON {
 	if m.State == "" {
 		m.State = "planned"
 	}
-	return moveJSON{m.Topic, m.Partition, m.Offset, orNull(m.From, m.From >= 0), orNull(m.Passed, counted(m)), orNull(m.Repeated, counted(m)), m.State, m.Refusal}
+	return moveJSON{m.Topic, m.Partition, m.Offset, orNull(m.From, m.From >= 0), orNull(m.Passed, groupinfo.Counted(m)), orNull(m.Repeated, groupinfo.Counted(m)), m.State, m.Refusal}
 }
 
 // changeJSON is written for a pause, a resume or a limit only once that is stored.
@@ -272,7 +273,7 @@ func newOutcomeJSON(r request, outcome *control.Outcome) outcomeJSON {
 	if r.to == "" {
 		j.skippedJSON = &skippedJSON{show.AsText(r.Key), r.Key, timeOrNull(r.Timestamp), r.Queue}
 	}
-	total := effectOf(moves)
-	j.Passed, j.Repeated, j.Moves = total.passed, total.repeated, convert(moves, newMoveJSON)
+	total := groupinfo.EffectOf(moves)
+	j.Passed, j.Repeated, j.Moves = total.Passed, total.Repeated, convert(moves, newMoveJSON)
 	return j
 }

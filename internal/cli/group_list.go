@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/control"
+	"github.com/millrace/millrace/internal/groupinfo"
 	"github.com/millrace/millrace/internal/show"
 )
 
@@ -55,8 +56,8 @@ func writeGroups(out io.Writer, groups []control.Group) error {
 			lag += "?"
 		}
 		rows = append(rows, []string{
-			show.Cell(g.Name, nameWidth), groupState(g.State), strconv.Itoa(g.Members), strconv.Itoa(g.Reporting), lag,
-			cellOf(orders), show.Cell(some(g.Topics), 2*nameWidth),
+			show.Cell(g.Name, nameWidth), groupinfo.State(g.State), strconv.Itoa(g.Members), strconv.Itoa(g.Reporting), lag,
+			cellOf(orders), show.Cell(groupinfo.Some(g.Topics), 2*nameWidth),
 		})
 	}
 	p := newPage(out)
@@ -75,19 +76,6 @@ func (s *steering) warnOfGroups(groups []control.Group) {
 		names[g.Warning] = append(names[g.Warning], g.Name)
 	}
 	for _, warning := range warnings {
-		note(s.cmd, "warning: %s", show.Line(some(names[warning])+": "+warning))
+		note(s.cmd, "warning: %s", show.Line(groupinfo.Some(names[warning])+": "+warning))
 	}
-}
-
-// groupState is the plain word for one of Kafka's.
-func groupState(state string) string {
-	switch state {
-	case "Stable":
-		return "running"
-	case "Empty", "Dead":
-		return "stopped"
-	case "PreparingRebalance", "CompletingRebalance", "Assigning", "Reconciling":
-		return "rebalancing"
-	}
-	return show.Cell(state, 30)
 }

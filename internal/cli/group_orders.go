@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/control"
+	"github.com/millrace/millrace/internal/groupinfo"
 	"github.com/millrace/millrace/internal/show"
 )
 
@@ -42,7 +43,7 @@ restarts and deploys, also if it is made while the group is stopped. A pause wit
 		if err != nil {
 			return err
 		}
-		text := fmt.Sprintf("Paused %s %s.", scopeName(scope), pauseEnd(until))
+		text := fmt.Sprintf("Paused %s %s.", groupinfo.ScopeName(scope), pauseEnd(until))
 		inFlight := 0
 		for _, r := range change.Receipts {
 			inFlight += r.InFlight
@@ -78,7 +79,7 @@ It ends no pause of the program, a handler or the breaker, and lifts no limit.`,
 		if err != nil {
 			return err
 		}
-		text := "Resumed " + scopeName(scope) + "."
+		text := "Resumed " + groupinfo.ScopeName(scope) + "."
 		if len(change.EndedPauses) == 0 {
 			text += " The control topic held no pause of it."
 		}
@@ -138,11 +139,11 @@ those of its topics. Limits hold through restarts and deploys.`,
 func limitText(scope control.Scope, o control.LimitOptions, members int) string {
 	sentence := func(limit float64, of, unit string) string {
 		if limit == 0 {
-			return fmt.Sprintf("Lifted the limit on %s of %s.", of, scopeName(scope))
+			return fmt.Sprintf("Lifted the limit on %s of %s.", of, groupinfo.ScopeName(scope))
 		}
-		text := fmt.Sprintf("Limited %s to %s %s for each member.", scopeName(scope), decimal(limit), unit)
+		text := fmt.Sprintf("Limited %s to %s %s for each member.", groupinfo.ScopeName(scope), groupinfo.Decimal(limit), unit)
 		if members > 0 {
-			text += fmt.Sprintf(" With %s that is up to %s in all.", count(members, "member", "members"), decimal(limit*float64(members)))
+			text += fmt.Sprintf(" With %s that is up to %s in all.", count(members, "member", "members"), groupinfo.Decimal(limit*float64(members)))
 		}
 		return text
 	}
@@ -159,13 +160,6 @@ func limitText(scope control.Scope, o control.LimitOptions, members int) string 
 	return strings.Join(lines, "\n")
 }
 
-func limitAmount(l control.Limit) string {
-	if l.Rate != nil {
-		return decimal(*l.Rate) + "/s"
-	}
-	return fmt.Sprintf("%d in flight", *l.InFlight)
-}
-
 // reportChange writes the text or the value of a change that is stored, and fails if a member has not applied it.
 func reportChange[T any](s *steering, text string, value T, change control.Change) (err error) {
 	receipts := change.Receipts
@@ -178,10 +172,10 @@ func reportChange[T any](s *steering, text string, value T, change control.Chang
 		p := newPage(s.out)
 		p.line("%s", text)
 		for _, pause := range change.EndedPauses {
-			p.line("There it ends the pause of %s, %s.", orderScope(pause.Topic, pause.Partition), author(pause.By, pause.At, pause.Reason))
+			p.line("There it ends the pause of %s, %s.", groupinfo.OrderScope(pause.Topic, pause.Partition), author(pause.By, pause.At, pause.Reason))
 		}
 		for _, l := range change.EndedLimits {
-			p.line("There it replaces the limit of %s to %s, %s.", orderScope(l.Topic, -1), limitAmount(l), author(l.By, l.At, l.Reason))
+			p.line("There it replaces the limit of %s to %s, %s.", groupinfo.OrderScope(l.Topic, -1), groupinfo.LimitAmount(l), author(l.By, l.At, l.Reason))
 		}
 		if len(receipts) == 0 {
 			p.line("The group is stopped. The change is stored in %s, and members with that Control apply it when they start.", s.controlTopic)
@@ -198,7 +192,7 @@ func reportChange[T any](s *steering, text string, value T, change control.Chang
 
 // writeReceipts names every member that has not applied a change, and the first few that have.
 func writeReceipts(p *page, receipts []control.Receipt) {
-	names := memberNames(convert(receipts, func(r control.Receipt) control.Member { return r.Member }))
+	names := groupinfo.MemberNames(convert(receipts, func(r control.Receipt) control.Member { return r.Member }))
 	var applied []string
 	for _, r := range receipts {
 		if r.Problem == "" {
@@ -206,7 +200,7 @@ func writeReceipts(p *page, receipts []control.Receipt) {
 		}
 	}
 	if len(applied) > 0 {
-		p.line("Applied by %d of %s: %s.", len(applied), count(len(receipts), "member", "members"), some(applied))
+		p.line("Applied by %d of %s: %s.", len(applied), count(len(receipts), "member", "members"), groupinfo.Some(applied))
 	}
 	for _, r := range receipts {
 		if r.Problem != "" {

@@ -6,13 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/millrace/millrace/control"
+	"github.com/millrace/millrace/internal/groupinfo"
 	"github.com/millrace/millrace/internal/show"
 )
 
@@ -50,7 +50,7 @@ that is stored.`,
 			return err
 		}
 		r := request{Plan: plan, action: "skip", done: "Skipped"}
-		r.object = show.Line(recordName(scope.Topic, scope.Partitions[0], offset) + " of group " + scope.Group)
+		r.object = show.Line(groupinfo.RecordName(scope.Topic, scope.Partitions[0], offset) + " of group " + scope.Group)
 		if o.Park {
 			r.action, r.done = "park", "Parked"
 			r.object += " in " + show.Line(cmp.Or(plan.Queue, "its dead-letter queue"))
@@ -84,7 +84,7 @@ takes effect once. Ctrl-C takes back no request that is stored.`,
 	cmd.Flags().StringVar(&to, "to", "", "the `place` to go to: a time, an offset, oldest or newest")
 	cmd.RunE = f.run(func(s *steering, args []string) error {
 		scope, scopeErr := parseScope(args)
-		place, placeErr := parsePlace(to)
+		place, placeErr := groupinfo.ParsePlace("--to", to)
 		if err := cmp.Or(scopeErr, placeErr); err != nil {
 			return err
 		}
@@ -92,11 +92,8 @@ takes effect once. Ctrl-C takes back no request that is stored.`,
 		if err != nil {
 			return err
 		}
-		where := place.String()
-		if wholeNumber.MatchString(where) {
-			where = "offset " + where
-		}
-		return s.carryOut(request{Plan: plan, action: "rewind", done: "Rewound", object: scopeName(scope) + " to " + where, to: place.String()}, caution)
+		where := groupinfo.PlaceName(place)
+		return s.carryOut(request{Plan: plan, action: "rewind", done: "Rewound", object: groupinfo.ScopeName(scope) + " to " + where, to: place.String()}, caution)
 	})
 	return cmd
 }
@@ -111,17 +108,17 @@ type request struct {
 // carryOut shows a plan, asks, applies it and reports, as far as the flags say.
 func (s *steering) carryOut(r request, c *caution) error {
 	if e := r.Earlier; e != nil {
-		note(s.cmd, "There is an earlier request: %s, %s: %s.", requestSubject(*e), author(e.By, e.At, e.Reason), requestResult(*e))
+		note(s.cmd, "There is an earlier request: %s, %s: %s.", groupinfo.RequestSubject(*e), author(e.By, e.At, e.Reason), groupinfo.RequestResult(*e))
 	}
-	if total := effectOf(r.Moves); r.to != "" {
-		if total.passed > 0 {
-			note(s.cmd, "warning: this moves FORWARD over %s, which will never run.", count(total.passed, "unfinished record", "unfinished records"))
+	if total := groupinfo.EffectOf(r.Moves); r.to != "" {
+		if total.Passed > 0 {
+			note(s.cmd, "warning: this moves FORWARD over %s, which will never run.", count(total.Passed, "unfinished record", "unfinished records"))
 		}
-		if total.repeated > 0 && r.Queue != "" {
+		if total.Repeated > 0 && r.Queue != "" {
 			note(s.cmd, "warning: parked records run again too, and keep their entries in %s; ignore those, or processing them runs them once more.", show.Line(r.Queue))
 		}
 	}
-	action := fmt.Sprintf("%s %s, %v", r.action, r.object, effectOf(r.Moves))
+	action := fmt.Sprintf("%s %s, %v", r.action, r.object, groupinfo.EffectOf(r.Moves))
 	switch {
 	case c.dryRun && s.json:
 		return writeJSON(s.out, newOutcomeJSON(r, nil))
@@ -144,7 +141,7 @@ func (s *steering) carryOut(r request, c *caution) error {
 	if outcome.Joined {
 		note(s.cmd, "The same was asked for %s, so this command joined that request and made no other.", author(outcome.By, outcome.At, outcome.Reason))
 	}
-	if err != nil && s.ctx.Err() != nil && requestState(outcome.Request) == control.Open {
+	if err != nil && s.ctx.Err() != nil && groupinfo.RequestState(outcome.Request) == control.Open {
 		err = fmt.Errorf("%w, but request %s stays open and can take effect until %s; 'millrace group status %s' shows what becomes of it",
 			context.Cause(s.ctx), show.Line(outcome.ID), utc(outcome.Expires), shellWord(r.Group))
 	}
@@ -178,37 +175,31 @@ func (r request) writeOutcome(out io.Writer, outcome control.Outcome) error {
 	} else {
 		moves = r.Moves // A skip does what was planned, though an answer may lack the counts.
 	}
-	switch done := movesIn(outcome.Request, control.Done); {
+	switch done := groupinfo.MovesIn(outcome.Request, control.Done); {
 	case done == len(moves):
-		p.line("%s %s, %v.", r.done, r.object, effectOf(moves))
+		p.line("%s %s, %v.", r.done, r.object, groupinfo.EffectOf(moves))
 	case done > 0:
-		p.line("%s only %d of %d partitions, %v.", r.done, done, len(moves), effectOf(moves))
+		p.line("%s only %d of %d partitions, %v.", r.done, done, len(moves), groupinfo.EffectOf(moves))
 	}
 	return p.writeTo(out)
 }
 
 // writeMoves writes a table. Of many moves it has those that are not done, and then the largest.
 func writeMoves(p *page, moves []control.Move) {
-	moves, n := slices.Clone(moves), min(len(moves), mostPartitions)
-	if n < len(moves) {
-		rank := map[control.State]int{control.Refused: 3, control.Expired: 2, control.Open: 1}
-		slices.SortStableFunc(moves, func(a, b control.Move) int {
-			return cmp.Or(cmp.Compare(rank[b.State], rank[a.State]), cmp.Compare(b.Passed+b.Repeated, a.Passed+a.Repeated))
-		})
-	}
+	leading := groupinfo.LeadingMoves(moves, mostPartitions)
 	rows := [][]string{{"PARTITION", "FROM", "TO", "PASSED OVER", "REPEATED", "STATE", "REFUSAL"}}
-	for _, m := range moves[:n] {
+	for _, m := range leading {
 		passed, repeated := "-", "-"
-		if counted(m) {
+		if groupinfo.Counted(m) {
 			passed, repeated = strconv.FormatInt(m.Passed, 10), strconv.FormatInt(m.Repeated, 10)
 		}
 		rows = append(rows, []string{
-			partitionName(m.Topic, m.Partition), orUnknown(m.From), strconv.FormatInt(m.Offset, 10), passed, repeated,
+			groupinfo.PartitionName(m.Topic, m.Partition), orUnknown(m.From), strconv.FormatInt(m.Offset, 10), passed, repeated,
 			show.Cell(string(m.State), 10), show.Cell(m.Refusal, 2*nameWidth),
 		})
 	}
 	p.table(rows)
-	if n < len(moves) {
+	if n := len(leading); n < len(moves) {
 		p.line("and %d more; --json shows them", len(moves)-n)
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/control"
+	"github.com/millrace/millrace/internal/groupinfo"
 	"github.com/millrace/millrace/internal/show"
 )
 
@@ -30,7 +31,7 @@ type statusView struct {
 }
 
 func statusPage(out io.Writer, status control.Status, all bool) *page {
-	v := &statusView{page: newPage(out), Status: status, all: all, names: memberNames(status.Members)}
+	v := &statusView{page: newPage(out), Status: status, all: all, names: groupinfo.MemberNames(status.Members)}
 	v.writeHeadline()
 	v.writeAttention()
 	v.writePartitions()
@@ -67,22 +68,9 @@ func (v *statusView) writeHeadline() {
 		facts = append(facts, fmt.Sprintf("lag %d", lag))
 	}
 	if fresh {
-		facts = append(facts, fmt.Sprintf("%d in flight", inFlight), measuredRate(rate))
+		facts = append(facts, fmt.Sprintf("%d in flight", inFlight), groupinfo.MeasuredRate(rate))
 	}
-	v.line("Group %s is %s at %s: %s.", show.Line(v.Group), groupState(v.State), utc(time.Now()), cellOf(facts))
-}
-
-// urgency orders partitions for a table that cannot show them all. A pause is of low rank, since it often covers all.
-func urgency(p control.Partition) int {
-	switch {
-	case isStuck(p) || p.Fault != "":
-		return 3
-	case p.Old || p.Owner == "" && p.FinishedBeyond > 0:
-		return 2
-	case isHeldBack(p):
-		return 1
-	}
-	return 0
+	v.line("Group %s is %s at %s: %s.", show.Line(v.Group), groupinfo.State(v.State), utc(time.Now()), cellOf(facts))
 }
 
 func (v *statusView) writePartitions() {
@@ -92,7 +80,7 @@ func (v *statusView) writePartitions() {
 	partitions, n := slices.Clone(v.Partitions), v.shown(len(v.Partitions), mostPartitions)
 	if n < len(partitions) {
 		slices.SortStableFunc(partitions, func(a, b control.Partition) int {
-			return cmp.Or(cmp.Compare(urgency(b), urgency(a)), cmp.Compare(b.Lag, a.Lag))
+			return cmp.Or(cmp.Compare(groupinfo.Urgency(b), groupinfo.Urgency(a)), cmp.Compare(b.Lag, a.Lag))
 		})
 	}
 	rows := [][]string{{"PARTITION", "OWNER", "LAG", "IN FLIGHT", "RATE", "OLDEST UNFINISHED", "AGE", "ATTEMPTS", "NOTE", "BREAKER", "LIMITS", "LAST ERROR"}}
@@ -109,10 +97,10 @@ func (v *statusView) writePartitions() {
 func (v *statusView) partitionRow(p control.Partition) []string {
 	inFlight, rate, oldest, age, attempts, breaker, lastError := "-", "-", "-", "-", "-", "-", "-"
 	if !p.ReportedAt.IsZero() {
-		inFlight, rate = strconv.Itoa(p.InFlight), measuredRate(p.Rate)
+		inFlight, rate = strconv.Itoa(p.InFlight), groupinfo.MeasuredRate(p.Rate)
 	}
 	if o := p.Oldest; o != nil {
-		oldest, lastError = show.Line(recordName(p.Topic, p.Partition, o.Offset)), show.Cell(o.Error, 60)
+		oldest, lastError = show.Line(groupinfo.RecordName(p.Topic, p.Partition, o.Offset)), show.Cell(o.Error, 60)
 		if o.Age > 0 || o.Attempts > 0 {
 			age, attempts = roughly(o.Age), strconv.Itoa(o.Attempts)
 		}
@@ -122,13 +110,13 @@ func (v *statusView) partitionRow(p control.Partition) []string {
 	}
 	var limits []string
 	if p.RateLimit > 0 {
-		limits = append(limits, decimal(p.RateLimit)+"/s")
+		limits = append(limits, groupinfo.Decimal(p.RateLimit)+"/s")
 	}
 	if p.InFlightLimit > 0 {
 		limits = append(limits, fmt.Sprintf("%d in flight", p.InFlightLimit))
 	}
 	return []string{
-		partitionName(p.Topic, p.Partition), cmp.Or(v.names[p.Owner], show.Cell(p.Owner, 60)), orUnknown(p.Lag), inFlight, rate,
+		groupinfo.PartitionName(p.Topic, p.Partition), cmp.Or(v.names[p.Owner], show.Cell(p.Owner, 60)), orUnknown(p.Lag), inFlight, rate,
 		oldest, age, attempts, cellOf(partitionNotes(p)), breaker, cellOf(limits), lastError,
 	}
 }
@@ -199,7 +187,7 @@ func (v *statusView) writeRequests() {
 	older := len(v.Requests) - v.shown(len(v.Requests), mostRequests)
 	v.line("\nRequests of the last day, newest first:")
 	for _, r := range slices.Backward(v.Requests[older:]) {
-		v.line("  %s  %s, %s: %s", show.Line(r.ID), requestSubject(r), author(r.By, r.At, r.Reason), requestResult(r))
+		v.line("  %s  %s, %s: %s", show.Line(r.ID), groupinfo.RequestSubject(r), author(r.By, r.At, r.Reason), groupinfo.RequestResult(r))
 	}
 	v.writeRest(older)
 }
