@@ -128,6 +128,9 @@ func TestCauseFollowsTheLastErrorAndTakesNoHeldEntry(t *testing.T) {
 		require.Len(t, causes, 1)
 		require.Equal(t, []int{2, 2}, []int{causes[0].Count, causes[0].Held})
 	}
+	errorless, _ := dlq.Entry{Group: tp.group, Handler: "charge"}.Cause()
+	require.Equal(t, "charge", q.preview(dlq.Query{Key: []byte("a")})[1].Handler)
+	require.Empty(t, q.preview(dlq.Query{Cause: errorless}), "a held entry has no error, and yet is not of that cause")
 	declined := q.causes(dlq.Query{})[0].ID
 	q.process(dlq.Query{Key: []byte("b"), All: true}, dlq.ProcessOptions{Handler: func(*message.Message) error { return errors.New("card expired") }})
 	require.Len(t, q.causes(dlq.Query{}), 2)
