@@ -2,8 +2,12 @@ LINT_VERSION := v2.15.0
 LINT := bin/golangci-lint-$(LINT_VERSION)
 APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
 APIDIFF := bin/apidiff-$(APIDIFF_VERSION)
+AXE_VERSION := 4.14.1
+AXE_SHA256 := e6b0ce02b84d892e2e33e403485e7f3d6c29e2be6df65daf44d89ba564139745
+AXE := bin/axe-$(AXE_VERSION).js
 SQLITE := examples/sqlite
 INBOX := tests/inbox/suite
+BROWSER_TESTS := tests/browser
 KAFKA := tests/kafka/cluster.sh
 
 # Runs a command against a new Apache Kafka of NODES nodes, and fails if that does not start.
@@ -12,10 +16,10 @@ ON_KAFKA = set -e; MILLRACE_TEST_BROKERS=$$($(KAFKA) start $(NODES)); export MIL
 	trap '$(KAFKA) stop' EXIT; trap 'exit 1' INT TERM; \
 	MILLRACE_TEST_SECURED=$$($(KAFKA) secured); export MILLRACE_TEST_SECURED;
 
-.PHONY: ci fmt vet lint tidy compat released-api test outside race kafka own-kafka postgres reconnect chaos chaos-short chaos-controls bench bench-inbox
+.PHONY: ci fmt vet lint tidy compat released-api test outside browser race kafka own-kafka postgres reconnect chaos chaos-short chaos-controls bench bench-inbox
 .NOTPARALLEL:
 
-ci: fmt vet lint tidy compat test outside race kafka own-kafka postgres reconnect chaos-short
+ci: fmt vet lint tidy compat test outside browser race kafka own-kafka postgres reconnect chaos-short
 
 fmt:
 	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
@@ -25,11 +29,13 @@ vet:
 	go -C $(SQLITE) vet ./...
 	go -C $(INBOX) vet .
 	go -C $(INBOX) vet -tags postgres .
+	go -C $(BROWSER_TESTS) vet .
 
 lint: $(LINT)
 	$(LINT) run
 	cd $(SQLITE) && ../../$(LINT) run
 	cd $(INBOX) && ../../../$(LINT) run && ../../../$(LINT) run --build-tags postgres
+	cd $(BROWSER_TESTS) && ../../$(LINT) run
 
 $(LINT):
 	GOBIN="$(CURDIR)/bin" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
@@ -39,6 +45,7 @@ tidy:
 	go mod tidy -diff
 	go -C $(SQLITE) mod tidy -diff
 	go -C $(INBOX) mod tidy -diff
+	go -C $(BROWSER_TESTS) mod tidy -diff
 
 compat: $(APIDIFF)
 	APIDIFF=$(APIDIFF) tests/compat.sh
@@ -59,6 +66,18 @@ test:
 
 outside:
 	tests/outside.sh
+
+# The tests mostly wait, so more of them run at once than there may be cores. BROWSER_FLAGS takes flags for go test.
+browser: $(AXE)
+	MILLRACE_TEST_AXE="$(CURDIR)/$(AXE)" go -C $(BROWSER_TESTS) test -count=1 -parallel 4 $(BROWSER_FLAGS) .
+
+$(AXE):
+	mkdir -p bin
+	cd bin && npm pack --silent --ignore-scripts axe-core@$(AXE_VERSION)
+	echo "$(AXE_SHA256)  bin/axe-core-$(AXE_VERSION).tgz" | sha256sum -c
+	tar -xzOf bin/axe-core-$(AXE_VERSION).tgz package/axe.min.js >$@.part
+	rm bin/axe-core-$(AXE_VERSION).tgz
+	mv $@.part $@
 
 # The black-box tests get the race detector in the next step.
 race:
