@@ -215,7 +215,7 @@ var neverBlock = slices.Concat(
 		NewSubscriberCollector SubscriberCollector.Add SubscriberCollector.Describe`),
 	prefixed("clientconfig.", `Load Client.String SchemaRegistry.String SchemaRegistry.GoString`),
 	prefixed("schemaregistry.", `New Codec.ToJSON Codec.FromJSON`),
-	prefixed("millrace ", "help completion"),
+	prefixed("millrace ", "help completion console"),
 )
 
 func prefixed(prefix, names string) (all []string) {

@@ -18,6 +18,10 @@ func demoCommand() *cobra.Command {
 handler's database down, with and without the breaker. Then park some bad
 messages, preview them, ignore one and process the rest.
 
+With --keep it then serves the web console on loopback, with a day of dead
+letters and some running groups, to try that, 'millrace dlq' and 'millrace group'
+on. It stays up until Ctrl-C, or for 4 hours.
+
 It starts an embedded broker on loopback. With --brokers it uses that cluster
 instead: it creates topics and groups named millrace-demo-*, and deletes them
 when it ends. It fails if a message is lost, or a step gets no answer for 30 s.`,
@@ -34,6 +38,6 @@ when it ends. It fails if a message is lost, or a step gets no answer for 30 s.`
 		},
 	}
 	cmd.Flags().StringSliceVar(&o.Brokers, "brokers", nil, "comma-separated `host:port` list of a real cluster")
-	cmd.Flags().BoolVar(&o.Keep, "keep", false, "stay up with dead letters and a stuck group until Ctrl-C, to try 'millrace dlq' and 'millrace group' on")
+	cmd.Flags().BoolVar(&o.Keep, "keep", false, "stay up, with the web console and data to practise on")
 	return cmd
 }

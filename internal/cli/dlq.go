@@ -30,6 +30,11 @@ SASL flags can also come from the environment: MILLRACE_BROKERS, MILLRACE_TOPIC,
 MILLRACE_SASL_PASSWORD and so on. A flag goes before the environment, and that
 before --command-config.
 
+A Schema Registry takes MILLRACE_SCHEMA_REGISTRY, and for its login
+MILLRACE_SCHEMA_REGISTRY_USERNAME and MILLRACE_SCHEMA_REGISTRY_PASSWORD. OAuth
+takes MILLRACE_OAUTH_TOKEN_URL, MILLRACE_OAUTH_CLIENT_ID,
+MILLRACE_OAUTH_CLIENT_SECRET, MILLRACE_OAUTH_SCOPE and MILLRACE_OAUTH_EXTENSIONS.
+
 A command gives up when the brokers leave a request unanswered for a minute.
 The exit status is 1 if the command fails, or an entry fails again.`,
 		Example: `  export MILLRACE_BROKERS=localhost:9092 MILLRACE_TOPIC=orders.dlq
@@ -62,12 +67,8 @@ func (f *queueFlags) run(work func(s *session, args []string) error) func(*cobra
 			if s.topic == "" {
 				return errors.New("no queue: give --topic or MILLRACE_TOPIC, such as orders.dlq")
 			}
-			if r := in.registry; r.URL != "" {
-				codec, err := schemaregistry.New(schemaregistry.Config{URL: r.URL, Username: r.Username, Password: r.Password, Token: r.Token, TLS: r.TLS})
-				if err != nil {
-					return err
-				}
-				s.codec = codec
+			if s.codec, err = in.newCodec(); err != nil {
+				return err
 			}
 			if s.queue, err = dlq.New(dlq.Config{Brokers: in.brokers, Topic: s.topic, OverwriteSaramaConfig: in.sarama, Codec: s.codec}, in.warnings); err != nil {
 				return err
@@ -75,6 +76,19 @@ func (f *queueFlags) run(work func(s *session, args []string) error) func(*cobra
 			return errors.Join(work(s, args), s.queue.Close())
 		})
 	}
+}
+
+// newCodec returns the Schema Registry's codec, or nil if there is no registry.
+func (in invocation) newCodec() (dlq.Codec, error) {
+	r := in.registry
+	if r.URL == "" {
+		return nil, nil
+	}
+	codec, err := schemaregistry.New(schemaregistry.Config{URL: r.URL, Username: r.Username, Password: r.Password, Token: r.Token, TLS: r.TLS})
+	if err != nil {
+		return nil, err
+	}
+	return codec, nil
 }
 
 // reading shows a spinner while a large queue is read.

@@ -41,8 +41,9 @@ type shop struct {
 	watched  atomic.Bool // someone is trying commands
 }
 
-func (d *demo) ordersTopic() string { return d.topic + ".orders" }
-func (d *demo) queueTopic() string  { return d.topic + ".dlq" }
+func (d *demo) ordersTopic() string { return d.name("payments") }
+func (d *demo) queueTopic() string  { return d.name("payments.dlq") }
+func (d *demo) shopGroup() string   { return d.name("checkout") }
 
 func (s *shop) charge(msg *message.Message) error {
 	var order struct{ Pay string }
@@ -86,7 +87,7 @@ func (d *demo) showDeadLetters(ctx context.Context, keep bool) (err error) {
 	}
 	defer func() { err = errors.Join(err, s.queue.Close()) }()
 	sub, err := millrace.NewSubscriber(millrace.SubscriberConfig{
-		Brokers: d.brokers, ConsumerGroup: d.ordersTopic(), OverwriteSaramaConfig: saramaConfig(), DeadLetters: s.queue,
+		Brokers: d.brokers, ConsumerGroup: d.shopGroup(), OverwriteSaramaConfig: saramaConfig(), DeadLetters: s.queue,
 	}, nil)
 	if err != nil {
 		return err
@@ -195,7 +196,8 @@ func (s *shop) showCauses(ctx context.Context, entries []dlq.Entry) error {
 	return terminal.Table(s.out, rows)
 }
 
-func (s *shop) stayUp(ctx context.Context) error {
+// printCommands parks more orders, and prints the commands to try on them.
+func (s *shop) printCommands(ctx context.Context) error {
 	entries, err := s.placeOrders(ctx)
 	if err != nil {
 		return err
@@ -218,5 +220,5 @@ func (s *shop) stayUp(ctx context.Context) error {
 		}
 	}
 	s.say("  millrace dlq ignore --limit 1 %s\n  millrace dlq process --all --wait %[1]s\n  millrace dlq prune %[1]s", where)
-	return s.keepDepot(ctx, func() { s.say("\nCtrl-C ends the demo.") })
+	return nil
 }

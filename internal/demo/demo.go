@@ -1,10 +1,9 @@
 // Package demo runs one Router handler under each consumption model and reports what it
 // measured. Then it shows an outage with and without the breaker, and the dead-letter queue.
-// It can stay up with dead letters and a stuck group, to practise the commands on.
+// It can stay up with the console, dead letters and running groups, to practise on.
 package demo
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -117,6 +116,14 @@ func (d *demo) say(format string, values ...any) {
 
 func (d *demo) group(model way) string { return d.topic + "-" + model.String() }
 
+// name returns the name of a topic or a group. On a real cluster it has the demo's prefix.
+func (d *demo) name(plain string) string {
+	if d.embedded {
+		return plain
+	}
+	return d.topic + "." + plain
+}
+
 func saramaConfig() *sarama.Config {
 	config := millrace.DefaultSaramaSubscriberConfig()
 	config.Consumer.Offsets.Initial = sarama.OffsetOldest
@@ -165,37 +172,4 @@ func (d *demo) publish(ctx context.Context) error {
 		})
 	}
 	return errors.Join(sending.Wait(), pub.Close())
-}
-
-func (d *demo) cleanUp() error {
-	ctx, cancel := conn.Within(context.Background(), 2*silence) // it also follows a Ctrl-C
-	defer cancel()
-	config := conn.NewLifetime(ctx, saramaConfig()).Config
-	config.Metadata.Full = false
-	admin, err := sarama.NewClusterAdmin(d.brokers, config)
-	if err == nil {
-		for _, model := range models {
-			_ = admin.DeleteConsumerGroup(d.group(model)) // it may not exist, and an empty group expires
-		}
-		_ = admin.DeleteConsumerGroup(d.ordersTopic())
-		_ = admin.DeleteConsumerGroup(d.depotGroup())
-		topics := []string{
-			d.topic, d.ordersTopic(), d.queueTopic(), d.queueTopic() + ".state",
-			d.parcelsTopic(), d.parcelsQueue(), d.parcelsQueue() + ".state", d.controlTopic(),
-		}
-		for _, run := range outageRuns {
-			_ = admin.DeleteConsumerGroup(d.outageGroup(run))
-			topics = append(topics, d.outageQueue(run), d.outageQueue(run)+".state")
-		}
-		for _, topic := range topics {
-			if failure := admin.DeleteTopic(topic); !errors.Is(failure, sarama.ErrUnknownTopicOrPartition) {
-				err = errors.Join(err, failure)
-			}
-		}
-		err = errors.Join(err, admin.Close())
-	}
-	if err != nil {
-		return fmt.Errorf("cannot delete the topics %s*: %w", d.topic, conn.NameBrokers(d.brokers, cmp.Or(context.Cause(ctx), err)))
-	}
-	return nil
 }

@@ -36,9 +36,9 @@ type depot struct {
 	pub     *millrace.Publisher
 }
 
-func (d *demo) parcelsTopic() string { return d.topic + ".parcels" }
+func (d *demo) parcelsTopic() string { return d.name("parcels") }
 func (d *demo) parcelsQueue() string { return d.parcelsTopic() + ".dlq" }
-func (d *demo) depotGroup() string   { return d.topic + ".shipping" }
+func (d *demo) depotGroup() string   { return d.name("shipping") }
 
 // controlTopic is the demo's own on a real cluster, whose default one steers real groups.
 func (d *demo) controlTopic() string {
