@@ -69,6 +69,7 @@ const followedOneIn = 60
 
 // letter is a dead letter of the past day. A held one has no failure.
 type letter struct {
+	key      string
 	msg      *message.Message
 	at       time.Time
 	failure  error
@@ -92,11 +93,11 @@ func pastLetters(now time.Time) (letters []letter) {
 		o := newOrder(number)
 		once := f.spoil(&o)
 		msg := messageOf(o)
-		letters = append(letters, letter{msg, now.Add(-f.ago), cmp.Or(once, bill(msg)), f.attempts})
+		letters = append(letters, letter{o.ID, msg, now.Add(-f.ago), cmp.Or(once, bill(msg)), f.attempts})
 		if number%followedOneIn == 0 && f.ago > time.Minute && o.Customer != testCustomer {
 			for i, event := range []string{"amended", "confirmed"} {
 				o.Event = event
-				letters = append(letters, letter{msg: messageOf(o), at: now.Add(time.Duration(i+1)*20*time.Second - f.ago)})
+				letters = append(letters, letter{key: o.ID, msg: messageOf(o), at: now.Add(time.Duration(i+1)*20*time.Second - f.ago)})
 			}
 		}
 	}
@@ -128,7 +129,7 @@ func (s *store) writePast(ctx context.Context, letters []letter) (err error) {
 		if records[i], err = (millrace.DefaultMarshaler{}).Marshal(s.storeTopic(), l.msg); err != nil {
 			return err
 		}
-		records[i].Timestamp = l.at.Add(-time.Second)
+		records[i].Key, records[i].Timestamp = sarama.StringEncoder(l.key), l.at.Add(-time.Second)
 	}
 	if err := producer.SendMessages(records); err != nil {
 		return err
