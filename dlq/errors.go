@@ -9,6 +9,9 @@ import (
 // ErrIgnore is for ProcessOptions.Edit to return: it resolves the entry without running it.
 var ErrIgnore = errors.New("ignore this entry")
 
+// ErrUnknownID is in the error for an ID that the queue's topic does not hold.
+var ErrUnknownID = errors.New("unknown ID")
+
 // Permanent marks an error that no retry will mend: the message is parked at once. Nil stays nil.
 func Permanent(err error) error { return mark(err, permanent) }
 

@@ -157,5 +157,5 @@ func (s *selector) unknown() error {
 }
 
 func unknownIDs(ids []string) error {
-	return fmt.Errorf("unknown ID %s: no such entry was parked, or it has been pruned", strings.Join(ids, ", "))
+	return fmt.Errorf("%w %s: no such entry was parked, or it has been pruned", ErrUnknownID, strings.Join(ids, ", "))
 }
