@@ -11,9 +11,11 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/millrace/millrace/dlq"
 	"github.com/millrace/millrace/internal/cli"
 )
 
@@ -111,6 +113,11 @@ count  cause
 2      charge order-<id>: wallet <id>: status 503 after <duration>
 1      decode order-<id>: invalid character <value> looking for beginning of value
 `)
+	address := regexp.MustCompile(`pending\.\n\nThe console is at (http://127\.0\.0\.1:\d+/)\n`).FindStringSubmatch(d.printed)
+	require.NotNil(t, address, d.printed)
+	require.True(t, consoleAt(t, address[1]).mayAct())
+	requireDemoPast(t, d)
+
 	require.Len(t, d.commands, 18, d.printed)
 	require.Regexp(t, "^dlq causes ", d.commands[0])
 	unattended := strings.NewReplacer("--all", "--all --yes", "prune", "prune --yes", "--park", "--park --yes", "oldest", "oldest --yes", "--watch", "")
@@ -124,6 +131,38 @@ count  cause
 	require.Regexp(t, `0-0 +pending .* parcel-10 `, said.String())
 	rest, _ := d.stop()
 	require.Equal(t, 6, strings.Count(rest, "The consumer charged"))
+}
+
+// requireDemoPast checks the queue and the groups that the demo keeps for its console.
+func requireDemoPast(t *testing.T, d keptDemo) {
+	t.Helper()
+	brokers := regexp.MustCompile(`embedded broker at (\S+)\.`).FindStringSubmatch(d.printed)[1:]
+	queue, err := dlq.New(dlq.Config{Brokers: brokers, Topic: "orders.dlq"}, nil)
+	require.NoError(t, err)
+	defer func() { require.NoError(t, queue.Close()) }()
+	causes, err := queue.Causes(t.Context(), dlq.Query{})
+	require.NoError(t, err)
+	require.Len(t, causes, 6)
+	bank, tax, declined := causes[0], causes[1], causes[2]
+	require.Equal(t, 1200, bank.Count)
+	require.Positive(t, bank.Held)
+	require.Greater(t, declined.Last.Sub(declined.First), 20*time.Hour)
+	until(t, "the tax service's cause has grown", func() bool {
+		later, err := queue.Preview(t.Context(), dlq.Query{Cause: tax.ID, Skip: tax.Count, Limit: 1})
+		require.NoError(t, err)
+		return len(later) > 0
+	})
+
+	history, err := queue.History(t.Context(), dlq.HistoryQuery{})
+	require.NoError(t, err)
+	var outcomes []string
+	for _, action := range history {
+		outcomes = append(outcomes, fmt.Sprint(action.By, " ", action.Kind, " ", action.Outcomes[0].State))
+	}
+	require.Equal(t, []string{"on-call replay resolved", "support replay failed", "payments-team ignore resolved"}, outcomes)
+	_, groups, _ := runCommand(t.Context(), "group", "list", "--brokers", brokers[0])
+	require.Regexp(t, `order-emails .* paused`, groups)
+	require.NotContains(t, groups, "millrace-demo-")
 }
 
 // Not parallel: its table needs idle cores.
