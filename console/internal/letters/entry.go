@@ -15,7 +15,7 @@ import (
 	"github.com/millrace/millrace/internal/show"
 )
 
-// A page shows these many bytes of a value, of a value that is not text, and of a key or a header; and these many headers and held entries. Downloads are whole.
+// A page shows these many bytes of a value or an error, of a value that is not text, and of a key or a header; and these many headers and held entries. Downloads are whole.
 const shownValue, shownBinary, shownHeader, shownHeaders, shownHeld = 128 << 10, 8 << 10, 2 << 10, 200, 10
 
 var idShape = regexp.MustCompile(`^\d{1,9}-\d{1,18}$`)
@@ -89,6 +89,7 @@ func entryPage() handler {
 		if v.Row != nil && v.Row.Replays > 0 {
 			v.Error = v.Row.Error
 		}
+		v.Error = beginning(v.Error, shownValue)
 		for _, row := range reading.Value.rows {
 			if row.HeldBy == e.ID && len(v.Held) < shownHeld {
 				v.Held = append(v.Held, row)
