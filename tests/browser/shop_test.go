@@ -22,6 +22,9 @@ import (
 
 const source, deadLetters, group = "orders", "orders.dlq", "billing"
 
+// largestRecord has room for a megabyte in each field of a dead letter.
+const largestRecord = 10 << 20
+
 // shop is a broker, a service that charges for orders, and a console for both.
 type shop struct {
 	*millracetest.Broker
@@ -38,6 +41,7 @@ type shop struct {
 func newShop(t *testing.T) *shop {
 	t.Helper()
 	s := &shop{Broker: millracetest.Start(t, source), t: t}
+	s.CreateTopic(deadLetters, 1, map[string]string{"max.message.bytes": fmt.Sprint(largestRecord)})
 	s.queue, s.control = s.connect("billing-1")
 	return s
 }

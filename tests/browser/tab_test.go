@@ -12,8 +12,10 @@ import (
 
 	"github.com/chromedp/cdproto/browser"
 	"github.com/chromedp/cdproto/cdp"
+	"github.com/chromedp/cdproto/dom"
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/cdproto/input"
+	"github.com/chromedp/cdproto/runtime"
 	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/require"
 )
@@ -115,7 +117,20 @@ func (b tab) click(name string) {
 func (b tab) fill(label, text string) {
 	b.t.Helper()
 	b.do("select", label)
+	b.typeOn(text)
+}
+
+// typeOn types wherever the cursor is.
+func (b tab) typeOn(text string) {
+	b.t.Helper()
 	call(b, input.InsertText, input.InsertTextParams{Text: text})
+}
+
+// upload chooses a file for the page's one field that takes files.
+func (b tab) upload(file string) {
+	b.t.Helper()
+	field := call(b, runtime.Evaluate, runtime.EvaluateParams{Expression: `document.querySelector("input[type=file]")`})
+	call(b, dom.SetFileInputFiles, dom.SetFileInputFilesParams{Files: []string{file}, ObjectID: field.Result.ObjectID})
 }
 
 // choose picks an option of a list.

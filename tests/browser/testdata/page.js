@@ -5,6 +5,7 @@
   const within = (selector) => [...document.querySelectorAll(scope)].flatMap((root) => [...root.querySelectorAll(selector)]);
   const text = () => plain([...document.querySelectorAll(scope)].map((root) => root.innerText).join(" "));
   const nameOf = (element) => plain(element.ariaLabel ?? (element.labels?.[0] ?? element).textContent);
+  const fetches = () => performance.getEntriesByName(location.href, "resource").length;
   const fields = "input:not([type=checkbox], [type=radio]), textarea, select";
 
   // find returns a control that a pointer can reach.
@@ -28,12 +29,30 @@
     query: () => location.search,
     value: (label) => find(fields, label).value,
     ticked: () => within("input:checked").map(nameOf),
-    texts: (selector) => within(selector).map((element) => plain(element.innerText)),
-    overflow,
+    scripted: () => typeof keepFresh === "function",
+    mark() { window.marked = true; },
+    marked: () => window.marked === true,
+    served: async (wanted) => check((await (await fetch(location.href)).text()).includes(wanted), "the server's page lacks it"),
+    fetches,
+    fetched: (n) => check(fetches() >= n, `the page has been fetched ${fetches()} times`),
+    damage() {
+      const page = document.documentElement.outerHTML;
+      const shown = document.body.innerText;
+      return [
+        ...overflow(),
+        ...within("#injected, script").map((element) => `markup has become ${element.outerHTML}`),
+        ...(page.match(/.{0,40}[\0-\x08\x0b-\x1f\u202e]/) ?? []).map((place) => `a control character follows ${place}`),
+        ...(shown.length > 200000 ? [`the page shows ${shown.length} characters`] : []),
+      ];
+    },
 
     looks: (scheme, width) => check(innerWidth === width && matchMedia(`(prefers-color-scheme: ${scheme})`).matches, "the look has not changed"),
     sees: (texts) => texts.forEach((wanted) => check(text().includes(wanted), `"${wanted}" is not in ${scope}`)),
     seesNo: (unwanted) => check(text() !== "" && !text().includes(unwanted), `"${unwanted}" is in ${scope}`),
+    are(selector, wanted) {
+      const found = within(selector).map((element) => plain(element.innerText));
+      check(found.join() === wanted.join(), `they are ${found}`);
+    },
     counts: (selector, n) => check(within(selector).length === n, `there are ${within(selector).length}`),
 
     click(name) {
