@@ -101,10 +101,10 @@ func (f *filter) partContains(letter *format.Letter, part Part) bool {
 func (f *filter) logDoubts(logger watermill.LoggerAdapter) {
 	if f.untimed > 0 {
 		logger.Error("The filter by time has left out entries that may belong", fmt.Errorf(
-			"of %d, the time of failure is unknown, since Kafka Connect and Streams record none; select those without a time", f.untimed), nil)
+			"their writer, Kafka Connect or Streams, records no time of failure (entries left out: %d); choose those by another filter", f.untimed), nil)
 	}
 	if f.undecoded > 0 && f.ctx.Err() == nil {
 		logger.Error("The search may have missed entries", fmt.Errorf(
-			"of the keys and values, %d did not decode and were searched as raw bytes: %w", f.undecoded, f.decodeError), nil)
+			"what does not decode was searched as raw bytes (keys and values: %d): %w", f.undecoded, f.decodeError), nil)
 	}
 }

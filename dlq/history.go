@@ -62,12 +62,8 @@ const (
 	OutcomeQueued     OutcomeState = "queued"     // the request waits for its consumer
 	OutcomeOvertaken  OutcomeState = "overtaken"  // the entry was resolved in another way first
 	OutcomeUnfinished OutcomeState = "unfinished" // the call is still at it, or stopped before it could store a result
+	OutcomeGone       OutcomeState = "gone"       // the entry has left the topic with no known result, as when retention deletes it
 )
-
-var outcomeStates = [...]OutcomeState{
-	history.Unfinished: OutcomeUnfinished, history.Queued: OutcomeQueued, history.Resolved: OutcomeResolved,
-	history.Failed: OutcomeFailed, history.Overtaken: OutcomeOvertaken,
-}
 
 // History returns what operators have done, newest first, and changes nothing. It does not list what consumers do unasked,
 // such as a RetrySchedule's replays. Prune deletes an action once its entries are pruned and it is 90 days old.
@@ -121,7 +117,7 @@ func (v *view) readHistory(query HistoryQuery) (calls []*history.Call, err error
 func newAction(call *history.Call) Action {
 	a := Action{Kind: actionKinds[call.How], At: call.At, By: call.By, Reason: call.Reason, Outcomes: make([]Outcome, len(call.Outcomes))}
 	for i, o := range call.Outcomes {
-		a.Outcomes[i] = Outcome{Entry: ID(o.ID.String()), State: outcomeStates[o.State], Edited: o.Edited, Topic: o.To, Error: o.Error}
+		a.Outcomes[i] = Outcome{Entry: ID(o.ID.String()), State: OutcomeState(o.State), Edited: o.Edited, Topic: o.To, Error: o.Error}
 	}
 	return a
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/millrace/millrace/internal/text"
 )
 
-// These keep a record of the history well below the size that a broker takes.
-const targetsPerRecord, longestRepeatedError = 250, 300
+// targetsPerRecord keeps a record of the history well below the size that a broker takes.
+const targetsPerRecord = 250
 
 // journal writes one call's records of the history.
 type journal struct {
@@ -35,7 +35,7 @@ func (v *view) record(how string, targets []format.Target) error {
 		for i := range targets {
 			t := &targets[i]
 			status := l.Status(t.ID)
-			t.Letter, t.Replays, t.Request, t.Error = l.Stamp(t.ID), status.Replays, l.Answered(t.ID), text.Cut(status.Error, longestRepeatedError)
+			t.Letter, t.Replays, t.Request, t.Error = l.Stamp(t.ID), status.Replays, l.Answered(t.ID), text.Cut(status.Error, format.MaxHistoryError)
 		}
 		for chunk := range slices.Chunk(targets, targetsPerRecord) {
 			j := &v.journal

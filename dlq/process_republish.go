@@ -17,10 +17,16 @@ type sourceRecord [sha256.Size / 2]byte
 
 func sourceOf(e loadedEntry) sourceRecord {
 	r, hash := &e.letter.Record, sha256.New()
+	written := r.Timestamp.UnixMilli()
 	if r.Offset == format.Unknown {
-		_, _ = fmt.Fprint(hash, e.id)
+		name := e.letter.OwnID()
+		if len(name) == 0 {
+			name = []byte(e.id.String())
+		}
+		_, _ = fmt.Fprintf(hash, "%q", name)
+		written = 0 // The timestamp is that of the dead letter.
 	}
-	_, _ = fmt.Fprintf(hash, "%q %d %d %d %q %q %d", r.Topic, r.Partition, r.Offset, r.Timestamp.UnixMilli(), r.Key, ledger.UUIDOf(r), len(r.Value))
+	_, _ = fmt.Fprintf(hash, "%q %d %d %d %q %q %d", r.Topic, r.Partition, r.Offset, written, r.Key, ledger.UUIDOf(r), len(r.Value))
 	_, _ = hash.Write(r.Value)
 	return sourceRecord(hash.Sum(nil))
 }

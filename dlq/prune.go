@@ -2,11 +2,13 @@ package dlq
 
 import (
 	"context"
+	"crypto/rand"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/millrace/millrace/dlq/internal/format"
+	"github.com/millrace/millrace/dlq/internal/history"
 	"github.com/millrace/millrace/dlq/internal/ledger"
 )
 
@@ -26,10 +28,15 @@ func (q *Queue) Prune(ctx context.Context) (result Result, err error) {
 				delete(stored, key)
 			}
 		}
+		var log history.Log
+		v.OnFact = log.Learn
 		old := map[format.ActionKey][]format.Target{}
 		v.OnAction = func(a format.Action) {
 			if delete(old, a.ActionKey); len(a.Targets) > 0 && time.Since(a.At) > historyLasts {
 				old[a.ActionKey] = a.Targets
+			}
+			if a.Topic == v.QueueID() {
+				log.Act(a)
 			}
 		}
 		if err := v.open(); err != nil {
@@ -43,6 +50,7 @@ func (q *Queue) Prune(ctx context.Context) (result Result, err error) {
 		if err != nil {
 			return err
 		}
+		v.With(func(l *ledger.Ledger) { log.Calls(l) })
 		result.Matched = plan.Records
 		if plan.Records > 0 {
 			if err := v.DeleteBefore(before); err != nil {
@@ -50,7 +58,7 @@ func (q *Queue) Prune(ctx context.Context) (result Result, err error) {
 			}
 		}
 		result.Resolved = plan.Records
-		return v.forgetPruned(stored, old)
+		return v.forgetPruned(stored, old, &log)
 	})
 	return result, err
 }
@@ -97,7 +105,7 @@ func (v *view) resolvedPrefixes() (before map[int32]int64, plan PrunePlan, err e
 
 // forgetPruned deletes those of the facts and actions that are only about pruned entries. It asks the broker where the partitions start,
 // so it also finishes a Prune that was cut short.
-func (v *view) forgetPruned(facts map[format.Key]bool, actions map[format.ActionKey][]format.Target) error {
+func (v *view) forgetPruned(facts map[format.Key]bool, actions map[format.ActionKey][]format.Target, log *history.Log) error {
 	if len(v.ends) == 0 {
 		return nil // The topic may only seem to be missing, to a broker that is behind.
 	}
@@ -107,7 +115,10 @@ func (v *view) forgetPruned(facts map[format.Key]bool, actions map[format.Action
 	if err := v.Confirm(); err != nil {
 		return err
 	}
-	var keys []string
+	var (
+		keys     []string
+		outcomes []format.Action
+	)
 	v.With(func(l *ledger.Ledger) {
 		for key := range facts {
 			if key.Topic != l.Topic() || l.Pruned(key.ID) {
@@ -117,9 +128,14 @@ func (v *view) forgetPruned(facts map[format.Key]bool, actions map[format.Action
 		for key, targets := range actions {
 			if key.Topic != l.Topic() || !slices.ContainsFunc(targets, func(t format.Target) bool { return !l.Pruned(t.ID) }) {
 				keys = append(keys, key.String())
+				log.Act(format.Action{ActionKey: key})
 			}
 		}
+		outcomes = log.Keep(l.Pruned, rand.Text()[:8])
 	})
+	if err := v.queue.writer.Record(v.ctx, outcomes); err != nil {
+		return err
+	}
 	for chunk := range slices.Chunk(keys, stateChunk) {
 		if err := v.queue.writer.Forget(v.ctx, chunk); err != nil {
 			return err

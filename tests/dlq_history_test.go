@@ -225,3 +225,20 @@ func TestEditThatWasNeverRequestedDoesNotTakeAScheduledReplaysSuccess(t *testing
 	q.awaitEntries(0)
 	require.Equal(t, []string{"ops replay 0-0 edited overtaken"}, q.story(""))
 }
+
+func TestHistoryDoesNotCallAnEntryResolvedThatRetentionHasDeleted(t *testing.T) {
+	t.Parallel()
+	q := newTopic(t, 1).queue()
+	q.fill(3, 1)
+	q.state.create(1, "cleanup.policy=compact", "segment.ms=100", "min.cleanable.dirty.ratio=0")
+	q.process(named("0-0"), dlq.ProcessOptions{By: "ops"})
+	q.process(named("0-1", "0-2"), dlq.ProcessOptions{By: "job", Handler: declining("0/1").handle})
+	require.NoError(t, q.source.admin.DeleteRecords(q.letters.name, map[int32]int64{0: 2}))
+
+	want := []string{"ops replay 0-0 gone", "job handle 0-1 failed card declined", "job handle 0-2 resolved"}
+	require.Equal(t, want, q.story(""))
+	require.Equal(t, 1, q.prune())
+	q.compact()
+	require.Equal(t, want, q.story(""))
+	require.Equal(t, want[1:2], q.story("0-1"))
+}

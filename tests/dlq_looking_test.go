@@ -80,7 +80,7 @@ func TestLookingAtAQueueChangesNothing(t *testing.T) {
 			registry := prometheus.NewRegistry()
 			registry.MustRegister(metrics.NewQueueCollector(q.Queue))
 			scrape(t, registry)
-			for _, args := range []string{"summary", "preview", "ignore --all --dry-run", "process --all --dry-run", "process --all --dry-run --to-topic " + tp.name, "prune --dry-run"} {
+			for _, args := range []string{"causes", "summary", "preview", "export", "history", "process --all --dry-run --to-source", "ignore --all --dry-run", "process --all --dry-run", "process --all --dry-run --to-topic " + tp.name, "prune --dry-run"} {
 				q.command(0, strings.Fields(args)...)
 			}
 			q.command(map[bool]int{false: 1}[n > 0], "show", "0-1")

@@ -10,6 +10,7 @@ import (
 	"github.com/IBM/sarama"
 	"github.com/stretchr/testify/require"
 
+	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/dlq"
 )
 
@@ -195,13 +196,13 @@ func TestFilterByTimeSaysWhatItCannotKnow(t *testing.T) {
 		require.Zero(t, e.FailedAt)
 	}
 	require.Zero(t, q.causes(dlq.Query{})[0].First)
-	require.NotContains(t, q.command(0, "preview", "--json"), "failed_at")
+	require.Contains(t, q.command(0, "preview", "--json"), `"failed_at": null`)
 	require.Contains(t, q.command(0, "show", "0-0"), "unknown: its writer records no time")
 
-	const doubt = "of 1, the time of failure is unknown"
+	const doubt = `records no time of failure \(entries left out: 1\)`
 	require.Regexp(t, `(?s)^ID .*\n0-1 .*`+doubt, q.command(0, "preview", "--since", "10m"))
 	require.Regexp(t, `(?s)^Nothing to ignore.*`+doubt, q.command(0, "ignore", "--all", "--yes", "--until", "1h"))
-	require.NotContains(t, q.command(0, "preview", "--since", "2d"), "unknown")
+	require.NotContains(t, q.command(0, "preview", "--since", "2d"), "left out")
 	require.Len(t, q.preview(dlq.Query{Since: time.Now().Add(-48 * time.Hour), Until: time.Now().Add(time.Hour)}), 2)
 }
 
@@ -279,4 +280,20 @@ func TestQueueThatStaysOpenRepublishesToPartitionsThatWereAddedSince(t *testing.
 		got = append(got, record.Partition)
 	}
 	require.ElementsMatch(t, []int32{0, 2, 4}, got)
+}
+
+func TestEventThatTwoServicesHaveParkedIsRepublishedOnce(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	q := tp.queue()
+	q.letters.create(1)
+	for _, sets := range [][][]string{
+		{hexkitHeaders(tp.name)}, {hexkitHeaders(tp.name), {"service", "mail"}}, {hexkitHeaders(tp.name), {"original_event_id", "another"}},
+		{{millrace.UUIDHeaderKey, "a"}, poisonHeaders(tp.name)}, {{millrace.UUIDHeaderKey, "a"}, poisonHeaders(tp.name), {"handler_poisoned", "mail"}},
+		{{millrace.UUIDHeaderKey, ""}, poisonHeaders(tp.name)}, {{millrace.UUIDHeaderKey, ""}, poisonHeaders(tp.name)},
+	} {
+		q.letters.send(q.foreignLetter(sets...))
+	}
+	require.Equal(t, 7, q.process(everything, dlq.ProcessOptions{ToSource: true}).Resolved)
+	require.Len(t, tp.records(), 5, "two events, one message with a UUID, and two without")
 }

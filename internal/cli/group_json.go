@@ -18,11 +18,6 @@ func orNull[T any](value T, known bool) *T {
 	return &value
 }
 
-func timeOrNull(t time.Time) *time.Time {
-	t = show.InRange(t)
-	return orNull(t, !t.IsZero())
-}
-
 // orEmpty never returns nil, which JSON would write as null.
 func orEmpty[T any](all []T) []T { return append([]T{}, all...) }
 
@@ -77,7 +72,7 @@ type memberJSON struct {
 }
 
 func newMemberJSON(m control.Member) memberJSON {
-	return memberJSON{m.ID, m.ClientID, m.Host, m.Name, m.Model, timeOrNull(m.ReportedAt), m.Old, m.Fault}
+	return memberJSON{m.ID, m.ClientID, m.Host, m.Name, m.Model, show.TimeOrNull(m.ReportedAt), m.Old, m.Fault}
 }
 
 type partitionJSON struct {
@@ -114,7 +109,7 @@ func newPartitionJSON(p control.Partition) partitionJSON {
 	j := partitionJSON{
 		Topic: p.Topic, Partition: p.Partition, Owner: p.Owner, FinishedBeyond: p.FinishedBeyond,
 		Committed: orNull(p.Committed, p.Committed >= 0), End: orNull(p.End, p.End >= 0), Lag: orNull(p.Lag, p.Lag >= 0),
-		ReportedAt: timeOrNull(p.ReportedAt), ReportOld: p.Old, InFlight: orNull(p.InFlight, reported), Rate: orNull(p.Rate, reported),
+		ReportedAt: show.TimeOrNull(p.ReportedAt), ReportOld: p.Old, InFlight: orNull(p.InFlight, reported), Rate: orNull(p.Rate, reported),
 		PausedBy: []string{}, Breaker: orNull(p.Breaker.String(), reported), Fault: p.Fault,
 		RateLimit: orNull(p.RateLimit, p.RateLimit > 0), InFlightLimit: orNull(p.InFlightLimit, p.InFlightLimit > 0),
 	}
@@ -149,7 +144,7 @@ type pauseJSON struct {
 }
 
 func newPauseJSON(p control.Pause) pauseJSON {
-	return pauseJSON{p.Topic, orNull(p.Partition, p.Partition >= 0), authorJSON{p.By, p.Reason, show.InRange(p.At)}, timeOrNull(p.Until)}
+	return pauseJSON{p.Topic, orNull(p.Partition, p.Partition >= 0), authorJSON{p.By, p.Reason, show.InRange(p.At)}, show.TimeOrNull(p.Until)}
 }
 
 type limitJSON struct {
@@ -271,7 +266,7 @@ func newOutcomeJSON(r request, outcome *control.Outcome) outcomeJSON {
 		j.Earlier = new(newRequestJSON(*r.Earlier))
 	}
 	if r.to == "" {
-		j.skippedJSON = &skippedJSON{show.AsText(r.Key), r.Key, timeOrNull(r.Timestamp), r.Queue}
+		j.skippedJSON = &skippedJSON{show.AsText(r.Key), r.Key, show.TimeOrNull(r.Timestamp), r.Queue}
 	}
 	total := groupinfo.EffectOf(moves)
 	j.Passed, j.Repeated, j.Moves = total.Passed, total.Repeated, convert(moves, newMoveJSON)

@@ -51,7 +51,7 @@ restarts and deploys, also if it is made while the group is stopped. A pause wit
 		if inFlight > 0 {
 			text += fmt.Sprintf(" Still in flight: %s.", count(inFlight, "message", "messages"))
 		}
-		return reportChange(s, text, pauseChangeJSON{newChangeJSON(scope, change), timeOrNull(until)}, change)
+		return reportChange(s, text, pauseChangeJSON{newChangeJSON(scope, change), show.TimeOrNull(until)}, change)
 	})
 	return cmd
 }

@@ -11,19 +11,18 @@ import (
 // Scripts depend on these fields: add to them, and change none.
 
 type summaryJSON struct {
-	Group   string    `json:"group"`
-	Handler string    `json:"handler"`
-	Error   string    `json:"error"`
-	Count   int       `json:"count"`
-	Queued  int       `json:"queued"`
-	Held    int       `json:"held"`
-	HeldBy  []dlq.ID  `json:"held_by,omitempty"`
-	Oldest  time.Time `json:"oldest,omitzero"`
+	Group   string     `json:"group"`
+	Handler string     `json:"handler"`
+	Error   string     `json:"error"`
+	Count   int        `json:"count"`
+	Queued  int        `json:"queued"`
+	Held    int        `json:"held"`
+	HeldBy  []dlq.ID   `json:"held_by,omitempty"`
+	Oldest  *time.Time `json:"oldest"`
 }
 
 func newSummaryJSON(row dlq.SummaryRow) summaryJSON {
-	row.Oldest = show.InRange(row.Oldest)
-	return summaryJSON(row)
+	return summaryJSON{row.Group, row.Handler, row.Error, row.Count, row.Queued, row.Held, row.HeldBy, show.TimeOrNull(row.Oldest)}
 }
 
 type resultJSON struct {

@@ -15,23 +15,23 @@ import (
 
 // EntryJSON is an entry for scripts, which depend on these fields: add to them, and change none.
 type EntryJSON struct {
-	ID         dlq.ID    `json:"id"`
-	State      dlq.State `json:"state"`
-	Topic      string    `json:"topic"`
-	Partition  int32     `json:"partition"`
-	Offset     int64     `json:"offset"`
-	Timestamp  time.Time `json:"timestamp,omitzero"`
-	Group      string    `json:"group"`
-	Handler    string    `json:"handler"`
-	Error      string    `json:"error"`
-	Cause      string    `json:"cause,omitempty"`
-	Attempts   int       `json:"attempts"`
-	Replays    int       `json:"replays"`
-	FailedAt   time.Time `json:"failed_at,omitzero"`
-	Replayable bool      `json:"replayable"`
-	Edited     bool      `json:"edited"`
-	HeldBy     dlq.ID    `json:"held_by,omitempty"`
-	DueAt      time.Time `json:"due_at,omitzero"`
+	ID         dlq.ID     `json:"id"`
+	State      dlq.State  `json:"state"`
+	Topic      string     `json:"topic"`
+	Partition  int32      `json:"partition"`
+	Offset     int64      `json:"offset"`
+	Timestamp  time.Time  `json:"timestamp,omitzero"`
+	Group      string     `json:"group"`
+	Handler    string     `json:"handler"`
+	Error      string     `json:"error"`
+	Cause      string     `json:"cause,omitempty"`
+	Attempts   int        `json:"attempts"`
+	Replays    int        `json:"replays"`
+	FailedAt   *time.Time `json:"failed_at"`
+	Replayable bool       `json:"replayable"`
+	Edited     bool       `json:"edited"`
+	HeldBy     dlq.ID     `json:"held_by,omitempty"`
+	DueAt      time.Time  `json:"due_at,omitzero"`
 	pairJSON
 	KeyJSON     json.RawMessage `json:"key_json,omitempty"`
 	ValueJSON   json.RawMessage `json:"value_json,omitempty"`
@@ -72,11 +72,19 @@ func (e Entry) JSON() EntryJSON {
 	}
 	return EntryJSON{
 		ID: e.ID, State: e.State, Topic: record.Topic, Partition: record.Partition, Offset: record.Offset, Timestamp: InRange(record.Timestamp),
-		Group: e.Group, Handler: e.Handler, Error: e.Error, Attempts: e.Attempts, Replays: e.Replays, FailedAt: InRange(e.FailedAt), Replayable: e.Replayable,
+		Group: e.Group, Handler: e.Handler, Error: e.Error, Attempts: e.Attempts, Replays: e.Replays, FailedAt: TimeOrNull(e.FailedAt), Replayable: e.Replayable,
 		Edited: e.Edited, HeldBy: e.HeldBy, DueAt: InRange(e.DueAt), pairJSON: newPairJSON(record.Key, record.Value),
 		Cause: cause, KeyJSON: e.KeyJSON, ValueJSON: e.ValueJSON, DecodeError: failure,
 		Headers: headers,
 	}
+}
+
+// TimeOrNull is InRange, with nil for a time that is zero or dropped.
+func TimeOrNull(t time.Time) *time.Time {
+	if t = InRange(t); t.IsZero() {
+		return nil
+	}
+	return &t
 }
 
 // InRange drops a time that JSON cannot hold, such as a producer's microseconds taken for milliseconds.

@@ -26,7 +26,8 @@ type stateCount struct {
 }
 
 var tones = map[dlq.OutcomeState]web.Tone{
-	dlq.OutcomeResolved: web.Good, dlq.OutcomeFailed: web.Bad, dlq.OutcomeUnfinished: web.Warning, dlq.OutcomeQueued: web.Neutral, dlq.OutcomeOvertaken: web.Neutral,
+	dlq.OutcomeResolved: web.Good, dlq.OutcomeFailed: web.Bad, dlq.OutcomeUnfinished: web.Warning, dlq.OutcomeGone: web.Bad,
+	dlq.OutcomeQueued: web.Neutral, dlq.OutcomeOvertaken: web.Neutral,
 }
 
 func newAction(whole dlq.Action) action {

@@ -17,6 +17,12 @@ const (
 	Republished = "republished"
 )
 
+// Outcomes is the How of a record that is no action, but holds the outcomes of one whose entries are pruned.
+const Outcomes = "outcomes"
+
+// MaxHistoryError is the most bytes of an error that a Target holds.
+const MaxHistoryError = 300
+
 // actionPrefix begins the key of an Action. ParseKey refuses such a key, so the first release passes over the record.
 const actionPrefix = "history/"
 
@@ -45,7 +51,7 @@ type Action struct {
 
 	Version int       `json:"version"`
 	At      time.Time `json:"at"`
-	By      string    `json:"by"`
+	By      string    `json:"by,omitempty"`
 	Reason  string    `json:"reason,omitempty"`
 	How     string    `json:"how"` // is how an entry is resolved if the action succeeds
 	Targets []Target  `json:"entries"`
@@ -60,6 +66,7 @@ type Target struct {
 	Replays int    `json:"replays,omitempty"` // counts its failed runs since parking
 	Request int    `json:"request,omitempty"` // is the last request that was answered
 	Error   string `json:"error,omitempty"`   // is the beginning of the last of those runs' errors, which a later Failed replaces
+	Outcome string `json:"outcome,omitempty"` // is set only in a record of Outcomes, where Error is the outcome's
 }
 
 // Encode returns the record to store, without a topic.

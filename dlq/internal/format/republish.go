@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/IBM/sarama"
+	"github.com/ThreeDotsLabs/watermill-kafka/v3/pkg/kafka"
 )
 
 // Partitioners choose among the partitions of one topic.
@@ -43,6 +44,15 @@ func (l *Letter) Republished(topic string, partitioners Partitioners) (_ *sarama
 		out.Partition, err = partitioners.Own.Partition(out, partitioners.Count)
 	}
 	return out, err
+}
+
+// OwnID returns the id that hexkit or Watermill has given the letter's record, if one of those has parked it. They tell no offset.
+func (l *Letter) OwnID() []byte {
+	name, known := map[System]string{Hexkit: "event_id", PoisonQueue: kafka.UUIDHeaderKey}[l.System]
+	if i := lastIndexOf(l.Record.Headers, name); known && i >= 0 {
+		return l.Record.Headers[i].Value
+	}
+	return nil
 }
 
 // bookkeeping returns, by system, whether its headers are to be dropped. They stay only on a record that was that system's dead letter

@@ -8,16 +8,17 @@ import (
 	"github.com/millrace/millrace/dlq/internal/ledger"
 )
 
-// State is what came of an action for one entry.
-type State int
+// State is what came of an action for one entry. Resolved, Failed and Overtaken are stored as they are spelt here.
+type State string
 
 // The states, which package dlq explains.
 const (
-	Unfinished State = iota
-	Queued
-	Resolved
-	Failed
-	Overtaken
+	Unfinished State = "unfinished"
+	Queued     State = "queued"
+	Resolved   State = "resolved"
+	Failed     State = "failed"
+	Overtaken  State = "overtaken"
+	Gone       State = "gone"
 )
 
 // Call is all that one call of Ignore or Process did in one way. Its Action has no Targets.
@@ -32,6 +33,7 @@ type Outcome struct {
 	State   State
 	how     string
 	deleted bool
+	kept    bool // says that the State is stored, and so outlasts the entry's facts
 }
 
 // Log holds the calls that it was told of. The zero value is empty.
@@ -46,6 +48,10 @@ type Log struct {
 func (l *Log) Act(a format.Action) {
 	if l.parts == nil {
 		l.byName, l.parts, l.open = map[[2]string]*Call{}, map[format.ActionKey][]*Outcome{}, map[format.ID][]*Outcome{}
+	}
+	if a.How == format.Outcomes {
+		l.restore(a)
+		return
 	}
 	earlier, known := l.parts[a.ActionKey]
 	for _, o := range earlier {
@@ -69,7 +75,7 @@ func (l *Log) Act(a format.Action) {
 		// A fact does not name its call. It counts for the last action of its kind, so an earlier one stays unfinished.
 		l.open[target.ID] = slices.DeleteFunc(l.open[target.ID], func(o *Outcome) bool { return o.how == a.How })
 		target.Error = ""
-		outcome := &Outcome{Target: target, how: a.How}
+		outcome := &Outcome{Target: target, State: Unfinished, how: a.How}
 		call.Outcomes, l.open[target.ID] = append(call.Outcomes, outcome), append(l.open[target.ID], outcome)
 		l.parts[a.ActionKey] = append(l.parts[a.ActionKey], outcome)
 	}
@@ -108,10 +114,11 @@ func (o *Outcome) learn(f format.Fact) bool {
 func (l *Log) Calls(state *ledger.Ledger) []*Call {
 	for id, open := range l.open {
 		status := state.Status(id)
-		for i, o := range open {
+		for _, o := range open {
 			switch {
-			case state.Pruned(id) && i == len(open)-1: // Its facts are gone, so its last action counts as the one that resolved it.
-				o.State = Resolved
+			case o.kept:
+			case state.Pruned(id):
+				o.State = Gone
 			case status.Resolved:
 				o.State = Overtaken
 			case status.Requested && o.how == format.Replayed:

@@ -26,6 +26,8 @@ func (s *scanner) isCode(start, end int, has class) bool {
 		return true
 	case fits(s.text[end:], `>" is null`): // Java numbers the variables that it has no name for: <local4>.
 		return true
+	case before&beforePaymentCode != 0 && s.hasPaymentCodeShape(start, end):
+		return true
 	case !hasCodeShape(token, has):
 		return false
 	case before&beforeCode != 0:
@@ -39,6 +41,13 @@ func (s *scanner) isCode(start, end int, has class) bool {
 		}
 	}
 	return s.isStatus(start, end, before)
+}
+
+// hasPaymentCodeShape reports whether text[start:end] is two digits, after one or two capitals or in brackets.
+func (s *scanner) hasPaymentCodeShape(start, end int) bool {
+	digits := skip(s.text, start, upper)
+	marked := digits > start || at(s.text, start-1) == '(' && at(s.text, end) == ')'
+	return marked && digits-start <= 2 && end-digits == 2 && skip(s.text, digits, digit) == end
 }
 
 // isStatus reports whether the token text[start:end], after a word with the role before, is an HTTP status.

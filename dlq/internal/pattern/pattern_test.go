@@ -56,6 +56,7 @@ func TestWhatTellsFaultsApartStays(t *testing.T) {
 		`Cannot invoke "String.length()" because "name" is null`, "can't read the customer's name",
 		"response from the bank: 503", "the bank responded with a 502", "POST /v1/pay -> 503", "feign.FeignException: [418] during [GET]",
 		`because "<local4>" is null`, "code DECLINED_51", "index: email_1", `"amount" is required`, "KeyError: 'amount'", "pq: deadlock detected (40P01)",
+		`decline_code="stolen_card"`, "ACH return R01", "SEPA reject AC04", "card declined (51)",
 		"java.lang.ArrayIndexOutOfBoundsException", "DEADLINE_EXCEEDED in XMLHttpRequest",
 	} {
 		assert.Equal(t, text, of(text))
@@ -64,6 +65,7 @@ func TestWhatTellsFaultsApartStays(t *testing.T) {
 		`declined: {"id":"x7","error":{"code":"card_declined","message":"Order 17 failed"},"status":402}`,
 		"declined: {code: card_declined, message: Order <id> failed, status: 402}",
 		"bad response for order 404", "bad response for order <id>",
+		"declined 51 for return R10427", "declined <id> for return <id>",
 		"failed 404 orders", "failed <id> orders",
 		"no zip code 94103", "no zip code <id>",
 		"the query returned 200 rows", "the query returned <n> rows",

@@ -6,20 +6,21 @@ import "strings"
 type role uint16
 
 const (
-	term           role = 1 << iota // It stays, though it looks like an id.
-	vendor                          // It starts a vendor's codes.
-	currency                        // It varies with an amount.
-	beforeCode                      // A code follows.
-	beforeBareCode                  // A code follows, unless a colon does: "Error 1062", but "error: 17 is closed".
-	beforeStatus                    // An HTTP status may follow.
-	comparison                      // An HTTP status may follow, if one is spoken of.
-	kindOfData                      // The "code" that follows is data.
-	beforeQuantity                  // A quantity follows.
-	unit                            // A quantity precedes.
-	beforeName                      // The quotation that follows is a name in a schema, and stays as it is.
-	beforeText                      // The quotation that follows is a name or a message, which may have ids in it.
-	afterText                       // The quotation that precedes is a name.
-	tellingField                    // A field of this name, in a dump, says what has gone wrong.
+	term              role = 1 << iota // It stays, though it looks like an id.
+	vendor                             // It starts a vendor's codes.
+	currency                           // It varies with an amount.
+	beforeCode                         // A code follows.
+	beforeBareCode                     // A code follows, unless a colon does: "Error 1062", but "error: 17 is closed".
+	beforePaymentCode                  // A payment network's code may follow: "return R01", "reject AC04" or "declined (51)".
+	beforeStatus                       // An HTTP status may follow.
+	comparison                         // An HTTP status may follow, if one is spoken of.
+	kindOfData                         // The "code" that follows is data.
+	beforeQuantity                     // A quantity follows.
+	unit                               // A quantity precedes.
+	beforeName                         // The quotation that follows is a name in a schema, and stays as it is.
+	beforeText                         // The quotation that follows is a name or a message, which may have ids in it.
+	afterText                          // The quotation that precedes is a name.
+	tellingField                       // A field of this name, in a dump, says what has gone wrong.
 )
 
 // vocabulary lists the words of each role, in small letters and without - and _.
@@ -39,7 +40,8 @@ var vocabulary = map[role]string{
 	beforeCode: `code status statuscode httpstatus httpcode httpstatuscode responsecode responsestatus errorcode errcode
 		errornumber errno exitcode exitstatus returncode resultcode reasoncode declinecode vendorcode grpcstatus rc
 		sqlstate sqlcode state signal`,
-	beforeBareCode: `error err msg exit alert`,
+	beforeBareCode:    `error err msg exit alert`,
+	beforePaymentCode: `return returned reject rejected decline declined reason`,
 	beforeStatus: `http https returned returns responded replied answered response with error err received upstream
 		gateway api server failed`,
 	comparison: `got want wanted expected was but a`,
@@ -53,7 +55,8 @@ var vocabulary = map[role]string{
 	beforeName: `column constraint field property attribute parameter param argument index`,
 	beforeText: `missing keyerror table relation key schema database collection topic queue bucket class type enum function method
 		bean service host header variable setting tag operator sequence view element template invoke because of
-		desc description message msg error err reason cause said says detail code status occurred panic exec`,
+		desc description message msg error err reason cause said says detail code status occurred panic exec
+		declinecode reasoncode errorcode errcode returncode resultcode responsecode`,
 	afterText: `tag field column property header parameter attribute constraint table method command`,
 	tellingField: `error errors err code errorcode errortype errormessage errordescription declinecode statuscode status
 		message msg reason title field s interpolatedmessage propertypath`,
