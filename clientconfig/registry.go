@@ -15,7 +15,7 @@ import (
 
 // SchemaRegistry says how to reach a Schema Registry. Printing it, or encoding it as JSON, shows no secret.
 type SchemaRegistry struct {
-	// URL has no user or password in it.
+	// URL is one address or a comma-separated list, as schemaregistry.Config takes it. It has no user or password in it.
 	URL string
 
 	// Username and Password are for basic authentication. Confluent Cloud calls them an API key and its secret.
@@ -54,26 +54,44 @@ func (s *settings) optionalRegistry(cluster *sarama.Config) (SchemaRegistry, err
 }
 
 // nextURL parts a list of URLs. A comma alone may belong to a password.
-var nextURL = regexp.MustCompile(`\s*,\s*https?://`)
+var nextURL = regexp.MustCompile(`(?i),[\s,]*(https?://)`)
+
+// registryAt returns a registry with the URLs of a list, and the login that is in the first. It leaves
+// out a URL with another login, so that no server is sent a password that was meant for another.
+func (s *settings) registryAt(list setting) (registry SchemaRegistry, err error) {
+	const separator = "\x00" // No URL may have it.
+	var urls []string
+	for i, text := range strings.Split(nextURL.ReplaceAllString(list.value, separator+"$1"), separator) {
+		address, err := webURL(setting{list.name, strings.Trim(text, ", ")})
+		if err != nil {
+			return SchemaRegistry{}, err
+		}
+		username := address.User.Username()
+		password, _ := address.User.Password()
+		address.User = nil
+		switch {
+		case address.Hostname() == "" || strings.ContainsAny(address.String(), ",?#"): // schemaregistry.New would refuse it.
+			return SchemaRegistry{}, fmt.Errorf("each URL in %s must have the form http[s]://[user:password@]host[:port][/path]", list.name)
+		case i == 0:
+			registry.Username, registry.Password = username, password
+		case username != registry.Username || password != registry.Password:
+			s.warnings = append(s.warnings, fmt.Sprintf("URL %d of %s is ignored, since its user and password are not those of the first", i+1, list.name))
+			continue
+		}
+		urls = append(urls, address.String())
+	}
+	registry.URL = strings.Join(urls, ",")
+	return registry, nil
+}
 
 func (s *settings) registry(cluster *sarama.Config) (registry SchemaRegistry, err error) {
 	given := s.find("MILLRACE_SCHEMA_REGISTRY", registryPrefix+"url")
 	if given.value == "" {
 		return registry, nil
 	}
-	if urls := nextURL.Split(given.value, 2); len(urls) > 1 {
-		s.warnings = append(s.warnings, "only the first URL of "+given.name+" is used")
-		given.value = urls[0]
-	}
-	address, err := webURL(given)
-	if err != nil {
+	if registry, err = s.registryAt(given); err != nil {
 		return registry, err
 	}
-	registry.Username = address.User.Username()
-	registry.Password, _ = address.User.Password()
-	address.User = nil
-	registry.URL = address.String()
-
 	if err := s.registryLogin(&registry, cluster); err != nil {
 		return registry, err
 	}

@@ -31,11 +31,37 @@ func TestTheRegistrysLoginIsReadInEveryForm(t *testing.T) {
 	assert.Equal(t, clientconfig.SchemaRegistry{URL: want.URL, Token: "s3cr"},
 		load(t, anyBroker+registryURL+"bearer.auth.credentials.source=STATIC_TOKEN\nbearer.auth.token=s3cr", nil).SchemaRegistry)
 	assert.Zero(t, load(t, anyBroker, nil).SchemaRegistry)
+}
 
-	client, err := tryLoad(t, anyBroker+"schema.registry.url=https://a, https://ops:s3cr@b", nil)
+func TestEveryURLOfTheRegistryIsKept(t *testing.T) {
+	t.Parallel()
+	const both = "https://a:8081,http://b/api"
+	for list, want := range map[string]clientconfig.SchemaRegistry{
+		both:                                     {URL: both},
+		"https://a:8081 ,, HTTP://b/api,":        {URL: both},
+		both + "\nbasic.auth.user.info=ops:s3cr": {URL: both, Username: "ops", Password: "s3cr"},
+		"https://ops:s3cr,@a:8081,http://ops:s3cr%2C@b/api": {URL: both, Username: "ops", Password: "s3cr,"},
+	} {
+		assert.Equal(t, want, load(t, anyBroker+"schema.registry.url="+list, nil).SchemaRegistry, list)
+	}
+
+	client, err := tryLoad(t, anyBroker+"schema.registry.url=https://ops:s3cr@a,https://b,https://ops:s3cr2@c,https://ops:s3cr@d", nil)
 	require.NoError(t, err)
-	assert.Equal(t, "https://a", client.SchemaRegistry.URL)
-	assert.Contains(t, client.Warnings[0], "only the first URL")
+	assert.Equal(t, clientconfig.SchemaRegistry{URL: "https://a,https://d", Username: "ops", Password: "s3cr"}, client.SchemaRegistry)
+	require.Len(t, client.Warnings, 2)
+	assert.Contains(t, client.Warnings[0], "URL 2 of schema.registry.url is ignored")
+}
+
+// A URL that reached schemaregistry.New and was refused there would end commands that need no registry.
+func TestAURLThatTheCodecWouldRefuseIsAWarning(t *testing.T) {
+	t.Parallel()
+	for _, list := range []string{"http://a:8081,b:8081", "http://a?key=s3cr", "http://a#old", "http://:8081", "http://a,http://", ","} {
+		client, err := tryLoad(t, anyBroker+"schema.registry.url="+list, nil)
+		require.NoError(t, err)
+		assert.Zero(t, client.SchemaRegistry, list)
+		require.Len(t, client.Warnings, 1, list)
+		assert.Contains(t, client.Warnings[0], "the Schema Registry is not used")
+	}
 }
 
 func TestTheRegistryHasItsOwnStores(t *testing.T) {
