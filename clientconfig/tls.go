@@ -59,7 +59,7 @@ func (t tlsSettings) config() (config *tls.Config, err error) {
 
 // authorities returns nil for the system's.
 func authorities(source setting, password string) (*x509.CertPool, error) {
-	if source.value == "" || source.value == "probe" { // "probe" is librdkafka's word for the system's.
+	if source.value == "" || source.value == "probe" && strings.HasSuffix(source.name, ".ca.location") { // "probe" is librdkafka's word for the system's.
 		return nil, nil
 	}
 	trusted, err := openStore(source, password)

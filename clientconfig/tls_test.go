@@ -93,6 +93,7 @@ func TestAStoreThatCannotBeUsedSaysWhy(t *testing.T) {
 	p12 := string(must(pkcs12.Modern.Encode(own.key, own.chain[0], nil, "s3cr")))
 	encrypted := pemOf("ENCRYPTED PRIVATE KEY", must(pkcs8.MarshalPrivateKey(own.key, []byte("s3cr"), nil))) + own.certPEM()
 	refused(t, map[string]string{
+		"ssl.truststore.location: open probe":   anyBroker + ssl + "ssl.truststore.location=probe",
 		"the file is empty":                     trust(""),
 		"is not PEM, DER, JKS or PKCS12":        trust("s3cr"),
 		"it is damaged":                         trust(p12[:100]),
