@@ -93,13 +93,14 @@ func TestTheSecretIsURLEncodedOnRequest(t *testing.T) {
 
 func TestAnOpenConnectionLogsInAgainWithANewToken(t *testing.T) {
 	t.Parallel()
+	// The tokens outlive a stall of the machine, since an end that has passed on arrival counts as not known.
 	for name, answer := range map[string]func(serial int64) string{
-		"expires_in": func(serial int64) string { return fmt.Sprintf(`{"access_token":"%d","expires_in":1}`, serial) },
+		"expires_in": func(serial int64) string { return fmt.Sprintf(`{"access_token":"%d","expires_in":10}`, serial) },
 		"the JWT's exp alone": func(serial int64) string {
-			return fmt.Sprintf(`{"access_token":%q}`, logintest.JWT(serial, time.Now().Add(3*time.Second), "kafka"))
+			return fmt.Sprintf(`{"access_token":%q}`, logintest.JWT(serial, time.Now().Add(10*time.Second), "kafka"))
 		},
 		"an exp before expires_in": func(serial int64) string {
-			return fmt.Sprintf(`{"access_token":%q,"expires_in":3600}`, logintest.JWT(serial, time.Now().Add(3*time.Second), "kafka"))
+			return fmt.Sprintf(`{"access_token":%q,"expires_in":3600}`, logintest.JWT(serial, time.Now().Add(10*time.Second), "kafka"))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -74,7 +74,15 @@ sasl.jaas.config=org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginMo
   clientId=%q clientSecret=%q extension_logicalCluster="lkc-1";
 `, broker, caFile, server.TokenURL(), logintest.ClientID, logintest.ClientSecret)
 	file := tempFile(t, properties)
+	issueForAnHour := func(audience string) {
+		server.Instead(func(w http.ResponseWriter, _ *http.Request) {
+			_, _ = fmt.Fprintf(w, `{"access_token":%q}`, logintest.JWT(0, time.Now().Add(time.Hour), audience))
+		})
+	}
+	// The broker loads its classes while it checks the first token, which on a busy machine could outlast a short one.
+	issueForAnHour("kafka")
 	assert.Empty(t, summarise(t, 0, "--command-config", file))
+	server.Instead(nil)
 
 	client, err := clientconfig.Load(clientconfig.Options{File: file})
 	require.NoError(t, err)
@@ -124,11 +132,9 @@ sasl.jaas.config=org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginMo
 		return err == nil
 	})
 	passOne()
-	assert.NotRegexp(t, "s3cr|eyJ", fmt.Sprint(logger.Captured()))
+	assert.NotRegexp(t, "s3cr|eyJ", strings.ReplaceAll(fmt.Sprint(logger.Captured()), tp.name, "")) // The random name may have those letters.
 
-	server.Instead(func(w http.ResponseWriter, _ *http.Request) {
-		_, _ = fmt.Fprintf(w, `{"access_token":%q}`, logintest.JWT(0, time.Now().Add(time.Hour), "another audience"))
-	})
+	issueForAnHour("another audience")
 	refusal := summarise(t, 1, "--command-config", file)
 	assert.Contains(t, refusal, "SASL Authentication failed")
 	assert.NotContains(t, refusal, "eyJ")
