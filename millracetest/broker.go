@@ -56,6 +56,7 @@ func Connect(t testing.TB, addrs ...string) *Broker {
 	t.Cleanup(b.client.Release)
 	b.admin, err = sarama.NewClusterAdminFromClient(b.client)
 	b.must("connect", err)
+	conn.AwaitOpening(b.client) // A check for leaks would blame the test for a goroutine that starts later.
 	return b
 }
 

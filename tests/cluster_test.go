@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -11,8 +12,10 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/internal/conn"
 	"github.com/millrace/millrace/millracetest"
 )
 
@@ -48,13 +51,37 @@ func clusterAt(t testing.TB, brokers string) *cluster {
 	}
 	c.brokers, c.fake = c.Addrs(), c.Fake()
 
-	var err error
-	c.client, err = sarama.NewClient(c.brokers, producerConfig())
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, c.client.Close()) })
-	c.admin, err = sarama.NewClusterAdminFromClient(c.client)
-	require.NoError(t, err)
+	c.connect(producerConfig())
 	return c
+}
+
+// connect sets the client and the admin. It leaves no connection half made, whose goroutine or requests a test would take for its own.
+func (c *cluster) connect(config *sarama.Config) {
+	c.t.Helper()
+	var err error
+	c.client, err = sarama.NewClient(c.brokers, config)
+	require.NoError(c.t, err)
+	c.t.Cleanup(func() { require.NoError(c.t, c.client.Close()) })
+	c.admin, err = sarama.NewClusterAdminFromClient(c.client)
+	require.NoError(c.t, err)
+	conn.AwaitOpening(c.client)
+}
+
+func TestATestsOwnClientsAreConnectedBeforeItBegins(t *testing.T) {
+	t.Parallel()
+	fake := kfake.MustCluster(kfake.NumBrokers(1))
+	t.Cleanup(fake.Close)
+	var greeted atomic.Int32
+	fake.ControlKey(kmsg.ApiVersions.Int16(), func(kmsg.Request) (kmsg.Response, error, bool) {
+		time.Sleep(100 * time.Millisecond) // A caller that does not wait is then sure to be ahead.
+		greeted.Add(1)
+		return nil, nil, false
+	})
+	// Each client connects to the address that it is given, and then to the controller.
+	millracetest.Connect(t, fake.ListenAddrs()...)
+	require.EqualValues(t, 2, greeted.Load())
+	clusterAt(t, fake.ListenAddrs()[0])
+	require.EqualValues(t, 6, greeted.Load())
 }
 
 func producerConfig() *sarama.Config {

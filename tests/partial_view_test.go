@@ -65,12 +65,7 @@ func fakePartialView(t *testing.T) partialView {
 	c := &cluster{t: t, brokers: fake.ListenAddrs(), fake: fake}
 	settings := producerConfig()
 	logIn(settings, "trusted")
-	var err error
-	c.client, err = sarama.NewClient(c.brokers, settings)
-	require.NoError(t, err)
-	t.Cleanup(func() { require.NoError(t, c.client.Close()) })
-	c.admin, err = sarama.NewClusterAdminFromClient(c.client)
-	require.NoError(t, err)
+	c.connect(settings)
 	return partialView{
 		family:     &family{c, group},
 		open:       &topic{cluster: c, name: open, group: group, partitions: 1, published: map[int32]int{}},

@@ -23,6 +23,14 @@ func BorrowAdmin(client sarama.Client, topic string) (sarama.ClusterAdmin, error
 	return sarama.NewClusterAdminFromClient(client)
 }
 
+// AwaitOpening returns once none of the client's connections is being made. sarama
+// connects in the background, and a new admin does not wait for its controller.
+func AwaitOpening(client sarama.Client) {
+	for _, broker := range client.Brokers() {
+		_, _ = broker.Connected() // This waits for the lock that opening holds. A failure shows in the first request.
+	}
+}
+
 // FreshMetadata asks any broker about topics, and creates none. sarama's cache hides the topics' ids, and outlives a topic.
 func FreshMetadata(client sarama.Client, topics ...string) ([]*sarama.TopicMetadata, error) {
 	broker := client.LeastLoadedBroker()
