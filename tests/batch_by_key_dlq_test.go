@@ -11,6 +11,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/ThreeDotsLabs/watermill/message/router/middleware"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/dlq"
@@ -223,14 +224,21 @@ func (q *queue) requestReplays(keys string) {
 
 func TestReplaysGoFirstInTheirCallAndBeforeTheLiveRecordsOfTheirKeys(t *testing.T) {
 	t.Parallel()
-	tp, d := topicOfKeys(t, "acacc"), newDesk(t)
-	q, config := tp.queue(), tp.keyBatches(byKey, 10)
+	tp, d := topicOfKeys(t, "zzzzzzzzzz"+"acacc"), newDesk(t)
+	q, w := tp.tappedQueue(patience)
+	config := tp.keyBatches(byKey, 10)
 	config.DeadLetters, config.BatchConsumerConfig.MaxWaitTime = q.Queue, time.Hour
-	tp.consumeBatches(config, d.handle).awaitBuffered(5)
-	q.requestReplays("aba")
-	d.expect(100, 101, 102, 1, 3, 4).answer(nil)
+	tp.consumeBatches(config, d.handle).awaitBuffered(15)
+	d.next().answer(nil) // This full call shows that the member has read the queue, and so takes live records into their lanes.
+	tp.awaitCommits(10)
+
+	release := w.hold(kmsg.ListOffsets, kmsg.Fetch) // The requests may be written one by one, and the member must read them together.
+	defer release()
+	tp.queue().requestReplays("aba")
+	release()
+	d.expect(100, 101, 102, 11, 13, 14).answer(nil)
 	tp.publishKeys("aaaaaaaa")
-	d.expect(0, 2, 5, 6, 7, 8, 9, 10, 11, 12)
+	d.expect(10, 12, 15, 16, 17, 18, 19, 20, 21, 22)
 }
 
 func TestReplayBehindAFailedOneOfItsKeyComesAgainAndIsNotCountedAsFailed(t *testing.T) {

@@ -59,6 +59,7 @@ func TestCollectorsReportAndPassTheLinter(t *testing.T) {
 
 	subscribers, registry := metrics.NewSubscriberCollector(m.Subscriber), prometheus.NewPedanticRegistry()
 	registry.MustRegister(subscribers, metrics.NewQueueCollector(q.Queue, tp.queue().Queue))
+	tp.awaitCommits(1, 3) // Until both partitions are claimed, one alone can have the lag that is awaited.
 	var sums map[string]float64
 	until(t, "the lag has settled", func() bool {
 		sums = scrape(t, registry)
