@@ -244,3 +244,27 @@ func TestRefusalOfARetryLeavesTheOutcomeUnknown(t *testing.T) {
 	require.ErrorIs(t, err, sarama.ErrTopicAuthorizationFailed)
 	require.ErrorIs(t, err, millrace.ErrOutcomeUnknown)
 }
+
+func TestHeartbeatThatCrossesTheMembersLeaveIsNoError(t *testing.T) {
+	t.Parallel()
+	tp := newFakeTopic(t, 1)
+	m := tp.subscribe(tp.config(plain))
+	m.awaitClaims(1)
+	beating, leaving := make(chan struct{}), make(chan struct{})
+	tp.fake.ControlKey(int16(kmsg.LeaveGroup), func(kmsg.Request) (kmsg.Response, error, bool) {
+		tp.fake.DropControl()
+		close(leaving)
+		tp.fake.SleepControl(func() { time.Sleep(quiet / 5) }) // The member hears the heartbeat's answer first.
+		return nil, nil, false
+	})
+	tp.fake.ControlKey(int16(kmsg.Heartbeat), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		close(beating)
+		tp.fake.SleepControl(func() { <-leaving })
+		response := request.ResponseKind().(*kmsg.HeartbeatResponse)
+		response.ErrorCode = kerr.UnknownMemberID.Code
+		return response, nil, true
+	})
+	await(t, "a heartbeat is on its way", beating)
+	m.stop()
+	require.Empty(t, m.logs.matching("ERROR"))
+}

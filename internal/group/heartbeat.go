@@ -143,6 +143,7 @@ func (h *heartbeats) beat(sent time.Time) (silence, pause time.Duration, err err
 	rebalancing := answer == sarama.ErrRebalanceInProgress
 	switch {
 	case who.MemberID == "" || who != m.identity:
+	case r.stop.Err() != nil: // The member's own LeaveGroup may have overtaken the heartbeat.
 	case answer != sarama.ErrNoError && !rebalancing:
 		m.checkOut(who, answer)
 	case sent.Before(h.notBefore):
