@@ -46,6 +46,17 @@ type Plan struct {
 	wereOpen []string // holds the ids of the requests that were open when the Plan was begun
 }
 
+// WithReason returns the Plan with another Reason, for a program that asks why only once it has shown what
+// will happen. Both are the same request, so applying both takes effect once.
+func (p *Plan) WithReason(reason string) (*Plan, error) {
+	if _, err := newNote(p.request.By, reason); err != nil {
+		return nil, err
+	}
+	changed := *p
+	changed.request.Reason = reason
+	return &changed, nil
+}
+
 // newPlan checks what skips and rewinds have in common.
 func newPlan(group, by, reason string, expiry time.Duration) (*Plan, error) {
 	note, err := newNote(by, reason)

@@ -25,16 +25,19 @@ func Time(name, text string) (time.Time, error) {
 		return time.Now().Add(-ago), nil
 	}
 	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
-		if at, err := time.Parse(layout, strings.Replace(strings.ToUpper(text), " ", "T", 1)); err == nil {
+		if at, err := time.Parse(layout, strings.Replace(strings.TrimSuffix(strings.ToUpper(text), " UTC"), " ", "T", 1)); err == nil {
 			return at, nil
 		}
 	}
 	return time.Time{}, fmt.Errorf("%s %q is not a time: give an age such as 90m or 2d, or 2026-03-01, or 2026-03-01T12:00:00Z", name, text)
 }
 
+// unitWords shortens units that are written out, as the console's pages write them.
+var unitWords = strings.NewReplacer("days", "d", "day", "d", "hours", "h", "hour", "h", "minutes", "m", "minute", "m", "min", "m", "seconds", "s", "second", "s")
+
 // Span reads a length of time above zero, which may begin with days, such as 90s or 2d12h.
 func Span(text string) (time.Duration, error) {
-	days, rest, hasDays := strings.Cut(strings.ToLower(strings.ReplaceAll(text, " ", "")), "d")
+	days, rest, hasDays := strings.Cut(unitWords.Replace(strings.ToLower(strings.ReplaceAll(text, " ", ""))), "d")
 	if !hasDays {
 		days, rest = "0", days
 	} else if rest == "" {
