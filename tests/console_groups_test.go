@@ -1,0 +1,496 @@
+package tests
+
+import (
+	"errors"
+	"fmt"
+	"html"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace/millrace"
+	"github.com/millrace/millrace/console"
+	"github.com/millrace/millrace/control"
+)
+
+// groupConsole is a console for a topic's group, and an operator who works beside it.
+type groupConsole struct {
+	visitor
+	tp       *topic
+	operator *steerer
+}
+
+func (tp *topic) groupConsole(changes ...func(*control.Config)) groupConsole {
+	tp.t.Helper()
+	return groupConsole{newConsole(tp.t, console.Config{Control: tp.steerer(changes...).Client}), tp, tp.steerer()}
+}
+
+func (c groupConsole) page() string { return "?view=group&name=" + url.QueryEscape(c.tp.group) }
+
+func (c groupConsole) change(name string) string {
+	return "?do=" + name + "&name=" + url.QueryEscape(c.tp.group)
+}
+
+func (c groupConsole) form(name string) string {
+	return "?view=steer&name=" + url.QueryEscape(c.tp.group) + "&form=" + name
+}
+
+func (c groupConsole) propose(change string, fields ...string) webPage {
+	c.t.Helper()
+	return c.post(c.change(change), fields...)
+}
+
+// press sends the form of a page whose button's text begins with some words.
+func (c groupConsole) press(p webPage, words string) webPage {
+	c.t.Helper()
+	for _, form := range regexp.MustCompile(`(?s)<form method="post" action="([^"]*)">(.*?)</form>`).FindAllStringSubmatch(p.html, -1) {
+		if strings.HasPrefix(webPage{html: form[2]}.text(), words) {
+			var fields []string
+			for _, field := range regexp.MustCompile(`name="([^"]*)" value="([^"]*)"`).FindAllStringSubmatch(form[2], -1) {
+				fields = append(fields, field[1], html.UnescapeString(field[2]))
+			}
+			return c.post(html.UnescapeString(form[1]), fields...)
+		}
+	}
+	require.FailNow(c.t, "the page has no button "+words, p.text())
+	return webPage{}
+}
+
+func requirePageSays(t testing.TB, p webPage, status int, texts ...string) {
+	t.Helper()
+	require.Equal(t, status, p.status, p.text())
+	for _, text := range texts {
+		require.Contains(t, p.text(), text)
+	}
+}
+
+// halfConsumed gives a topic 5 records in each partition, and a stopped group that has finished 2 of them.
+func halfConsumed(tp *topic) *topic {
+	tp.t.Helper()
+	tp.publishKeyed(5, func(n int) string { return fmt.Sprint("secret-key-", n) })
+	for partition := range int32(tp.partitions) {
+		tp.commit(partition, 2, "")
+	}
+	return tp
+}
+
+func TestConsoleLeadsFromTheOverviewToAStuckRecordAndParksIt(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	tp.publishKeyed(5, stuckAt(func(n int) bool { return n == 3 }))
+	var l ledger
+	q, config := tp.queue(), tp.steered(byKey, func(c *control.Config) { c.Name = "pod-1" })
+	config.DeadLetters = q.Queue
+	tp.consume(config, l.declineStuck)
+	c, record := tp.groupConsole(), tp.name+"/0@3"
+	tp.awaitCommits(3)
+	c.operator.awaitStuck(3)
+
+	page := c.await(c.page(), errDeclined.Error())
+	requirePageSays(t, page, http.StatusOK, "Stuck "+record+" is unfinished after", "failed attempt", "State running", "Lag 2 ", "pod-1", "offset 3")
+	require.Contains(t, page.html, `aria-label="Lag: `)
+	require.Contains(t, page.addresses("?view=steer"), c.form("skip")+"&topic="+tp.name+"&partition=0&offset=3")
+	c.await(c.page(), "Rate 0/s")
+	until(t, "the chart has grown", func() bool { return strings.Contains(c.get(c.page()).html, "Lag: from 2 to 2 in the last") })
+	if tp.fake != nil { // A shared cluster's other groups may crowd this one out.
+		require.Contains(t, c.await("?", "Stuck "+tp.group+": "+record).addresses("?view=group&"), c.page())
+		c.await("?view=groups", "running stuck")
+	}
+
+	proposal := c.press(page, "Park")
+	requirePageSays(t, proposal, http.StatusOK, "Park "+record, q.letters.name)
+	require.Empty(t, c.operator.status().Requests)
+	requirePageSays(t, c.confirm(proposal, "bad address"), http.StatusOK, "Parked "+record)
+	tp.awaitCommits(5)
+	l.requireHandled(tp, id{0, 3})
+	require.Equal(t, []string{"0/3"}, entryUUIDs(q.awaitEntries(1)))
+	request := c.operator.status().Requests[0]
+	require.Equal(t, []string{"park", "on-call", "bad address"}, []string{request.Action, request.By, request.Reason})
+	requirePageSays(t, c.await(c.page(), "Nothing needs attention"), http.StatusOK, "park "+record+" on-call", "bad address done")
+
+	requirePageSays(t, c.press(page, "Skip"), http.StatusConflict, "offset 3 is already finished", "on-call has asked to park it")
+}
+
+func TestConsolePausesAndResumesARunningGroup(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 3)
+	m, c := tp.subscribe(tp.steered(plain, func(c *control.Config) { c.Name = "pod-1" })), tp.groupConsole()
+	c.operator.awaitReports(1)
+
+	proposal := c.propose("pause", "topic", tp.name, "partitions", " 2, 0 ", "for", "30 min")
+	requirePageSays(t, proposal, http.StatusOK, "Pause "+tp.name+"/0,2 of group "+tp.group+" for 30 min", "2 partitions")
+	require.Empty(t, c.operator.status().Pauses)
+	requirePageSays(t, c.confirm(proposal, "migration"), http.StatusOK, "Paused "+tp.name+"/0,2", "of 1 member", "pod-1")
+	pauses := c.operator.status().Pauses
+	require.Len(t, pauses, 2)
+	for i, p := range pauses {
+		require.Equal(t, control.Pause{Topic: tp.name, Partition: p.Partition, By: "on-call", Reason: "migration", At: p.At, Until: p.At.Add(30 * time.Minute)}, p, i)
+	}
+	c.operator.awaitStatus("the member obeys", func(s control.Status) bool {
+		return s.Partitions[0].PausedBy.Operator && s.Partitions[2].PausedBy.Operator
+	})
+	tp.publish(1)
+	require.Equal(t, []string{"1/0"}, uuids(m.takeExactly(1)))
+
+	page := c.get(c.page())
+	requirePageSays(t, page, http.StatusOK, fmt.Sprintf("Paused %s/0, %[1]s/2 was paused by on-call", tp.name), "migration")
+	proposal = c.press(page, "Resume")
+	requirePageSays(t, proposal, http.StatusOK, "There it ends the pause of", "migration")
+	requirePageSays(t, c.confirm(proposal, ""), http.StatusOK, "Resumed "+tp.name+"/0,2")
+	require.ElementsMatch(t, []string{"0/0", "2/0"}, uuids(m.take(2)))
+	requirePageSays(t, c.press(page, "Resume"), http.StatusConflict, "No operator's pause holds")
+}
+
+func TestConsoleEndsNoOrderThatItHasNotShown(t *testing.T) {
+	t.Parallel()
+	c := halfConsumed(newTopic(t, 2)).groupConsole()
+	o := c.operator
+	c.confirm(c.propose("pause"), "")
+	resume, shorter, limit := c.propose("resume"), c.propose("pause", "for", "1m"), c.propose("limit", "rate", "100")
+
+	o.requireApplied(0)(o.Pause(o.ctx(), o.only(1), control.PauseOptions{By: "bob", Reason: "corrupt data"}))
+	o.requireApplied(0)(o.Pause(o.ctx(), o.whole(), control.PauseOptions{By: "carol", For: time.Hour}))
+	o.requireApplied(0)(o.Limit(o.ctx(), o.only(), control.LimitOptions{By: "dave", Rate: new(1.0)}))
+	before := o.status()
+	requirePageSays(t, c.confirm(resume, ""), http.StatusOK, "Nothing was done", "by bob", "corrupt data")
+	requirePageSays(t, c.confirm(shorter, ""), http.StatusOK, "Nothing was done", "by carol")
+	requirePageSays(t, c.confirm(limit, ""), http.StatusOK, "Nothing was done", "by dave")
+	require.Equal(t, before, o.status())
+
+	first, second := c.propose("resume"), c.as("support").post(c.change("resume"))
+	requirePageSays(t, first, http.StatusOK, "by on-call", "by bob", "by carol")
+	requirePageSays(t, c.confirm(first, ""), http.StatusOK, "Resumed group", "The group is stopped")
+	requirePageSays(t, c.as("support").confirm(second, ""), http.StatusOK, "Nothing was done", "somebody has resumed it")
+	require.Empty(t, o.status().Pauses)
+}
+
+func TestConsoleLetsOnlyOneOfTwoUsersSetALimitAtOnce(t *testing.T) {
+	t.Parallel()
+	c := halfConsumed(newTopic(t, 1)).groupConsole()
+	users := []visitor{c.as("on-call"), c.as("support")}
+	proposals := []webPage{users[0].post(c.change("limit"), "rate", "1"), users[1].post(c.change("limit"), "rate", "2")}
+	outcomes := make([]string, 2)
+	var both sync.WaitGroup
+	for i, user := range users {
+		both.Go(func() { outcomes[i] = user.confirm(proposals[i], "").text() })
+	}
+	both.Wait()
+	winner := int(*c.operator.status().Limits[0].Rate) - 1
+	require.Contains(t, outcomes[winner], "Limited group")
+	require.Contains(t, outcomes[1-winner], "Nothing was done")
+}
+
+func TestConsoleSetsAndLiftsLimitsAndNamesTheMemberThatCannotObey(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	tp.subscribe(tp.config(plain))
+	tp.awaitMembers(1)
+	c := tp.groupConsole()
+	outcome := c.confirm(c.propose("limit", "topic", tp.name, "rate", " 0.5 /s", "in-flight", "4"), "slow database")
+	requirePageSays(t, outcome, http.StatusOK, "to 0.5 a second and 4 in flight", "Applied by 0 of 1 member", "not applied: it sends no reports", "finished in part")
+	page := c.get(c.page())
+	requirePageSays(t, page, http.StatusOK, "limited to 0.5/s for each member on-call", "limited to 4 in flight", "slow database", "No report")
+
+	requirePageSays(t, c.confirm(c.press(page, "Lift the limit of "+tp.name+" to 0.5/s"), ""), http.StatusOK, "Lifted the limit on the rate")
+	limits := c.operator.status().Limits
+	require.Len(t, limits, 1)
+	require.Equal(t, control.Limit{Topic: tp.name, InFlight: new(4), By: "on-call", Reason: "slow database", At: limits[0].At}, limits[0])
+	requirePageSays(t, c.propose("rewind", "to", "oldest"), http.StatusBadRequest, "stop the group first")
+}
+
+func TestConsoleSkipsInAStoppedGroupAndShowsTheKeyOnlyWithTheRight(t *testing.T) {
+	t.Parallel()
+	tp := halfConsumed(newTopic(t, 1))
+	c, q := tp.groupConsole(), tp.queue()
+	at := func(offset string, more ...string) []string {
+		return append([]string{"topic", tp.name, "partition", "0", "offset", offset}, more...)
+	}
+	proposal := c.propose("skip", at(" 2 ", "expires", "10m")...)
+	requirePageSays(t, proposal, http.StatusOK, "secret-key-2", "it will never run")
+	require.NotContains(t, c.as("support").get(proposal.address).html, "secret-key")
+	require.NotContains(t, c.as("support").post(c.change("skip"), at("2")...).html, "secret-key")
+	requirePageSays(t, c.confirm(proposal, ""), http.StatusOK, "Skipped "+tp.name+"/0@2")
+	request := c.operator.status().Requests[0]
+	require.Equal(t, 10*time.Minute, request.Expires.Sub(request.At))
+
+	requirePageSays(t, c.propose("skip", at("3", "park", "true")...), http.StatusBadRequest, "give its topic as the Queue")
+	q.letters.create(1)
+	requirePageSays(t, c.confirm(c.propose("skip", at("3", "park", "true", "queue", q.letters.name)...), ""), http.StatusOK, "Parked")
+	require.Equal(t, []string{"0/3"}, entryUUIDs(q.awaitEntries(1)))
+
+	late := c.propose("skip", at("4")...)
+	tp.commit(0, 5, "")
+	requirePageSays(t, c.confirm(late, ""), http.StatusOK, "Nothing was skipped", "offset 4 is already finished")
+	require.Equal(t, []int64{5}, tp.commits())
+}
+
+func TestConsoleRewindsARunningGroupOnceForTwoUsers(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 2)
+	tp.publish(3)
+	var p passes
+	tp.subscribe(tp.steered(plain)).handle(p.ack)
+	p.requireEach(tp, times(1))
+	c := tp.groupConsole()
+	c.operator.awaitReports(1)
+
+	first, same, other := c.propose("rewind", "to", "oldest"), c.as("support").post(c.change("rewind"), "to", "oldest"), c.propose("rewind", "to", "1")
+	requirePageSays(t, first, http.StatusOK, "passing over 0 records and repeating 6", tp.name+"/1 3 0 0 3")
+	requirePageSays(t, c.confirm(first, "new tax rules"), http.StatusOK, "Rewound group "+tp.group+" to oldest", tp.name+"/1 3 0 0 3 done")
+	requirePageSays(t, c.as("support").confirm(same, ""), http.StatusOK, "joined that request", "new tax rules")
+	requirePageSays(t, c.confirm(other, ""), http.StatusOK, "on-call has just asked for a rewind")
+	requirePageSays(t, c.confirm(first, ""), http.StatusOK, "Rewound group")
+	p.requireEach(tp, times(2))
+}
+
+func TestConsoleRewindsToEachKindOfPlace(t *testing.T) {
+	t.Parallel()
+	for to, want := range map[string]int64{" Newest ": 5, "1": 1, "2h": 0, "2001-03-01 12:00": 0, "2001-03-01 12:00:00 UTC": 0} {
+		t.Run(to, func(t *testing.T) {
+			t.Parallel()
+			tp := halfConsumed(newTopic(t, 2))
+			c := tp.groupConsole()
+			proposal := c.propose("rewind", "topic", tp.name, "partitions", "1", "to", to)
+			require.Equal(t, want > 2, strings.Contains(proposal.text(), "forward over 3 unfinished records"), proposal.text())
+			tp.publish(2) // A late confirmation must not pass over these too.
+			requirePageSays(t, c.confirm(proposal, ""), http.StatusOK, "Rewound "+tp.name+"/1")
+			require.Equal(t, []int64{2, want}, tp.commits())
+		})
+	}
+}
+
+func TestConsoleRefusesAMoveForwardThatHasBecomeOneBack(t *testing.T) {
+	t.Parallel()
+	tp := halfConsumed(newTopic(t, 1))
+	c := tp.groupConsole()
+	proposal := c.propose("rewind", "to", "3")
+	tp.commit(0, 5, "")
+	requirePageSays(t, c.confirm(proposal, ""), http.StatusOK, "Nothing was done", "has gone on to offset 5")
+	require.Equal(t, []int64{5}, tp.commits())
+}
+
+func TestConsoleSaysThatAStoppedRequestStaysOpen(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	tp.publish(3)
+	memberConfig := producerConfig()
+	memberWire := tapSarama(memberConfig)
+	var p passes
+	tp.subscribe(tp.steered(plain, func(c *control.Config) { c.OverwriteSaramaConfig = memberConfig })).handle(p.ack)
+	p.requireEach(tp, times(1))
+	c := tp.groupConsole()
+	c.operator.awaitReports(1)
+
+	proposal := c.propose("rewind", "to", "oldest", "expires", "1h")
+	memberWire.setDown(true)
+	running := c.begin(proposal, "")
+	c.operator.awaitRequest(control.Open)
+	requirePageSays(t, c.get(c.post(running.addresses("?do=stop")[0]).address), http.StatusOK, "Stopped by on-call", "stays open")
+	c.await(c.page(), "Open request rewind")
+	memberWire.setDown(false)
+	p.requireEach(tp, times(2))
+}
+
+func TestConsoleNamesTheFieldOfAGroupsFormThatIsWrong(t *testing.T) {
+	t.Parallel()
+	tp := halfConsumed(newTopic(t, 2))
+	c := tp.groupConsole()
+	for query, want := range map[string]string{
+		"pause?for=soon":                                   "For cannot be",
+		"pause?for=0":                                      "For cannot be",
+		"pause?partitions=1":                               "Partitions need a Topic",
+		"pause?topic=TOPIC&partitions=,":                   "Partitions \",\" is not",
+		"pause?topic=TOPIC&partitions=2":                   "Partitions has 2",
+		"resume?topic=other":                               "Topic \"other\" is not",
+		"limit?":                                           "Give a Rate",
+		"limit?rate=-1":                                    "Rate cannot be",
+		"limit?rate=NaN":                                   "Rate cannot be",
+		"limit?in-flight=1.5":                              "In flight cannot be",
+		"limit?topic=TOPIC&partitions=1&rate=1":            "leave Partitions out",
+		"skip?partition=0&offset=2":                        "Topic is empty",
+		"skip?topic=TOPIC&offset=2":                        "Partition cannot be",
+		"skip?topic=TOPIC&partition=7&offset=2":            "partition 7 not found",
+		"skip?topic=TOPIC&partition=0&offset=-2":           "Offset cannot be",
+		"skip?topic=TOPIC&partition=0&offset=99":           "offset 99",
+		"skip?topic=TOPIC&partition=0&offset=2&queue=q":    "invalid Queue",
+		"skip?topic=TOPIC&partition=0&offset=2&expires=2h": "invalid Expires after",
+		"rewind?":                 "To is missing",
+		"rewind?to=then":          "To \"then\" is not a place",
+		"rewind?to=2999-01-01":    "invalid To",
+		"rewind?to=99":            "offset 99 is not in the log",
+		"rewind?to=1&expires=now": "Expires after cannot be",
+	} {
+		change, form, _ := strings.Cut(strings.ReplaceAll(query, "TOPIC", tp.name), "?")
+		page := c.request(http.MethodPost, c.change(change), "application/x-www-form-urlencoded", strings.NewReader(form))
+		requirePageSays(t, page, http.StatusBadRequest, want)
+	}
+	requirePageSays(t, c.get("?view=group"), http.StatusNotFound, "names no group")
+	requirePageSays(t, c.get(c.page()+"-misspelt"), http.StatusNotFound, "not found")
+	requirePageSays(t, c.get(c.form("delete")), http.StatusNotFound, "no such form")
+}
+
+func TestConsoleOffersAGroupsFormsOnlyToThoseWhoMayAct(t *testing.T) {
+	t.Parallel()
+	c := halfConsumed(newTopic(t, 1)).groupConsole()
+	c.confirm(c.propose("pause"), "")
+	page, viewer := c.get(c.page()), c.as("auditor")
+	require.NotEmpty(t, page.addresses("?do="))
+	for _, change := range []string{"pause", "resume", "limit", "skip", "rewind"} {
+		require.Contains(t, page.addresses("?view=steer"), c.form(change))
+		require.Equal(t, []string{c.change(change)}, c.get(c.form(change)).addresses("?do="))
+		require.Equal(t, http.StatusForbidden, viewer.get(c.form(change)).status)
+		require.Equal(t, http.StatusForbidden, viewer.post(c.change(change)).status)
+	}
+	page = viewer.get(c.page())
+	requirePageSays(t, page, http.StatusOK, "the whole group was paused")
+	require.Empty(t, slices.Concat(page.addresses("?do="), page.addresses("?view=steer")))
+}
+
+func TestConsoleShowsAHostileGroupNameErrorAndReasonAsText(t *testing.T) {
+	t.Parallel()
+	const hostile = "<script>x</script>\"'&name=+%41#\x1b\u202e\n"
+	tp := newFakeTopic(t, 2)
+	tp.group = "g" + hostile
+	tp.publish(1)
+	tp.consume(tp.steered(byKey, func(c *control.Config) { c.Name = "pod<script>" }), func(*message.Message) error { return errors.New("bad\xff" + hostile) })
+	c := tp.groupConsole()
+	c.operator.awaitStuck(0)
+	proposal := c.propose("pause", "topic", tp.name, "partitions", "1")
+	outcome := c.confirm(proposal, "why"+hostile+"so")
+	list, page := c.await("?view=groups", "stuck"), c.await(c.page(), "why<script>")
+	for _, p := range []webPage{proposal, outcome, list, page, c.await("?", "Stuck"), c.get(c.form("skip")), c.press(page, "Skip"), c.get(c.page() + "x")} {
+		require.Contains(t, p.text(), "g<script>x</script>")
+		require.NotContains(t, p.html, "<script>")
+		require.NotRegexp(t, "[\x1b\u202e]", p.html)
+	}
+
+	requirePageSays(t, c.get(list.addresses("?view=group&")[0]), http.StatusOK, "why<script>")
+	escaped := html.UnescapeString(regexp.MustCompile(`name="escaped" value="([^"]*)"`).FindStringSubmatch(page.html)[1])
+	require.Equal(t, c.page()+"&sort=lag", c.get("?view=group&sort=lag&escaped="+url.QueryEscape(escaped)).address)
+}
+
+func TestConsoleFindsAnOpenBreakerAndOffersNoSkipForIt(t *testing.T) {
+	t.Parallel()
+	tp := newFakeTopic(t, 1)
+	config := tp.steered(setup{model: millrace.Unordered, membership: eager})
+	config.Breaker = quickBreaker()
+	tp.publish(30)
+	tp.subscribe(config).handle(func(msg *message.Message) { msg.Nack() })
+	c := tp.groupConsole()
+	c.await("?", "Breaker open "+tp.group+": "+tp.name+"/0")
+	require.Empty(t, c.await(c.page(), "Breaker open").addresses("?do=skip"))
+}
+
+func TestConsoleFiltersPagesAndBoundsManyGroupsAndCreatesNoTopic(t *testing.T) {
+	t.Parallel()
+	tp := newFakeTopic(t, 1)
+	tp.publish(5)
+	c := tp.groupConsole()
+	requirePageSays(t, c.get("?view=groups"), http.StatusOK, "There are no consumer groups")
+	for i := range 60 {
+		tp.group = fmt.Sprintf("team-%02d", i)
+		tp.commit(0, 2, "")
+	}
+	first := c.await("?view=groups", "1 to 50 of 60")
+	require.Len(t, first.addresses("?view=group&"), 50)
+	require.Len(t, c.get(first.addresses("?view=groups&page=2")[0]).addresses("?view=group&"), 10)
+	require.Equal(t, []string{"?view=group&name=team-07"}, c.get("?view=groups&filter=+M-07").addresses("?view=group&"))
+	requirePageSays(t, c.get("?view=groups&filter=other"), http.StatusOK, "No group's name contains that")
+	requirePageSays(t, c.get("?"), http.StatusOK, "Stopped team-00: 3 records wait", "55 more groups have lag and no members", "All 60 groups")
+	requirePageSays(t, c.get(c.page()), http.StatusOK, "State stopped", "3 records wait")
+	topics, err := tp.admin.ListTopics()
+	require.NoError(t, err)
+	require.NotContains(t, topics, c.operator.records.name)
+
+	for i := range 22 {
+		c.operator.requireApplied(0)(c.operator.Pause(c.operator.ctx(), control.Scope{Group: fmt.Sprintf("team-%02d", i)}, control.PauseOptions{}))
+	}
+	requirePageSays(t, c.await("?", "2 more groups were not examined"), http.StatusOK, "Paused team-00: the whole group")
+}
+
+func TestConsoleNamesABrokerThatIsDownOnTheGroupsPages(t *testing.T) {
+	t.Parallel()
+	tp := halfConsumed(newFakeTopic(t, 1))
+	config := producerConfig()
+	config.Metadata.Timeout = time.Second
+	w := tapSarama(config)
+	w.setDown(true)
+	c := tp.groupConsole(func(c *control.Config) { c.OverwriteSaramaConfig = config })
+	requirePageSays(t, c.get(c.page()), http.StatusBadGateway, tp.brokers[0])
+	requirePageSays(t, c.get("?view=groups"), http.StatusBadGateway, tp.brokers[0])
+	requirePageSays(t, c.get("?"), http.StatusOK, "Unreadable Groups", tp.brokers[0])
+
+	w.setDown(false)
+	c.await(c.page(), "3 records wait")
+	w.setDown(true)
+	requirePageSays(t, c.await(c.page(), "may be out of date"), http.StatusOK, tp.brokers[0], "State stopped")
+}
+
+func TestConsoleWorksOutOnlyAFewChangesOfGroupsAtOnce(t *testing.T) {
+	t.Parallel()
+	config := producerConfig()
+	w := tapSarama(config)
+	c := halfConsumed(newFakeTopic(t, 1)).groupConsole(func(c *control.Config) { c.OverwriteSaramaConfig = config })
+	release := sync.OnceFunc(w.hold(kmsg.DescribeGroups))
+	defer release()
+	statuses := make(chan int, 5)
+	for range cap(statuses) {
+		go func() { statuses <- c.propose("pause").status }()
+	}
+	require.Equal(t, http.StatusServiceUnavailable, await(t, "one is refused", statuses))
+	release()
+	for range cap(statuses) - 1 {
+		require.Equal(t, http.StatusOK, await(t, "the others are proposed", statuses))
+	}
+}
+
+func TestConsolePagesAThousandPartitionsAndReadsThemOnceForTwentyBrowsers(t *testing.T) {
+	t.Parallel()
+	tp := newFakeTopic(t, 1000)
+	tp.publish(3, 700)
+	tp.commit(700, 1, "")
+	config := producerConfig()
+	w := tapSarama(config)
+	c := tp.groupConsole(func(c *control.Config) { c.OverwriteSaramaConfig = config })
+	c.operator.requireApplied(0)(c.operator.Pause(c.operator.ctx(), c.operator.only(900), control.PauseOptions{}))
+
+	began := time.Now()
+	var browsers sync.WaitGroup
+	for range 20 {
+		browsers.Go(func() {
+			for range 3 {
+				requirePageSays(t, c.get(c.page()), http.StatusOK, "1 to 50 of 1,000", "Oldest unfinished "+tp.name+"/900 paused")
+			}
+		})
+	}
+	browsers.Wait()
+	// A reading describes the group once, and is kept for 2 s. One browser that never stops causes as many.
+	readings := w.count(kmsg.DescribeGroups)
+	require.Positive(t, readings)
+	require.LessOrEqual(t, readings, 1+int(time.Since(began)/(2*time.Second)))
+
+	requirePageSays(t, c.get(c.page()+"&sort=lag&topic="+tp.name), http.StatusOK, "Oldest unfinished "+tp.name+"/700 ")
+	requirePageSays(t, c.get(c.page()+"&page=20"), http.StatusOK, "951 to 1,000 of 1,000", tp.name+"/999 ")
+	requirePageSays(t, c.get(c.page()+"&topic=other"), http.StatusOK, "The group has no such topic")
+}
+
+func BenchmarkConsoleGroupOfAThousandPartitions(b *testing.B) {
+	tp := newTopic(b, 1000)
+	tp.publish(1)
+	tp.subscribe(tp.steered(plain))
+	c := tp.groupConsole()
+	c.operator.awaitReports(1)
+	c.get(c.page())
+	for b.Loop() {
+		require.Equal(b, http.StatusOK, c.request(http.MethodGet, c.page(), "", nil).status)
+	}
+}
