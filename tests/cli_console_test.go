@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -28,8 +29,8 @@ type servedConsole struct {
 	stop func() string
 }
 
-func consoleAt(t *testing.T, url string) servedConsole {
-	return servedConsole{t: t, url: url, client: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}}
+func consoleAt(t *testing.T, address string) servedConsole {
+	return servedConsole{t: t, url: address, client: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}}
 }
 
 func serveConsole(t *testing.T, flags ...string) servedConsole {
@@ -192,4 +193,32 @@ func TestConsoleCommandNamesWhatIsWrongBeforeItListens(t *testing.T) {
 		assert.Contains(t, stderr, want)
 		assert.Empty(t, stdout, want)
 	}
+}
+
+func TestConsoleCommandShowsAndSearchesPayloadsWithTheRegistry(t *testing.T) {
+	t.Parallel()
+	p := parkPayments(t, paymentFormats["Avro"], false)
+	queue := p.letters.name
+	flags := []string{"--brokers", strings.Join(p.source.brokers, ","), "--topic", queue, "--topic", queue, "--no-groups", "--schema-registry", p.registry.URL}
+	entry := "?view=entry&id=0-1&queue=" + queue
+
+	c := serveConsole(t, flags...)
+	require.NotContains(t, c.await(entry, `"payer"`).text(), "Groups")
+	found := c.ask(http.MethodGet, "?view=export&queue="+queue+"&contains="+url.QueryEscape(`"payer":"Ann"`))
+	require.Equal(t, http.StatusOK, found.status, found.text())
+	require.Equal(t, 1, strings.Count(found.html, "\n"))
+	c.stop()
+
+	c = serveConsole(t, append(flags, "--may-see-payloads", "")...)
+	require.NotContains(t, c.await(entry, errDeclined.Error()).text(), "payer")
+	require.Equal(t, http.StatusForbidden, c.ask(http.MethodGet, "?view=export&queue="+queue).status)
+	c.stop()
+}
+
+func TestConsoleCommandNamesASilentBrokerAndStillEnds(t *testing.T) {
+	t.Parallel()
+	broker := silentBroker(t)
+	c := serveConsole(t, "--brokers", broker, "--topic", "orders.dlq")
+	require.Contains(t, c.await("?view=causes&queue=orders.dlq", broker).text(), "10s")
+	c.stop()
 }
