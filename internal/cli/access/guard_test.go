@@ -147,7 +147,7 @@ func TestHtpasswdIsReadAsEditorsSaveIt(t *testing.T) {
 	line := "büro:" + strings.Replace(hashOf(t, "pä:ss", 4), "$2a$", "$2y$", 1)
 	wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(line + "\r\n")
 	require.NoError(t, err)
-	for _, content := range []string{line, "\ufeff" + line + "\r\n", "# the team\n\n  " + line + " \n\n", line + ":a comment", wide} {
+	for _, content := range []string{line, "\ufeff" + line + "\r\n", "# the team\n\n  " + line + " \n\n", line + ":a comment", "# the team\r" + line + "\r", wide} {
 		_, user := ask(t, Options{Htpasswd: fileOf(t, content)}, func(r *http.Request) { r.SetBasicAuth("büro", "pä:ss") })
 		assert.Equal(t, "büro", user.Name, content)
 	}
@@ -165,7 +165,6 @@ func TestFaultInHtpasswdIsNamedWithoutQuotingIt(t *testing.T) {
 		":" + hash:                    "line 1: the name must be",
 		"b\xfcro:" + hash:             "line 1: the name must be",
 		"a:" + hash + "\na:" + hash:   "line 2: an earlier line has the same name",
-		"a:" + hash + "\rb:" + hash:   "line 1: the password is not a whole bcrypt hash",
 	} {
 		_, err := New(Options{Htpasswd: fileOf(t, content)})
 		require.ErrorContains(t, err, want)

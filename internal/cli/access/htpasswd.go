@@ -20,7 +20,10 @@ const (
 	highestCost = 17
 )
 
-var bcryptHash = regexp.MustCompile(`^\$2[aby]\$\d\d\$[./A-Za-z0-9]{53}$`)
+var (
+	bcryptHash = regexp.MustCompile(`^\$2[aby]\$\d\d\$[./A-Za-z0-9]{53}$`)
+	lineEnd    = regexp.MustCompile(`\r\n?|\n`)
+)
 
 // readHtpasswd returns each user's bcrypt hash. No error quotes the file, whose faulty line may be a password.
 func readHtpasswd(path string) (map[string][]byte, error) {
@@ -35,7 +38,7 @@ func readHtpasswd(path string) (map[string][]byte, error) {
 	}
 
 	hashes := map[string][]byte{}
-	for i, line := range strings.Split(string(text), "\n") {
+	for i, line := range lineEnd.Split(string(text), -1) {
 		line = strings.TrimSpace(line)
 		if line == "" || line[0] == '#' {
 			continue
