@@ -120,7 +120,7 @@ func (s *Section) give(ctx context.Context, o order, shown []earlier, by, reason
 	}
 	ends := o.ends(status)
 	if unseen := notAmong(ends, shown); len(unseen) > 0 {
-		return web.Stale(fmt.Sprintf("This would also end %v, which came after it was proposed. Look at the group, and choose again.", unseen[0]))
+		return web.Stale(fmt.Sprintf("This would also end %v, which the proposal did not show. Look at the group, and choose again.", unseen[0]))
 	}
 	if len(ends) == 0 && o.needless != "" && len(status.Warnings) == 0 {
 		return web.Stale(o.needless)

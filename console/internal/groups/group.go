@@ -53,6 +53,7 @@ type partitionRow struct {
 	Name, Owner, Lag, Rate, InFlight string
 	Badges                           []badge
 	LagChart                         template.HTML
+	StandsStill                      bool // says that the oldest record is likely to stay the same, so that a link can offer to skip it
 }
 
 // orderRow is a pause or a limit.
@@ -138,6 +139,7 @@ func (s *snapshot) partitionRow(p control.Partition) partitionRow {
 	row := partitionRow{
 		Partition: p, Name: groupinfo.PartitionName(p.Topic, p.Partition), Owner: cmp.Or(s.names[p.Owner], p.Owner, unknown),
 		Lag: amount(p.Lag), Rate: unknown, InFlight: unknown, LagChart: s.partitionLags[partitionID{p.Topic, p.Partition}].chart("Lag"),
+		StandsStill: p.Owner == "" || groupinfo.Urgency(p) > 0,
 	}
 	if !p.ReportedAt.IsZero() {
 		row.Rate, row.InFlight = groupinfo.MeasuredRate(p.Rate), web.Number(p.InFlight)
@@ -154,8 +156,6 @@ func (s *snapshot) partitionRow(p control.Partition) partitionRow {
 	add(p.PausedBy.Program, web.Warning, "paused by the program")
 	add(p.PausedBy.Handler, web.Warning, "paused by a handler")
 	add(p.Old, web.Warning, "old report")
-	add(p.RateLimit > 0, web.Neutral, "at most "+groupinfo.Decimal(p.RateLimit)+"/s")
-	add(p.InFlightLimit > 0, web.Neutral, "at most "+web.Number(p.InFlightLimit)+" in flight")
 	return row
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/millrace/millrace/console/internal/actions"
 	"github.com/millrace/millrace/console/internal/web"
@@ -79,7 +80,7 @@ func (s *Section) planRewind(r *web.Request, scope control.Scope) (actions.Propo
 		return actions.Proposal{}, err
 	}
 
-	p := s.proposal(request{Plan: plan, verb: "Rewind", done: "Rewound", object: groupinfo.ScopeName(scope) + " to " + groupinfo.PlaceName(place), rewinds: true})
+	p := s.proposal(request{Plan: plan, verb: "Rewind", done: "Rewound", object: groupinfo.ScopeName(scope) + " to " + placeName(place), rewinds: true})
 	total, toNewest := groupinfo.EffectOf(plan.Moves), place == control.Newest()
 	p.Permanent, p.Table = true, movesTable("The plan", plan.Moves)
 	p.Facts = []string{
@@ -87,7 +88,7 @@ func (s *Section) planRewind(r *web.Request, scope control.Scope) (actions.Propo
 		"The offsets to go to are fixed now, however late you confirm. All before them will count as finished.",
 	}
 	if !toNewest {
-		p.Facts = append(p.Facts, "All from there on will run, also what was acked.")
+		p.Facts[1] += " All from there on will run, also what was acked."
 	}
 	if plan.Live {
 		p.Facts = append(p.Facts, "The group is running, so the counts will have moved by the time of the rewind. Each partition drains first.")
@@ -107,6 +108,14 @@ func (s *Section) planRewind(r *web.Request, scope control.Scope) (actions.Propo
 		}
 	}
 	return p, nil
+}
+
+// placeName writes a time as the other pages do.
+func placeName(place control.Place) string {
+	if at, err := time.Parse(time.RFC3339, place.String()); err == nil {
+		return web.UTC(at)
+	}
+	return groupinfo.PlaceName(place)
 }
 
 // checkProgress refuses a rewind that the group's work has made into another than was shown: one of a
