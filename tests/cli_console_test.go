@@ -17,7 +17,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/crypto/bcrypt"
 
+	"github.com/millrace/millrace/control"
 	"github.com/millrace/millrace/internal/cli"
+	"github.com/millrace/millrace/internal/registrytest"
 )
 
 // servedConsole is a console that a command serves on loopback.
@@ -220,5 +222,30 @@ func TestConsoleCommandNamesASilentBrokerAndStillEnds(t *testing.T) {
 	broker := silentBroker(t)
 	c := serveConsole(t, "--brokers", broker, "--topic", "orders.dlq")
 	require.Contains(t, c.await("?view=causes&queue=orders.dlq", broker).text(), "10s")
+	c.stop()
+}
+
+func TestConsoleCommandWritesAQueuesErrorOnce(t *testing.T) {
+	t.Parallel()
+	p, empty := parkPayments(t, paymentFormats["Avro"], false), registrytest.Start()
+	t.Cleanup(empty.Close)
+	c := serveConsole(t, "--brokers", strings.Join(p.source.brokers, ","), "--topic", p.letters.name, "--schema-registry", empty.URL)
+	for range 3 {
+		require.Equal(t, http.StatusOK, c.ask(http.MethodGet, "?view=export&contains=Ann&queue="+p.letters.name).status)
+	}
+	said := c.stop()
+	require.Equal(t, 1, strings.Count(said, " warning: "), said)
+}
+
+func TestConsoleCommandShowsGroupsWithOnlyAControlTopic(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	tp.publish(1)
+	operator := tp.steerer()
+	tp.subscribe(tp.steered(plain)).next().Ack()
+	require.NoError(t, second(operator.Pause(t.Context(), operator.whole(), control.PauseOptions{Reason: "a migration"})))
+
+	c := serveConsole(t, "--brokers", strings.Join(tp.brokers, ","), "--control-topic", operator.records.name)
+	require.NotContains(t, c.await("?view=group&name="+tp.group, "a migration").html, "?view=queues")
 	c.stop()
 }

@@ -134,6 +134,8 @@ func (s *Server) Run(ctx context.Context, config console.Config, errorLog *Error
 	if server.Shutdown(lastBytes) != nil {
 		err = errors.Join(err, server.Close())
 	}
-	<-failed
+	if ended := <-failed; !errors.Is(ended, http.ErrServerClosed) {
+		err = errors.Join(err, ended)
+	}
 	return err
 }
