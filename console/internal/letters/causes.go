@@ -1,6 +1,8 @@
 package letters
 
 import (
+	"time"
+
 	"github.com/millrace/millrace/console/internal/web"
 )
 
@@ -21,6 +23,14 @@ type causeLine struct {
 	Timeline *timeline
 }
 
+// mostSince returns the time since which all but the oldest twentieth were parked, so that a few stragglers do not squeeze a chart.
+func (x *index) mostSince() time.Time {
+	if n := len(x.rows) / 20; n > 0 && x.rows[n].FailedAt.After(x.Oldest) {
+		return x.rows[n].FailedAt
+	}
+	return x.Oldest
+}
+
 func causesPage() handler {
 	page := web.NewPage[causesView](templates, "causes.html", "shared.html")
 	return func(r *web.Request, q *queue) error {
@@ -29,7 +39,7 @@ func causesPage() handler {
 			return q.unready(r, frame, reading.Source)
 		}
 		x := reading.Value
-		p := periodFor(r.Param("period"), x.Oldest)
+		p := periodFor(r.Param("period"), x.mostSince())
 		v := causesView{index: x, Tabs: tabs{q.name, "causes"}, Kinds: len(x.causes), Periods: periods}
 		var shown []*cause
 		shown, v.Pager = web.Paginate(r, x.causes, causesPerPage, "causes", "queue", q.name, "period", r.Param("period"))
