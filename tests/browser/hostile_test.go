@@ -1,13 +1,18 @@
 package browser
 
 import (
+	"errors"
 	"net/url"
 	"strings"
 	"testing"
 
+	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
+	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/console"
+	"github.com/millrace/millrace/dlq"
 )
 
 const (
@@ -79,4 +84,42 @@ func TestHostileBytesInADeadLetterStayText(t *testing.T) {
 			b.intact()
 		})
 	}
+}
+
+func TestHostileBytesInAGroupStayText(t *testing.T) {
+	t.Parallel()
+	s := newShop(t)
+	name := "group" + hostile
+	s.run(name, "charge", "member"+hostile, func(*message.Message) error { return dlq.Transient(errors.New(megabyte("error" + hostile))) })
+	stuck := message.NewMessage("1", nil)
+	millrace.SetKey(stuck, []byte(megabyte("key" + hostile)[:900<<10])) // The producer takes a megabyte in all.
+	s.Publish(source, stuck)
+	b := newTab(t, s.serve())
+	b.site.user.Store(&console.User{Name: "user" + hostile, See: true, SeePayloads: true, Act: true})
+
+	b.open("")
+	b.sees("error" + markup)
+	b.intact()
+	b.in("header").follow("Groups")
+	b.intact()
+	b.follow("group" + markup[:20])
+	b.sees("group"+shown, "member"+markup[:40], "error"+markup)
+	b.intact()
+	page := b.query()
+
+	b.in("#attention").follow("Skip")
+	b.sees("key" + shown)
+	b.intact()
+	b.follow("Cancel")
+	b.in(".steer").follow("Pause")
+	b.intact()
+	b.follow("Review")
+	b.confirm("Pause", "reason"+markup+"\x1b\u202e")
+	b.intact()
+	status, err := s.control.Status(t.Context(), name)
+	require.NoError(t, err)
+	assert.Len(t, status.Pauses, 1)
+	b.open(page)
+	b.in("#orders").sees("user"+markup, "reason"+markup+`\x1b\u202e`)
+	b.intact()
 }

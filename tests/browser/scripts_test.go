@@ -26,6 +26,13 @@ func TestConsoleWorksWithoutScripts(t *testing.T) {
 	b.follow("Replay…")
 	b.confirm("Replay 2 entries", "without scripts")
 	s.hasCharged("ann: 10 EURO", "bob: 20 EURO")
+
+	b.follow("Groups")
+	b.follow(group)
+	b.in(".steer").follow("Pause")
+	b.follow("Review")
+	b.confirm("Pause", "without scripts")
+	assert.Len(t, s.status().Pauses, 1)
 }
 
 func TestRefreshKeepsWhatIsTypedAndTicked(t *testing.T) {

@@ -1,6 +1,7 @@
 package browser
 
 import (
+	"errors"
 	"net/http"
 	"sync"
 	"testing"
@@ -40,6 +41,8 @@ func TestEmptyPagesSayWhatWillComeThere(t *testing.T) {
 	b.audit("empty-causes")
 	b.follow("History")
 	b.sees("Nobody has acted on this queue")
+	b.follow("Groups")
+	b.sees("There are no consumer groups")
 	b.follow("Activity")
 	b.sees("Nothing has been done here yet")
 }
@@ -73,7 +76,10 @@ func TestBrokerThatIsDownIsNamed(t *testing.T) {
 	b.sees("no such street")
 
 	address := s.Addrs()[0]
-	s.Fake().Close()
+	s.Fake().Control(func(kmsg.Request) (kmsg.Response, error, bool) { // It keeps its ports, which another test's broker could otherwise get.
+		s.Fake().KeepControl()
+		return nil, errors.New("hang up"), true
+	})
 	b.sees("Kafka cannot be read, so this page may be out of date", address, "no such street")
 	b.audit("outdated")
 	b.follow("Overview")
@@ -89,11 +95,12 @@ func TestReadOnlyConsoleOffersNoChange(t *testing.T) {
 	s := newShop(t)
 	s.run(group, "charge", "billing-1", s.charge)
 	s.park("ann: 10 EURO")
+	s.order("bob: endless")
 	b := newTab(t, serve(t, console.Config{Queues: []*dlq.Queue{s.queue}, Control: s.control}))
-	for page, text := range map[string]string{entriesPage: "ann: 10 EURO", entryPage("0-0"): "ann: 10 EURO", historyPage: "Nobody has acted"} {
+	for page, text := range map[string]string{entriesPage: "ann: 10 EURO", entryPage("0-0"): "ann: 10 EURO", historyPage: "Nobody has acted", groupPage: "Stuck"} {
 		b.open(page)
 		b.sees("read-only", text)
-		b.counts("form[method=post], input[type=checkbox]", 0)
+		b.counts("form[method=post], input[type=checkbox], a[href*=steer], a[href*=edit]", 0)
 	}
 
 	b.site.user.Store(&console.User{Name: "viewer", See: true})
