@@ -38,7 +38,8 @@ func Line(label string, values []float64) template.HTML {
 	for i, value := range values {
 		fmt.Fprintf(&points, "%d,%.0f ", i, height-margin-(height-2*margin)*max(value, 0)/most)
 	}
-	return svg("spark", label, len(values)-1, `<polyline points="`+points.String()+`"/>`)
+	last := len(values) - 1
+	return svg("spark", label, last, fmt.Sprintf(`<polygon points="0,%[1]d %[2]s%[3]d,%[1]d"/><polyline points="%[2]s"/>`, height, points.String(), last))
 }
 
 func svg(class, label string, width int, shapes string) template.HTML {
