@@ -12,10 +12,14 @@ import (
 	"github.com/millrace/millrace/console/internal/web"
 	"github.com/millrace/millrace/control"
 	"github.com/millrace/millrace/internal/groupinfo"
+	"github.com/millrace/millrace/internal/show"
 )
 
 // mostMoves bounds the partitions that a proposal or an outcome lists. Its totals count them all.
 const mostMoves = 50
+
+// shownKey is the most characters of a key that a proposal shows.
+const shownKey = 2000
 
 // request is a planned skip or rewind, with the words for it.
 type request struct {
@@ -61,7 +65,7 @@ func (s *Section) planSkip(r *web.Request, scope control.Scope) (actions.Proposa
 		p.Permanent, p.Warnings = true, append(p.Warnings, "The record is not parked, so it will never run. Its key's later messages run as if it had succeeded.")
 	}
 	if len(plan.Key) > 0 {
-		p.Texts = []actions.Text{{Heading: "The record's key", Body: string(plan.Key)}}
+		p.Texts = []actions.Text{{Heading: "The record's key", Body: show.Cell(plan.Key, shownKey)}}
 	}
 	return p, nil
 }
