@@ -69,7 +69,7 @@ outside:
 
 # The tests mostly wait, so more of them run at once than there may be cores. BROWSER_FLAGS takes flags for go test.
 browser: $(AXE)
-	MILLRACE_TEST_AXE="$(CURDIR)/$(AXE)" go -C $(BROWSER_TESTS) test -count=1 -parallel 4 $(BROWSER_FLAGS) .
+	MILLRACE_TEST_AXE="$(CURDIR)/$(AXE)" go -C $(BROWSER_TESTS) test -count=1 -parallel 6 $(BROWSER_FLAGS) .
 
 $(AXE):
 	mkdir -p bin
