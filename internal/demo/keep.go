@@ -45,7 +45,7 @@ func (d *demo) keepConsole(ctx context.Context, then func(context.Context) error
 	}
 	errorLog := serve.NewErrorLog(d.status)
 	config := console.Config{AllowChanges: true}
-	for _, topic := range []string{d.storeQueue(), d.queueTopic(), d.parcelsQueue()} {
+	for _, topic := range []string{d.storeQueue(), d.parcelsQueue()} {
 		queue, invalid := dlq.New(dlq.Config{Brokers: d.brokers, Topic: topic}, errorLog)
 		if invalid != nil {
 			return invalid

@@ -27,7 +27,8 @@ type trouble struct {
 	spoil func(*draft) error
 }
 
-func allDay() float64 { return 24 * rand.Float64() }
+// allDay leaves out the last hour, so that its cause does not count as growing.
+func allDay() float64 { return 1 + 23*rand.Float64() }
 
 func around(hours, spread float64) float64 { return hours + spread*(rand.Float64()-rand.Float64()) }
 
