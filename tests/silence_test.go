@@ -209,7 +209,7 @@ var neverBlock = slices.Concat(
 		Subscriber.Pause Subscriber.Resume Subscriber.SetMaxInFlight Subscriber.SetMaxRate PauseFor MessageInfoFromCtx BreakerState.String`),
 	prefixed("dlq.", `New Permanent Transient Config.Validate Entry.Cause Part.Of Queue.SubscriberLink Queue.Totals State.MarshalText State.String State.UnmarshalText`),
 	prefixed("console.", `New Console.Close Console.ServeHTTP`),
-	prefixed("control.", `New Config.Validate Client.SubscriberLink Middleware Oldest Newest AtTime AtOffset Place.String`),
+	prefixed("control.", `New Config.Validate Client.SubscriberLink Middleware Oldest Newest AtTime AtOffset Place.String Plan.WithReason`),
 	prefixed("inbox.", `New TxFromCtx Inbox.CreateTable Inbox.Middleware Inbox.BatchMiddleware Inbox.Prune`),
 	prefixed("metrics.", `NewQueueCollector QueueCollector.Add QueueCollector.Describe
 		NewSubscriberCollector SubscriberCollector.Add SubscriberCollector.Describe`),
