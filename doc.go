@@ -20,12 +20,22 @@
 // [Subscriber.ConsumeBatches] hand over whole batches, and [Checkpoint] commits by hand.
 //
 // [Subscriber.Snapshot] and [SubscriberConfig.StopAtEnd] read a topic to its end.
-// [Publisher.PublishAll] and [Publisher.NewBatch] write in bulk. Package
-// [github.com/millrace/millrace/dlq] is the dead-letter queue. With
-// [SubscriberConfig.Control], an operator can pause, limit, skip or rewind a running group.
+// [Publisher.PublishAll] and [Publisher.NewBatch] write in bulk.
 //
 // Delivery is at least once: an offset is committed only when every record
 // before it is acked. A graceful stop or a rebalance lets the messages in
 // flight finish, and repeats none that are acked in time.
 // [SubscriberConfig.Transactions] makes the outputs of handlers exactly once.
+//
+// # Other packages
+//
+//   - [github.com/millrace/millrace/dlq] is the dead-letter queue, for [SubscriberConfig.DeadLetters].
+//   - [github.com/millrace/millrace/control] lets an operator pause, limit, skip or rewind a running group, through [SubscriberConfig.Control].
+//   - [github.com/millrace/millrace/console] shows dead letters and groups in a browser, and acts on them.
+//   - [github.com/millrace/millrace/inbox] makes a message take effect once in an SQL database.
+//   - [github.com/millrace/millrace/schemaregistry] shows and edits Avro, Protobuf and JSON Schema payloads as JSON.
+//   - [github.com/millrace/millrace/clientconfig] reads brokers, TLS and logins from a client.properties file or the environment.
+//   - [github.com/millrace/millrace/mskiam] adds Amazon MSK's IAM login to those.
+//   - [github.com/millrace/millrace/metrics] has Prometheus collectors.
+//   - [github.com/millrace/millrace/millracetest] runs an embedded broker for your tests.
 package millrace

@@ -25,7 +25,8 @@ type ProcessOptions struct {
 
 	// ToTopic republishes each record to a topic that exists, instead. Every group that reads the topic
 	// sees it. Entries that several groups made of one record are written once. A record goes to its key's
-	// partition, without the headers that its dead letter's writer has added.
+	// partition, or in its source topic to the one that it was in, without the headers that its dead letter's
+	// writer has added. docs/republishing.md has the details.
 	ToTopic string
 
 	// ToSource is ToTopic with each entry's own source topic. An entry whose source is

@@ -1,8 +1,11 @@
 // Package dlq is a dead-letter queue for Watermill that is kept in Kafka alone.
 //
-// Queue.Middleware retries a handler, and then parks the message with its key,
+// [Queue.Middleware] retries a handler, and then parks the message with its key,
 // headers and place. An operator can Preview what is parked, Ignore it, or
 // Process it: by default, only the consumer that failed gets it again.
+//
+// [Queue.Causes] finds the few faults behind many errors, and [Queue.History] tells what operators have done.
+// A Queue also reads the dead letters of other systems, which [ProcessOptions.ToSource] sends back; see [Entry].
 package dlq
 
 import (

@@ -1,6 +1,6 @@
 // Package metrics has Prometheus collectors for Millrace's subscribers and dead-letter
 // queues. They do their work when they are scraped, and sit beside Watermill's own
-// metrics component, which times handlers. Their labels are groups, topics and partitions.
+// metrics component, which times handlers. docs/operating.md lists the metrics and their labels.
 // The series of a pause, a breaker, a limit or transactions exist only where there is one.
 package metrics
 
