@@ -169,11 +169,12 @@ func writeEntry(out io.Writer, e show.Entry) error {
 	}
 
 	value, size := show.Text(e.LongValue()), count(len(record.Value), "byte", "bytes")
-	if e.ValueJSON != nil {
+	switch {
+	case e.ValueJSON != nil:
 		size += ", decoded"
-	} else if !utf8.Valid(record.Value) {
+	case !utf8.Valid(record.Value):
 		value = hex.Dump(record.Value)
-	} else if len(record.Value) == 0 {
+	case len(record.Value) == 0:
 		value = orNone(record.Value)
 	}
 	_, err := fmt.Fprintf(out, "\nError:\n%s\n\nPayload, %s:\n%s\n", indent(show.Text(e.Error)), size, indent(value))
