@@ -17,6 +17,8 @@ import (
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/dlq"
+	"github.com/millrace/millrace/internal/registrytest"
+	"github.com/millrace/millrace/schemaregistry"
 )
 
 // BenchmarkMiddleware reads a backlog through a Router, with the middleware and
@@ -103,6 +105,28 @@ func BenchmarkCauses(b *testing.B) {
 					"summary-s": summary, "causes-x-summary": grouping / summary, "search-x-summary": search / summary,
 					"causes": float64(rows), "held-B/entry": float64(held) / n,
 				}
+			})
+		})
+	}
+}
+
+// BenchmarkDecodedSearch times a search that decodes each of 1,000,000 small values, beside Summary.
+func BenchmarkDecodedSearch(b *testing.B) {
+	const n = 1_000_000
+	for name, format := range paymentFormats {
+		b.Run(name, func(b *testing.B) {
+			registry := registrytest.Start()
+			defer registry.Close()
+			codec, err := schemaregistry.New(schemaregistry.Config{URL: registry.URL})
+			require.NoError(b, err)
+			body, err := format.encode(payment{"a customer", "EUR"})
+			require.NoError(b, err)
+			q, r := newTopic(b, 8).queue(func(c *dlq.Config) { c.Codec = codec }), rand.New(rand.NewPCG(1, 1))
+			q.fillWith(n, append(registry.Add(format.kind, format.schema).Frame(format.indexes), body...), func(i int) string { return realisticError(i%4, r) })
+			medians(b, func() map[string]float64 {
+				summaries := perSecond(1, func() { require.NoError(b, second(q.Summary(b.Context(), dlq.Query{}))) })
+				searches := perSecond(1, func() { require.NoError(b, second(q.Preview(b.Context(), dlq.Query{Contains: "order-17"}))) })
+				return map[string]float64{"search-x-summary": summaries / searches}
 			})
 		})
 	}

@@ -19,8 +19,8 @@ import (
 )
 
 // console serves the queue as another process would.
-func (q *queue) console(changes ...func(*console.Config)) visitor {
-	return newConsole(q.source.t, console.Config{Queues: []*dlq.Queue{q.source.queue().Queue}}, changes...)
+func (q *queue) console() visitor {
+	return newConsole(q.source.t, console.Config{Queues: []*dlq.Queue{q.source.queue().Queue}})
 }
 
 // view returns the address of one of the queue's pages. more is the rest of the query.

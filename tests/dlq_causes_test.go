@@ -34,8 +34,11 @@ func realisticError(fault int, r *rand.Rand) string {
 
 // fillWithErrors creates the queue's topic with n letters, whose errors come from errorOf.
 func (q *queue) fillWithErrors(n, size int, errorOf func(i int) string) {
+	q.fillWith(n, bytes.Repeat([]byte(`{"order":"7","items":[{"sku":"or-1"}]}`), size)[:size], errorOf)
+}
+
+func (q *queue) fillWith(n int, value []byte, errorOf func(i int) string) {
 	q.letters.create(1)
-	value := bytes.Repeat([]byte(`{"order":"7","items":[{"sku":"or-1"}]}`), size)[:size]
 	for from := 0; from < n; from += 100_000 {
 		var records []*sarama.ProducerMessage
 		for i := from; i < min(n, from+100_000); i++ {

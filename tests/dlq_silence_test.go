@@ -14,12 +14,12 @@ import (
 	"github.com/millrace/millrace/dlq"
 )
 
-// tappedQueue returns a queue behind a wire. sarama's own timeouts outlast the test, unless a change shortens them.
-func (tp *topic) tappedQueue(bound time.Duration, changes ...func(*dlq.Config)) (*queue, *wire) {
+// tappedQueue returns a queue behind a wire. sarama's own timeouts outlast the test.
+func (tp *topic) tappedQueue(bound time.Duration) (*queue, *wire) {
 	config := sarama.NewConfig()
 	config.Metadata.Timeout, config.Net.ReadTimeout = bound, time.Hour
 	w := tapSarama(config)
-	return tp.queue(append([]func(*dlq.Config){func(c *dlq.Config) { c.OverwriteSaramaConfig = config }}, changes...)...), w
+	return tp.queue(func(c *dlq.Config) { c.OverwriteSaramaConfig = config }), w
 }
 
 // silenceFrom makes the first request of a kind vanish, and all that follow it. The channel is closed then.

@@ -124,15 +124,7 @@ func (q *queue) letter(partition int32, offset int, value []byte, more ...string
 
 // fill creates the queue's topic with n letters, from the source's partitions in turn.
 func (q *queue) fill(n, size int) {
-	q.letters.create(1)
-	value := make([]byte, size)
-	for from := 0; from < n; from += 100_000 {
-		var records []*sarama.ProducerMessage
-		for i := from; i < min(n, from+100_000); i++ {
-			records = append(records, q.letter(int32(i%q.source.partitions), i/q.source.partitions, value))
-		}
-		q.letters.send(records...)
-	}
+	q.fillWith(n, make([]byte, size), func(int) string { return errDeclined.Error() })
 }
 
 func headers(pairs ...string) (all []sarama.RecordHeader) {

@@ -44,7 +44,7 @@ func (d *demo) keepConsole(ctx context.Context, then func(context.Context) error
 		return err
 	}
 	errorLog := serve.NewErrorLog(d.status)
-	config := console.Config{AllowChanges: true}
+	config := console.Config{AllowChanges: d.embedded} // On a real cluster it also lists the real groups.
 	for _, topic := range []string{d.storeQueue(), d.parcelsQueue()} {
 		queue, invalid := dlq.New(dlq.Config{Brokers: d.brokers, Topic: topic}, errorLog)
 		if invalid != nil {
@@ -61,9 +61,9 @@ func (d *demo) keepConsole(ctx context.Context, then func(context.Context) error
 	tasks, running := errgroup.WithContext(ctx)
 	tasks.Go(func() error {
 		return server.Run(running, config, errorLog, func(url string) {
-			d.say("\nThe console is at %s\nIt has a day of dead letters, a stuck group and a paused one. Changes are allowed.", url)
+			d.say("\nThe console is at %s\nIt has a day of dead letters, a stuck group and a paused one.", url)
 			if !d.embedded {
-				d.say("It also lists the cluster's real groups. Change only those named %s.*.", d.topic)
+				d.say("It is read-only, since it also lists the cluster's real groups.")
 			}
 			tasks.Go(func() error { return then(running) })
 		})

@@ -51,7 +51,7 @@ type row struct {
 type origin struct{ Group, Handler, Topic string }
 
 // Origin says where the entry came from.
-func (r *row) Origin() origin { return r.origin.Value() } //nolint:revive // Templates can call only exported methods.
+func (r *row) Origin() origin { return r.origin.Value() }
 
 // isStill reports whether nothing has happened to an entry since the row was read, and it is not another with the same ID.
 func (r *row) isStill(e dlq.Entry) bool {
@@ -95,14 +95,15 @@ func (x *index) add(e show.Entry) *row {
 	}
 	x.rows, x.byID[r.ID] = append(x.rows, r), r
 	x.Count++
-	switch head := x.byID[e.HeldBy]; {
-	case e.State == dlq.Queued:
+	if e.State == dlq.Queued {
 		x.Queued++
-	case e.State == dlq.Held:
-		if x.Held++; head != nil {
-			head.Holds++
-		}
-		if head != nil && head.Cause != nil {
+	}
+	if e.State == dlq.Held {
+		x.Held++
+	}
+	if head := x.byID[e.HeldBy]; head != nil {
+		head.Holds++
+		if head.Cause != nil {
 			head.Cause.Held++
 		}
 	}
