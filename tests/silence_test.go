@@ -122,7 +122,7 @@ var blockingCalls = map[string]blockingCall{
 	"dlq.Queue.Summary":   onQueue(func(ctx context.Context, q *queue) error { return second(q.Summary(ctx, dlq.Query{})) }),
 	"dlq.Queue.Causes":    onQueue(func(ctx context.Context, q *queue) error { return second(q.Causes(ctx, dlq.Query{})) }),
 	"dlq.Queue.History":   onQueue(func(ctx context.Context, q *queue) error { return second(q.History(ctx, dlq.HistoryQuery{})) }),
-	"dlq.Queue.Parked":    onQueue(func(ctx context.Context, q *queue) error { return second(q.Parked(ctx, "0-0")) }),
+	"dlq.Queue.AsParked":  onQueue(func(ctx context.Context, q *queue) error { return second(q.AsParked(ctx, "0-0")) }),
 	"dlq.Queue.Len":       onQueue(func(ctx context.Context, q *queue) error { return second(q.Len(ctx)) }),
 	"dlq.Queue.Ignore":    onQueue(func(ctx context.Context, q *queue) error { return second(q.Ignore(ctx, everything)) }),
 	"dlq.Queue.Process":   onQueue(func(ctx context.Context, q *queue) error { return second(q.Process(ctx, everything, waiting)) }),

@@ -22,7 +22,7 @@ var idShape = regexp.MustCompile(`^\d{1,9}-\d{1,18}$`)
 
 // readRecord returns an entry without a Record if the queue does not hold it.
 func readRecord(ctx context.Context, q *dlq.Queue, codec dlq.Codec, id dlq.ID) (show.Entry, error) {
-	e, err := q.Parked(ctx, id)
+	e, err := q.AsParked(ctx, id)
 	switch {
 	case errors.Is(err, dlq.ErrUnknownID):
 		return show.Entry{}, nil
