@@ -141,8 +141,11 @@ func TestUserWhoMayNotSeePayloadsLearnsNothingOfThem(t *testing.T) {
 	edit := v.post(q.form("edit", "&id=0-0"), "value", "secret edit")
 	require.Contains(t, edit.text(), "secret edit")
 
+	searched := v.propose(q, "ignore", "&key=secret+key&contains=secret&header=secret+name")
+	require.Contains(t, searched.addresses("?view=entries")[0], "key=secret+key", "Cancel leads back to the search")
+
 	support := v.as("support")
-	for _, p := range append(support.crawl(), support.get(edit.address), support.propose(q, "ignore", "")) {
+	for _, p := range append(support.crawl(), support.get(edit.address), support.get(searched.address), support.propose(q, "ignore", "")) {
 		require.Equal(t, http.StatusOK, p.status, p.address)
 		require.NotContains(t, p.html, "secret", p.address)
 	}

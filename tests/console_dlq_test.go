@@ -267,9 +267,40 @@ func TestConsoleRepublishesIgnoresAndPrunes(t *testing.T) {
 	proposal = v.propose(q, "prune", "")
 	require.Contains(t, proposal.text(), "Delete 3 resolved records")
 	v.confirm(v.propose(q, "ignore", "&id=0-3"), "a test order")
-	require.Contains(t, v.confirm(proposal, "").text(), "Nothing was deleted, because the queue has changed")
+	requireNothingDone(t, v.confirm(proposal, ""), "The queue has changed", "4 records")
 	require.Len(t, q.letters.records(), 5)
 	require.Contains(t, v.confirm(v.propose(q, "prune", ""), "").text(), "Deleted 4")
 	require.Len(t, q.letters.records(), 1)
 	require.Equal(t, []string{"on-call ignore 0-3 resolved a test order"}, q.story("0-3"))
+}
+
+// Package dlq lets a republishing run an entry beside another operator's, so the console must keep its own actions apart.
+func TestConsoleRepublishesNoEntryThatAnotherOfItsActionsIsRunning(t *testing.T) {
+	t.Parallel()
+	tp := newTopic(t, 1)
+	q := tp.queue()
+	q.fill(4, 1)
+	v := q.console()
+	beginAndAwait := func(proposal webPage, text string) (stop string) {
+		p := v.begin(proposal, "")
+		until(t, "the action shows "+text, func() bool {
+			p = v.request(http.MethodGet, p.address, "", nil)
+			return strings.Contains(p.text(), text)
+		})
+		return p.addresses("?do=stop")[0]
+	}
+
+	stop := beginAndAwait(v.propose(q, "republish", "", "limit", "2", "rate", "0.0001"), "Resolved 1")
+	requireNothingDone(t, v.confirm(v.propose(q, "republish", "&id=0-1"), ""), "still working on 1 entry")
+	requireNothingDone(t, v.confirm(v.propose(q, "replay", "&id=0-1"), ""), "still working on 1 entry")
+	requirePageSays(t, v.confirm(v.propose(q, "republish", "&id=0-3"), ""), http.StatusOK, "Resolved 1")
+	v.get(v.post(stop).address)
+
+	stop = beginAndAwait(v.propose(q, "replay", "", "failures", "1"), "Queued 1")
+	requireNothingDone(t, v.confirm(v.propose(q, "republish", "&id=0-2"), ""), "still working on 1 entry")
+	v.get(v.post(stop).address)
+	proposal := v.propose(q, "republish", "")
+	require.Contains(t, proposal.text(), "1 entry queued for a replay")
+	requirePageSays(t, v.confirm(proposal, ""), http.StatusOK, "Resolved 2")
+	require.Len(t, tp.records(), 4)
 }

@@ -55,15 +55,15 @@ func TestConsoleEndsNoOrderThatItHasNotShown(t *testing.T) {
 	o.requireApplied(0)(o.Pause(o.ctx(), o.whole(), control.PauseOptions{By: "carol", For: time.Hour}))
 	o.requireApplied(0)(o.Limit(o.ctx(), o.only(), control.LimitOptions{By: "dave", Rate: new(1.0)}))
 	before := o.status()
-	requirePageSays(t, c.confirm(resume, ""), http.StatusOK, "Nothing was done", "by bob", "corrupt data")
-	requirePageSays(t, c.confirm(shorter, ""), http.StatusOK, "Nothing was done", "by carol")
-	requirePageSays(t, c.confirm(limit, ""), http.StatusOK, "Nothing was done", "by dave")
+	requireNothingDone(t, c.confirm(resume, ""), "by bob", "corrupt data")
+	requireNothingDone(t, c.confirm(shorter, ""), "by carol")
+	requireNothingDone(t, c.confirm(limit, ""), "by dave")
 	require.Equal(t, before, o.status())
 
 	first, second := c.propose("resume"), c.as("support").post(c.change("resume"))
 	requirePageSays(t, first, http.StatusOK, "by on-call", "by bob", "by carol")
 	requirePageSays(t, c.confirm(first, ""), http.StatusOK, "Resumed group", "The group is stopped")
-	requirePageSays(t, c.as("support").confirm(second, ""), http.StatusOK, "Nothing was done", "somebody has resumed it")
+	requireNothingDone(t, c.as("support").confirm(second, ""), "somebody has resumed it")
 	require.Empty(t, o.status().Pauses)
 }
 
@@ -123,7 +123,7 @@ func TestConsoleSkipsInAStoppedGroupAndShowsTheKeyOnlyWithTheRight(t *testing.T)
 
 	late := c.propose("skip", at("4")...)
 	tp.commit(0, 5, "")
-	requirePageSays(t, c.confirm(late, ""), http.StatusOK, "Nothing was skipped", "offset 4 is already finished")
+	requireNothingDone(t, c.confirm(late, ""), "Nothing was skipped", "offset 4 is already finished")
 	require.Equal(t, []int64{5}, tp.commits())
 }
 
@@ -141,7 +141,7 @@ func TestConsoleRewindsARunningGroupOnceForTwoUsers(t *testing.T) {
 	requirePageSays(t, first, http.StatusOK, "passing over 0 records and repeating 6", tp.name+"/1 3 0 0 3")
 	requirePageSays(t, c.confirm(first, "new tax rules"), http.StatusOK, "Rewound group "+tp.group+" to oldest", tp.name+"/1 3 0 0 3 done")
 	requirePageSays(t, c.as("support").confirm(same, ""), http.StatusOK, "joined that request", "new tax rules")
-	requirePageSays(t, c.confirm(other, ""), http.StatusOK, "on-call has just asked for a rewind")
+	requireNothingDone(t, c.confirm(other, ""), "on-call has just asked for a rewind")
 	requirePageSays(t, c.confirm(first, ""), http.StatusOK, "Rewound group")
 	p.requireEach(tp, times(2))
 }
@@ -178,7 +178,7 @@ func TestConsoleRefusesAMoveForwardThatHasBecomeOneBack(t *testing.T) {
 			m.handle(func(msg *message.Message) { msg.Ack() })
 			tp.awaitCommits(5)
 		}
-		requirePageSays(t, c.confirm(proposal, ""), http.StatusOK, "Nothing was done", "has gone on to offset 5")
+		requireNothingDone(t, c.confirm(proposal, ""), "has gone on to offset 5")
 		require.Empty(t, c.operator.status().Requests)
 	})
 }

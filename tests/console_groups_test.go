@@ -73,6 +73,13 @@ func requirePageSays(t testing.TB, p webPage, status int, texts ...string) {
 	}
 }
 
+// requireNothingDone checks the page of an action that was refused when it was confirmed.
+func requireNothingDone(t testing.TB, p webPage, texts ...string) {
+	t.Helper()
+	requirePageSays(t, p, http.StatusOK, append(texts, "Outcome not done", "Nothing was done")...)
+	require.NotContains(t, p.text(), "stays done")
+}
+
 // halfConsumed gives a topic 5 records in each partition, and a stopped group that has finished 2 of them.
 func halfConsumed(tp *topic) *topic {
 	tp.t.Helper()

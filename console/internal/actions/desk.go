@@ -37,8 +37,11 @@ type Proposal struct {
 	Permanent bool      // says that it cannot be undone
 	Back      web.Link  // leads to the page of its subject
 
+	// PlainBackURL, if it is not empty, replaces Back's for users who may not see payloads, since that one quotes a record.
+	PlainBackURL string
+
 	// Run makes the change, and must touch only what the other fields tell. It is called at most once. ctx ends when a user stops it.
-	// It reports as often as it likes, and the last report stands, also beside an error.
+	// It reports as often as it likes, and the last report stands, also beside an error. It returns a *web.Problem only if it has changed nothing.
 	Run func(ctx context.Context, by, reason string, report func(Report)) error
 }
 
@@ -70,6 +73,7 @@ const (
 	Finished State = "finished"
 	Stopped  State = "stopped"
 	Failed   State = "failed"
+	Refused  State = "refused" // has changed nothing, and its Error says why
 )
 
 // Action is a Proposal, and what has become of it.
@@ -184,7 +188,9 @@ func (d *Desk) finish(a *Action, err error) {
 	defer d.mu.Unlock()
 	a.stop(nil)
 	a.State, a.Ended = Finished, time.Now()
-	if err != nil {
+	if problem, refused := errors.AsType[*web.Problem](err); refused {
+		a.State, a.Error = Refused, problem.Advice
+	} else if err != nil {
 		if a.State, a.Error = Failed, err.Error(); a.StoppedBy != "" {
 			a.State = Stopped
 		}

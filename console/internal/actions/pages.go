@@ -31,6 +31,9 @@ func (d *Desk) Register(site *web.Site) {
 		if err != nil {
 			return err
 		}
+		if a.PlainBackURL != "" && !r.User.SeePayloads {
+			a.Back.URL = a.PlainBackURL
+		}
 		frame := web.Frame{Title: a.Title, Section: section, Trail: []web.Link{a.Back}, Waiting: a.State == Running}
 		return one.Render(r, frame, actionView{a, r.Param("late") == "true"})
 	})

@@ -3,6 +3,7 @@ package groups
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -157,6 +158,9 @@ func (s *Section) proposal(q request) actions.Proposal {
 		report(actions.Report{Notes: []string{"Waiting for the group. Stop ends only the waiting: a request that is stored stays open until it expires."}})
 		outcome, err := s.client.Apply(ctx, plan)
 		report(q.report(outcome, err, ctx.Err() != nil))
+		if errors.Is(err, control.ErrRefused) && groupinfo.MovesIn(outcome.Request, control.Refused) == len(outcome.Moves) {
+			return web.Stale("It cannot be done: " + strings.TrimPrefix(err.Error(), "refused: ") + ".")
+		}
 		return err
 	}
 	return p

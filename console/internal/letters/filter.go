@@ -38,7 +38,7 @@ func readFilter(r *web.Request) (f filter, err error) {
 		*field.value = strings.TrimSpace(r.Param(field.name))
 	}
 	f.Cause, f.State = strings.ToLower(f.Cause), strings.ToLower(f.State)
-	if f.Contains+f.Key+f.Header != "" {
+	if f.quotesRecords() {
 		if err := r.NeedPayloads(); err != nil {
 			return f, err
 		}
@@ -60,6 +60,9 @@ func (f filter) pairs(q *queue, more ...string) []string {
 	}
 	return append(pairs, more...)
 }
+
+// quotesRecords reports whether the search has text of a key, a header or a value.
+func (s search) quotesRecords() bool { return s.Contains+s.Key+s.Header != "" }
 
 func (s search) query() (q dlq.Query, err error) {
 	q = dlq.Query{Contains: s.Contains, ErrorContains: s.Error}

@@ -47,6 +47,7 @@ type queue struct {
 	history  *cache.Cache[struct{}, []action]
 	searches *cache.Cache[search, map[dlq.ID]bool]
 	records  *cache.Cache[dlq.ID, show.Entry]
+	claims   claims
 }
 
 // New returns the section. It reads nothing until a page asks.

@@ -38,6 +38,9 @@ func newPlan(r *web.Request, q *queue) (*plan, error) {
 	if id := r.Param("id"); id != "" {
 		named, p.Back = []string{id}, web.Link{Text: "entry " + id, URL: q.url("entry", "id", id)}
 	}
+	if f.quotesRecords() {
+		p.PlainBackURL = q.url("entries")
+	}
 	if len(named) > 0 {
 		f = filter{}
 	}
@@ -66,6 +69,16 @@ func (p *plan) passOver(why string, unfit func(*row) bool) {
 
 func (p *plan) passOverHeld() {
 	p.passOver("held behind an earlier one of the same key, and will follow that by itself", func(r *row) bool { return r.State == dlq.Held })
+}
+
+// count returns how many of the rows are in a state.
+func (p *plan) count(state dlq.State) (n int) {
+	for _, r := range p.rows {
+		if r.State == state {
+			n++
+		}
+	}
+	return n
 }
 
 func (p *plan) leftOut(n int, why string) {

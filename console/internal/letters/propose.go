@@ -86,6 +86,9 @@ func (p *plan) republish(r *web.Request, change edit) error {
 		return err
 	}
 	p.describeDestinations(o.ToTopic)
+	if queued := p.count(dlq.Queued); queued > 0 {
+		p.Warnings = append(p.Warnings, fmt.Sprintf("Among them: %s queued for a replay. One that its consumer begins in the meantime runs twice.", entries(queued)))
+	}
 	p.Title, p.Verb, p.Permanent, p.Run = "Republish "+subject, "Republish "+entries(len(p.rows)), true, p.processing(o)
 	return nil
 }
@@ -123,13 +126,7 @@ func (s *Section) proposeIgnore(r *web.Request, q *queue) error {
 	if err != nil {
 		return err
 	}
-	held := 0
-	for _, r := range p.rows {
-		if r.State == dlq.Held {
-			held++
-		}
-	}
-	if held > 0 {
+	if held := p.count(dlq.Held); held > 0 {
 		p.Warnings = append(p.Warnings, fmt.Sprintf("Among them: %s that never ran, and only waited behind a failure.", entries(held)))
 	}
 	p.Title, p.Verb, p.Permanent = "Ignore "+subject, "Ignore "+entries(len(p.rows)), true

@@ -37,9 +37,7 @@ func (s *Section) proposePrune(r *web.Request, q *queue) error {
 				return err
 			}
 			if now.Records != plan.Records || !slices.Equal(now.KeptBy, plan.KeptBy) && len(plan.KeptBy) > 0 {
-				report(actions.Report{Trouble: true, Notes: []string{fmt.Sprintf(
-					"Nothing was deleted, because the queue has changed: it would now be %s. Choose Prune again.", web.Count(now.Records, "record", "records"))}})
-				return nil
+				return web.Stale(fmt.Sprintf("The queue has changed, so this would now delete %s. Choose Prune again.", web.Count(now.Records, "record", "records")))
 			}
 			result, err := q.Prune(ctx)
 			report(actions.Report{Figures: []actions.Figure{{Name: "Deleted", Count: result.Resolved}}})

@@ -16,10 +16,18 @@ type run = func(ctx context.Context, by, reason string, report func(actions.Repo
 type operation func(ctx context.Context, query dlq.Query, by, reason string, progress func(dlq.Result)) (dlq.Result, error)
 
 func (p *plan) processing(o dlq.ProcessOptions) run {
-	return p.running(func(ctx context.Context, query dlq.Query, by, reason string, progress func(dlq.Result)) (dlq.Result, error) {
+	process := p.running(func(ctx context.Context, query dlq.Query, by, reason string, progress func(dlq.Result)) (dlq.Result, error) {
 		o.By, o.Reason, o.OnProgress = by, reason, progress
 		return p.queue.Process(ctx, query, o)
 	})
+	return func(ctx context.Context, by, reason string, report func(actions.Report)) error {
+		release, err := p.queue.claims.take(p.rows, o.ToSource || o.ToTopic != "")
+		if err != nil {
+			return err
+		}
+		defer release()
+		return process(ctx, by, reason, report)
+	}
 }
 
 // running applies an operation to those of the plan's entries that are still as they were shown.
