@@ -137,7 +137,15 @@ func newFakeTopic(t testing.TB, partitions int) *topic {
 func (c *cluster) missingTopic() *topic {
 	name := uniqueName()
 	c.deleteLater(name)
+	c.deleteGroupLater(name)
 	return &topic{cluster: c, name: name, group: name, published: map[int32]int{}}
+}
+
+// deleteGroupLater keeps a shared cluster's groups few, since a List asks about each of them.
+func (c *cluster) deleteGroupLater(group string) {
+	if c.fake == nil {
+		c.t.Cleanup(func() { _ = c.admin.DeleteConsumerGroup(group) }) // The group may never have existed, or still have a static member.
+	}
 }
 
 func (c *cluster) deleteLater(topic string) {

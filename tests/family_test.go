@@ -22,7 +22,11 @@ type family struct {
 	group string
 }
 
-func newFamily(t testing.TB) *family { return &family{newCluster(t), uniqueName()} }
+func newFamily(t testing.TB) *family {
+	f := &family{newCluster(t), uniqueName()}
+	f.deleteGroupLater(f.group)
+	return f
+}
 
 // missing names a topic of the family, and does not create it.
 func (f *family) missing(suffix string) *topic {
