@@ -201,8 +201,9 @@ func (c *Client) List(ctx context.Context) ([]Group, error) {
 		}
 		reports := store.NewReports(k.cluster.Client, c.config.Topic, "")
 		controlErr := c.log.Sync(k.ctx)
+		freshFrom := time.Now().Add(-OldAfter) // The reports are read once, and must not grow old while many groups are described.
 		if controlErr == nil {
-			controlErr = reports.Update(time.Now().Add(-OldAfter), func() bool { return false })
+			controlErr = reports.Update(freshFrom, func() bool { return false })
 		}
 		var ordered []string
 		c.log.With(func(v store.View) { ordered = v.Board.Groups() })
@@ -215,7 +216,7 @@ func (c *Client) List(ctx context.Context) ([]Group, error) {
 		describing.SetLimit(8)
 		for i, name := range names {
 			describing.Go(func() error {
-				groups[i] = k.summarise(name, reports, controlErr)
+				groups[i] = k.summarise(name, reports, freshFrom, controlErr)
 				return context.Cause(k.ctx)
 			})
 		}
@@ -223,7 +224,7 @@ func (c *Client) List(ctx context.Context) ([]Group, error) {
 	})
 }
 
-func (k *call) summarise(name string, reports *store.Reports, controlErr error) Group {
+func (k *call) summarise(name string, reports *store.Reports, freshFrom time.Time, controlErr error) Group {
 	summary := Group{Name: name}
 	for _, o := range k.orders(name) {
 		summary.Paused, summary.Limited = summary.Paused || o.Kind == steer.Pause, summary.Limited || o.Limit > 0
@@ -233,7 +234,7 @@ func (k *call) summarise(name string, reports *store.Reports, controlErr error) 
 		summary.State, summary.Members, summary.Topics = group.State, len(group.Members), group.Topics()
 		isolation := sarama.ReadUncommitted
 		for _, m := range group.Members {
-			if report := reports.Of(m.ID); report != nil && !isOld(report) {
+			if report := reports.Of(m.ID); report != nil && !report.At.Before(freshFrom) {
 				summary.Reporting++
 				if report.ReadCommitted {
 					isolation = sarama.ReadCommitted
