@@ -275,11 +275,31 @@ func TestManyRefusedOutputsAreFoundInOneTransaction(t *testing.T) {
 	p.settings.Transactions.Interval = time.Hour
 	p.out.hideSettings()
 	p.reshape = func(_ id, output *message.Message) { output.Payload = make([]byte, 2000) }
-	m, _ := p.startTapped()
-	p.fill(count)
+	m := p.subscribe(p.settings)
+	p.awaitCommits(0)
+	p.fill(count + 1)
+	for range count {
+		msg := m.next()
+		require.NoError(t, p.publishing(msg.Context(), m.TransactionalPublisher(), msg))
+		msg.Ack()
+	}
+	last := m.next()
 	m.awaitAcks(count)
-	m.stop()
+	require.Error(t, millrace.Checkpoint(last.Context())) // A stop would give the search's hundreds of requests only a few seconds.
 	require.Contains(t, m.logs.await("A part of the transaction is refused"), fmt.Sprintf("(%d in all)", count*outputsPerInput))
+}
+
+func TestRefusalOfAStopsTransactionIsLogged(t *testing.T) {
+	t.Parallel()
+	p := newPipeline(t, txnStyle{anyOrder[1], returned}, 1, "max.message.bytes=1000")
+	p.settings.Transactions.Interval = time.Hour
+	p.out.hideSettings()
+	p.reshape = func(_ id, output *message.Message) { output.Payload = make([]byte, 2000) }
+	m, _ := p.startTapped()
+	p.fill(1)
+	m.awaitAcks(1)
+	m.stop()
+	m.requireLines(1, "ERROR", "A part of the transaction is refused")
 }
 
 func TestTransactionsShrinkToWhatASlowLinkTakesInTime(t *testing.T) {
