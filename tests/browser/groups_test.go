@@ -12,12 +12,12 @@ import (
 
 const groupPage = "?view=group&name=" + group
 
-// reports waits until the member has reported something of the one partition.
+// reports waits until the member has reported something of the first partition.
 func (s *shop) reports(what string, holds func(control.Partition) bool) {
 	s.t.Helper()
 	s.until("the partition "+what, func() bool {
-		partitions := s.status().Partitions
-		return len(partitions) == 1 && !partitions[0].ReportedAt.IsZero() && holds(partitions[0])
+		status, err := s.control.Status(s.t.Context(), group) // It fails until the member has joined.
+		return err == nil && len(status.Partitions) > 0 && !status.Partitions[0].ReportedAt.IsZero() && holds(status.Partitions[0])
 	})
 }
 
@@ -69,6 +69,39 @@ func TestPauseHoldsOrdersBackUntilResume(t *testing.T) {
 	b.follow("Review")
 	b.confirm("Resume", "the bank is back")
 	s.hasCharged("ann: 10 EUR")
+	assert.Empty(t, s.status().Pauses)
+}
+
+func TestPartitionsAreSortedAndPausedOneByOne(t *testing.T) {
+	t.Parallel()
+	s := newShopOf(t, 3)
+	s.run(group, "charge", "billing-1", s.charge)
+	s.reportsAtAll()
+	b := newTab(t, s.serve())
+
+	b.steer("Pause")
+	b.choose("Topic", source)
+	b.fill("Partitions", "2")
+	b.follow("Review")
+	b.confirm("Pause", "one shop is closed")
+	var paused []int32
+	for _, p := range s.status().Partitions {
+		if p.Pause != nil {
+			paused = append(paused, p.Partition)
+		}
+	}
+	assert.Equal(t, []int32{2}, paused)
+
+	b.follow("Back to")
+	b.in("#partitions tbody tr:first-child").sees("orders/2", "paused")
+	b.choose("Topic", source)
+	b.choose("Sort by", "Largest lag")
+	b.follow("Show")
+	assert.Equal(t, "lag", ask[string](b, "value", "Sort by"))
+	b.in("#partitions tbody tr:first-child").sees("orders/0")
+	b.audit("partitions")
+	b.in("#attention").follow("Resume")
+	b.confirm("Resume", "it is open")
 	assert.Empty(t, s.status().Pauses)
 }
 

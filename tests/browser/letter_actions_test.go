@@ -107,6 +107,22 @@ func TestIgnoreTakesWhatTheFilterChoseAndPruneDeletesIt(t *testing.T) {
 	b.sees("There is nothing to prune")
 }
 
+func TestFormThatIsSentTwiceActsOnce(t *testing.T) {
+	t.Parallel()
+	s, b := openShop(t)
+	s.park("ann: 10 EURO")
+	s.mend()
+	b.open(entryPage("0-0"))
+	b.follow("Republish…")
+	other := newTab(t, b.site)
+	other.open(b.query())
+
+	b.confirm("Republish 1 entry", "first")
+	other.confirm("Republish 1 entry", "second")
+	other.sees("That form had been sent before", "first")
+	assert.Len(t, s.Messages(source), 2)
+}
+
 func TestRepublishWritesToTheSourceOrAnotherTopic(t *testing.T) {
 	t.Parallel()
 	s, b := openShop(t)

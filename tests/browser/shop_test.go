@@ -40,7 +40,13 @@ type shop struct {
 // newShop returns a shop whose service is not running yet.
 func newShop(t *testing.T) *shop {
 	t.Helper()
-	s := &shop{Broker: millracetest.Start(t, source), t: t}
+	return newShopOf(t, 1)
+}
+
+func newShopOf(t *testing.T, partitions int) *shop {
+	t.Helper()
+	s := &shop{Broker: millracetest.Start(t), t: t}
+	s.CreateTopic(source, partitions, nil)
 	s.CreateTopic(deadLetters, 1, map[string]string{"max.message.bytes": fmt.Sprint(largestRecord)})
 	s.queue, s.control = s.connect("billing-1")
 	return s

@@ -21,6 +21,8 @@ func TestPagesThatRefuseSayWhy(t *testing.T) {
 	b.audit("not-found")
 	b.follow("Go to the overview")
 	b.sees("Needs attention")
+	b.open(entryPage("0-7"))
+	b.sees("The queue has no entry 0-7")
 
 	b.expectStatus(http.StatusForbidden)
 	b.site.user.Store(&console.User{})

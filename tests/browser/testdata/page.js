@@ -5,11 +5,11 @@
   const within = (selector) => [...document.querySelectorAll(scope)].flatMap((root) => [...root.querySelectorAll(selector)]);
   const text = () => plain([...document.querySelectorAll(scope)].map((root) => root.innerText).join(" "));
   const nameOf = (element) => plain(element.ariaLabel ?? (element.labels?.[0] ?? element).textContent);
-  const fetches = () => performance.getEntriesByName(location.href, "resource").length;
   const fields = "input:not([type=checkbox], [type=radio]), textarea, select";
 
   // find returns a control that a pointer can reach.
   function find(selector, name) {
+    check(!document.querySelector("meta[http-equiv=refresh]"), "the page is about to reload"); // It is an element only without scripts.
     const all = within(selector).filter((element) => element.checkVisibility() && !element.disabled);
     const element = all.find((e) => nameOf(e) === name) ?? all.find((e) => nameOf(e).startsWith(name));
     check(element, `there is no "${name}", only: ${all.map(nameOf).join(" | ").slice(0, 1000)}`);
@@ -30,11 +30,11 @@
     value: (label) => find(fields, label).value,
     ticked: () => within("input:checked").map(nameOf),
     scripted: () => typeof keepFresh === "function",
-    mark() { window.marked = true; },
-    marked: () => window.marked === true,
-    served: async (wanted) => check((await (await fetch(location.href)).text()).includes(wanted), "the server's page lacks it"),
-    fetches,
-    fetched: (n) => check(fetches() >= n, `the page has been fetched ${fetches()} times`),
+    async served(wanted) {
+      check((await (await fetch(`${location.href}&probe`)).text()).includes(wanted), "the server's page lacks it");
+      performance.clearResourceTimings();
+    },
+    refreshedSinceServed: (n) => check(performance.getEntriesByName(location.href, "resource").length >= n, "there have been too few refreshes"),
     damage() {
       const page = document.documentElement.outerHTML;
       const shown = document.body.innerText;
