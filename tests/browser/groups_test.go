@@ -75,7 +75,7 @@ func TestPauseHoldsOrdersBackUntilResume(t *testing.T) {
 func TestPartitionsAreSortedAndPausedOneByOne(t *testing.T) {
 	t.Parallel()
 	s := newShopOf(t, 3)
-	s.run(group, "charge", "billing-1", s.charge)
+	s.run(group, "billing-1", s.charge)
 	s.reportsAtAll()
 	b := newTab(t, s.serve())
 

@@ -90,7 +90,7 @@ func TestHostileBytesInAGroupStayText(t *testing.T) {
 	t.Parallel()
 	s := newShop(t)
 	name := "group" + hostile
-	s.run(name, "charge", "member"+hostile, func(*message.Message) error { return dlq.Transient(errors.New(megabyte("error" + hostile))) })
+	s.run(name, "member"+hostile, func(*message.Message) error { return dlq.Transient(errors.New(megabyte("error" + hostile))) })
 	stuck := message.NewMessage("1", nil)
 	millrace.SetKey(stuck, []byte(megabyte("key" + hostile)[:900<<10])) // The producer takes a megabyte in all.
 	s.Publish(source, stuck)

@@ -56,7 +56,7 @@ func newShopOf(t *testing.T, partitions int) *shop {
 func openShop(t *testing.T) (*shop, tab) {
 	t.Helper()
 	s := newShop(t)
-	s.run(group, "charge", "billing-1", s.charge)
+	s.run(group, "billing-1", s.charge)
 	return s, newTab(t, s.serve())
 }
 
@@ -76,7 +76,7 @@ func (s *shop) serve() *site {
 }
 
 // run starts a consumer, which shares nothing with the console but the broker.
-func (s *shop) run(group, handler, member string, handle message.NoPublishHandlerFunc) {
+func (s *shop) run(group, member string, handle message.NoPublishHandlerFunc) {
 	s.t.Helper()
 	queue, steering := s.connect(member)
 	subscriber, err := millrace.NewSubscriber(millrace.SubscriberConfig{
@@ -87,7 +87,7 @@ func (s *shop) run(group, handler, member string, handle message.NoPublishHandle
 	router, err := message.NewRouter(message.RouterConfig{}, watermill.NopLogger{})
 	require.NoError(s.t, err)
 	router.AddMiddleware(queue.Middleware)
-	router.AddConsumerHandler(handler, source, subscriber, handle)
+	router.AddConsumerHandler("charge", source, subscriber, handle)
 	ended := make(chan error, 1)
 	go func() { ended <- router.Run(context.Background()) }()
 	select {

@@ -95,7 +95,7 @@ func TestBrokerThatIsDownIsNamed(t *testing.T) {
 func TestReadOnlyConsoleOffersNoChange(t *testing.T) {
 	t.Parallel()
 	s := newShop(t)
-	s.run(group, "charge", "billing-1", s.charge)
+	s.run(group, "billing-1", s.charge)
 	s.park("ann: 10 EURO")
 	s.order("bob: endless")
 	b := newTab(t, serve(t, console.Config{Queues: []*dlq.Queue{s.queue}, Control: s.control}))
