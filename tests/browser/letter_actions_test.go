@@ -97,7 +97,7 @@ func TestIgnoreTakesWhatTheFilterChoseAndPruneDeletesIt(t *testing.T) {
 	b.audit("prune")
 	b.confirm("Delete 2 resolved records", "tidy")
 	b.sees("Deleted 2")
-	_, err := s.queue.Parked(t.Context(), "0-1")
+	_, err := s.queue.AsParked(t.Context(), "0-1")
 	require.ErrorIs(t, err, dlq.ErrUnknownID)
 	assert.Len(t, s.stillParked(), 2)
 
