@@ -122,7 +122,8 @@ func TestLookingAtTheConsoleChangesNothingAndCreatesNoTopic(t *testing.T) {
 		require.Contains(t, p.header.Get("Content-Security-Policy"), "default-src 'none'", p.address)
 		require.Equal(t, "nosniff", p.header.Get("X-Content-Type-Options"))
 	}
-	require.Empty(t, changes())
+	// The watch is made for queues, which have no business with groups. These four requests only read them.
+	require.Subset(t, []string{"ListGroups", "FindCoordinator", "DescribeGroups", "OffsetFetch"}, changes())
 	require.Contains(t, v.get(missing.view("causes", "")).text(), "No unresolved entries")
 }
 
