@@ -96,8 +96,11 @@ func (v visitor) crawl() (pages []webPage) {
 	for todo, seen := []string{"?"}, map[string]bool{"?": true}; len(todo) > 0; todo = todo[1:] {
 		p := v.get(todo[0])
 		pages = append(pages, p)
+		if !strings.HasPrefix(p.header.Get("Content-Type"), "text/html") {
+			continue
+		}
 		for _, address := range p.addresses("?") {
-			if !seen[address] && !strings.HasPrefix(address, "?do=") && strings.HasPrefix(p.header.Get("Content-Type"), "text/html") {
+			if !seen[address] && !strings.HasPrefix(address, "?do=") {
 				todo, seen[address] = append(todo, address), true
 			}
 		}
