@@ -19,6 +19,15 @@ func Text[T string | []byte](text T) string { return escape(string(text), "\n\t"
 func escape(text, keep string) string {
 	var safe strings.Builder
 	for text != "" {
+		plain := 0
+		for plain < len(text) && ' ' <= text[plain] && text[plain] <= '~' {
+			plain++
+		}
+		if plain > 0 {
+			safe.WriteString(text[:plain])
+			text = text[plain:]
+			continue
+		}
 		r, size := utf8.DecodeRuneInString(text)
 		if unicode.IsGraphic(r) && (r != utf8.RuneError || size > 1) || strings.ContainsRune(keep, r) {
 			safe.WriteRune(r)
