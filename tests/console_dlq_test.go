@@ -87,6 +87,15 @@ func TestConsoleLeadsFromAGrowingCauseToItsReplay(t *testing.T) {
 	require.Contains(t, v.get("?view=activity").text(), "Replay 120 entries")
 }
 
+func TestConsoleDoesNotVouchThatAnEntryWithoutATimeIsResolved(t *testing.T) {
+	t.Parallel()
+	q := newTopic(t, 1).queue()
+	q.letters.create(1)
+	q.letters.send(&sarama.ProducerMessage{Headers: headers("__connect.errors.topic", "orders", "__connect.errors.exception.message", "bad JSON")})
+	q.ignore(everything)
+	require.Contains(t, q.console().get(q.view("entry", "&id=0-0")).text(), "or was parked after the last reading")
+}
+
 func TestConsoleFiltersSearchesAndExports(t *testing.T) {
 	t.Parallel()
 	q := newTopic(t, 1).queue()
@@ -266,6 +275,7 @@ func TestConsoleRepublishesIgnoresAndPrunes(t *testing.T) {
 
 	proposal = v.propose(q, "prune", "")
 	require.Contains(t, proposal.text(), "Delete 3 resolved records")
+	require.NotContains(t, proposal.html, `name="reason"`, "no history would keep it")
 	v.confirm(v.propose(q, "ignore", "&id=0-3"), "a test order")
 	requireNothingDone(t, v.confirm(proposal, ""), "The queue has changed", "4 records")
 	require.Len(t, q.letters.records(), 5)

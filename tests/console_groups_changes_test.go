@@ -90,7 +90,7 @@ func TestConsoleSetsAndLiftsLimitsAndNamesTheMemberThatCannotObey(t *testing.T) 
 	tp.awaitMembers(1)
 	c := tp.groupConsole()
 	outcome := c.confirm(c.propose("limit", "topic", tp.name, "rate", " 0.5 /s", "in-flight", "4"), "slow database")
-	requirePageSays(t, outcome, http.StatusOK, "to 0.5 a second and 4 in flight", "Applied by 0 of 1 member", "not applied: it sends no reports", "finished in part")
+	requirePageSays(t, outcome, http.StatusOK, "to 0.5 a second and 4 in flight", "Applied by 0 of 1 member", "not applied: it sends no reports", "finished with problems")
 	page := c.get(c.page())
 	requirePageSays(t, page, http.StatusOK, "limited to 0.5/s for each member on-call", "limited to 4 in flight", "slow database", "No report")
 

@@ -22,7 +22,7 @@ func TestReplayRunsTheTickedEntriesOnce(t *testing.T) {
 	b.open(entryPage("0-1"))
 	b.follow("Replay…")
 	b.confirm("Replay 1 entry", "it may work now")
-	b.sees("finished in part", "Failed again 1", "unknown currency")
+	b.sees("finished with problems", "Failed again 1", "unknown currency")
 	b.audit("failed-again")
 
 	s.mend()
@@ -95,7 +95,7 @@ func TestIgnoreTakesWhatTheFilterChoseAndPruneDeletesIt(t *testing.T) {
 	b.open(historyPage)
 	b.follow("Prune…")
 	b.audit("prune")
-	b.confirm("Delete 2 resolved records", "tidy")
+	b.confirm("Delete 2 resolved records", "")
 	b.sees("Deleted 2")
 	_, err := s.queue.AsParked(t.Context(), "0-1")
 	require.ErrorIs(t, err, dlq.ErrUnknownID)

@@ -174,7 +174,9 @@ func (b tab) confirm(verb, reason string) {
 func (b tab) begin(verb, reason string) {
 	b.t.Helper()
 	b.sees("What will happen")
-	b.fill("Reason", reason)
+	if reason != "" {
+		b.fill("Reason", reason)
+	}
 	b.in("main form").follow(verb)
 }
 

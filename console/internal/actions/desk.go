@@ -36,6 +36,7 @@ type Proposal struct {
 	Verb      string    // is on the button
 	Permanent bool      // says that it cannot be undone
 	Back      web.Link  // leads to the page of its subject
+	NoHistory bool      // says that nothing stores who made the change, so no reason is asked for
 
 	// PlainBackURL, if it is not empty, replaces Back's for users who may not see payloads, since that one quotes a record.
 	PlainBackURL string

@@ -15,6 +15,8 @@ const (
 	patience = 1500 * time.Millisecond
 	// restFactor is how many times as long as a reading took its result is kept, so that a large queue is not read without pause.
 	restFactor = 4
+	// longestRest bounds that time, because a reading that has waited out an outage says nothing about the queue's size.
+	longestRest = time.Minute
 	// tooOld is how long after it was due a result is still returned at once, while the next is read.
 	tooOld = time.Minute
 )
@@ -148,7 +150,7 @@ func (c *Cache[K, V]) start(key K, e *entry[V]) {
 		defer c.mu.Unlock()
 		e.done, e.changes, e.Err, e.due = nil, changes, err, time.Now().Add(c.options.FreshFor)
 		if err == nil {
-			e.Value, e.At, e.due = value, began, time.Now().Add(max(c.options.FreshFor, restFactor*time.Since(began)))
+			e.Value, e.At, e.due = value, began, time.Now().Add(max(c.options.FreshFor, min(restFactor*time.Since(began), longestRest)))
 		}
 	}) {
 		e.done, e.begun = done, time.Now()

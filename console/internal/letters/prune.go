@@ -27,7 +27,8 @@ func (s *Section) proposePrune(r *web.Request, q *queue) error {
 	}
 	records := web.Count(plan.Records, "resolved record", "resolved records")
 	p := actions.Proposal{
-		Title: "Delete " + records + " from " + q.name, Verb: "Delete " + records, Permanent: true, Back: web.Link{Text: q.name, URL: q.url("history")},
+		Title: "Delete " + records + " from " + q.name, Verb: "Delete " + records, Permanent: true, NoHistory: true,
+		Back:  web.Link{Text: q.name, URL: q.url("history")},
 		Facts: []string{"The records are deleted for good, which keeps the queue quick. Their history stays for 90 days.", rule},
 		Table: web.Table{Caption: "The first unresolved entries", Headings: []string{"ID"}, More: max(0, len(plan.KeptBy)-sampleSize)},
 		Run: func(ctx context.Context, _, _ string, report func(actions.Report)) error {
