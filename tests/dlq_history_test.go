@@ -12,7 +12,9 @@ import (
 
 	"github.com/IBM/sarama"
 	"github.com/ThreeDotsLabs/watermill/message"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace/dlq"
 )
@@ -224,6 +226,47 @@ func TestEditThatWasNeverRequestedDoesNotTakeAScheduledReplaysSuccess(t *testing
 	q.serve(tp.config(plain), declining().handle)
 	q.awaitEntries(0)
 	require.Equal(t, []string{"ops replay 0-0 edited overtaken"}, q.story(""))
+}
+
+func TestReplayWhoseHistoryIsWrittenSlowlyDoesNotReplaceANewerEdit(t *testing.T) {
+	t.Parallel()
+	tp := newFakeTopic(t, 1)
+	q := tp.queue()
+	q.fill(1, 1)
+	q.state.create(1, "cleanup.policy=compact")
+	writing, edited, results := make(chan struct{}), make(chan struct{}), make(chan dlq.Result, 1)
+	tp.fake.ControlKey(int16(kmsg.Produce), func(kmsg.Request) (kmsg.Response, error, bool) {
+		tp.fake.DropControl()
+		close(writing)
+		tp.fake.SleepControl(func() {
+			select {
+			case <-edited:
+				time.Sleep(300 * time.Millisecond) // Process trusts its view of the state for 250 ms.
+			case <-t.Context().Done():
+			}
+		})
+		return nil, nil, false
+	})
+	go func() {
+		result, err := q.Process(t.Context(), everything, dlq.ProcessOptions{By: "ann"})
+		assert.NoError(t, err)
+		results <- result
+	}()
+
+	await(t, "the history is being written", writing)
+	tp.queue().process(everything, dlq.ProcessOptions{By: "bo", Edit: func(e dlq.Entry) (*sarama.ConsumerMessage, error) {
+		e.Record.Value = []byte("mended")
+		return e.Record, nil
+	}})
+	close(edited)
+	require.Zero(t, await(t, "the slow call returns", results))
+
+	payloads := make(chan string, 1)
+	q.serve(tp.config(plain), func(msg *message.Message) error {
+		payloads <- string(msg.Payload)
+		return nil
+	})
+	require.Equal(t, "mended", await(t, "the entry is replayed", payloads))
 }
 
 func TestHistoryDoesNotCallAnEntryResolvedThatRetentionHasDeleted(t *testing.T) {
