@@ -13,6 +13,7 @@ import (
 	"github.com/ThreeDotsLabs/watermill"
 	"github.com/ThreeDotsLabs/watermill/message"
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace/millrace"
 	"github.com/millrace/millrace/dlq"
@@ -81,6 +82,67 @@ func TestTwoBadMessagesInALullAreParkedWhenTrafficGoesOn(t *testing.T) {
 		r.fill(50)
 		r.requireDone("0/0", "0/1")
 	})
+}
+
+// The breaker is one failure from opening, and the records arrive just after a batch has been formed without them.
+func TestTwoBadMessagesInALullAreParkedThoughTrafficJustMissesTheirBatch(t *testing.T) {
+	t.Parallel()
+	r := newBreakerRig(t, reacting(oneByOneBatches, parks)[0], 1)
+	r.settings.Breaker.Failures = 7
+	r.db.reject(oneOf(id{0, 0}, id{0, 1}), errDeclined)
+	formed, arrived := make(chan struct{}), make(chan struct{})
+	noteFormed := sync.OnceFunc(func() { close(formed) })
+	r.outer = append(r.outer, func(h message.HandlerFunc) message.HandlerFunc {
+		return func(msg *message.Message) ([]*message.Message, error) {
+			if r.db.callCount() >= 10 {
+				noteFormed()
+				select {
+				case <-arrived:
+				case <-t.Context().Done():
+				}
+			}
+			return h(msg)
+		}
+	})
+	r.fill(2)
+	p := r.startPaused()
+	p.awaitBuffered(2)
+	p.Resume("")
+	await(t, "the bad messages come again", formed)
+	r.fill(50)
+	p.awaitBuffered(52)
+	close(arrived)
+	r.requireDone("0/0", "0/1")
+}
+
+func TestTwoBadMessagesAtTheEndOfAFetchAreParkedThoughTheNextIsSlow(t *testing.T) {
+	t.Parallel()
+	r := rigOn(newFakeTopic(t, 1), reacting(oneByOneBatches, parks)[0])
+	r.settings.Breaker = quickBreaker()
+	r.settings.OverwriteSaramaConfig.Consumer.Fetch.Default = 1 // A fetch then brings one of the log's batches.
+	r.db.reject(oneOf(id{0, 0}, id{0, 1}), errDeclined)
+	r.fill(2)
+	r.fill(50)
+	answered := make(chan struct{})
+	r.fake.ControlKey(int16(kmsg.Fetch), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		r.fake.KeepControl()
+		if asked := request.(*kmsg.FetchRequest).Topics; len(asked) > 0 && asked[0].Topic == r.name && asked[0].Partitions[0].FetchOffset >= 2 {
+			r.fake.SleepControl(func() {
+				select {
+				case <-answered:
+				case <-t.Context().Done():
+				}
+			})
+		}
+		return nil, nil, false
+	})
+	p := r.startPaused()
+	p.awaitBuffered(2)
+	p.Resume("")
+	r.db.awaitCalls(0, 16)
+	require.Zero(t, r.db.stored.count(), "the first fetch must bring only the bad messages")
+	close(answered)
+	r.requireDone("0/0", "0/1")
 }
 
 func TestRowsThatFailTogetherAreNeverRetriedApart(t *testing.T) {

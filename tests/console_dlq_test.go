@@ -91,7 +91,7 @@ func TestConsoleDoesNotVouchThatAnEntryWithoutATimeIsResolved(t *testing.T) {
 	t.Parallel()
 	q := newTopic(t, 1).queue()
 	q.letters.create(1)
-	q.letters.send(&sarama.ProducerMessage{Headers: headers("__connect.errors.topic", "orders", "__connect.errors.exception.message", "bad JSON")})
+	q.letters.send(&sarama.ProducerMessage{Topic: q.letters.name, Headers: headers("__connect.errors.topic", "orders", "__connect.errors.exception.message", "bad JSON")})
 	q.ignore(everything)
 	require.Contains(t, q.console().get(q.view("entry", "&id=0-0")).text(), "or was parked after the last reading")
 }

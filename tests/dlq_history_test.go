@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -235,8 +236,11 @@ func TestReplayWhoseHistoryIsWrittenSlowlyDoesNotReplaceANewerEdit(t *testing.T)
 	q.fill(1, 1)
 	q.state.create(1, "cleanup.policy=compact")
 	writing, edited, results := make(chan struct{}), make(chan struct{}), make(chan dlq.Result, 1)
+	var begun atomic.Bool
 	tp.fake.ControlKey(int16(kmsg.Produce), func(kmsg.Request) (kmsg.Response, error, bool) {
-		tp.fake.DropControl()
+		if begun.Swap(true) {
+			return nil, nil, false
+		}
 		close(writing)
 		tp.fake.SleepControl(func() {
 			select {

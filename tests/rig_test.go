@@ -95,8 +95,14 @@ type rig struct {
 
 func newRig(t *testing.T, s style, partitions int, changes ...func(*dlq.Config)) *rig {
 	t.Helper()
+	return rigOn(newTopic(t, partitions), s, changes...)
+}
+
+func rigOn(tp *topic, s style, changes ...func(*dlq.Config)) *rig {
+	t := tp.t
+	t.Helper()
 	s.membership = eager
-	r := &rig{topic: newTopic(t, partitions), style: s, db: &database{t: t}, keys: 50}
+	r := &rig{topic: tp, style: s, db: &database{t: t}, keys: 50}
 	r.settings = r.config(s.setup)
 	if s.whole && s.model != millrace.Batch {
 		r.settings.BatchConsumerConfig = &millrace.BatchConsumerConfig{}

@@ -141,16 +141,24 @@ func (b *Buffer) Usage() Usage {
 	return usage
 }
 
+// HoldsFrom reports whether the Buffer has unfinished records at offset or later.
+func (b *Buffer) HoldsFrom(offset int64) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.holdsFrom(offset)
+}
+
+func (b *Buffer) holdsFrom(offset int64) bool {
+	return b.intake.backlog.records > 0 || b.history.admitted > offset && b.window.Len()+b.taken.records > 0
+}
+
 // MayHoldFrom reports whether the partition has unfinished records at offset or later, or has yet to show that it has none.
 func (b *Buffer) MayHoldFrom(offset int64) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	in := &b.intake
-	if in.backlog.records > 0 || b.history.admitted > offset && b.window.Len()+b.taken.records > 0 {
-		return true
-	}
 	// The last offset may be of an open transaction, which does not arrive yet.
-	return in.next < b.limit.bound && (!in.answered || in.next < in.end-1)
+	return b.holdsFrom(offset) || in.next < b.limit.bound && (!in.answered || in.next < in.end-1)
 }
 
 // Lull returns the longest recent time for which the Buffer was empty between two records.

@@ -35,7 +35,9 @@ type History struct {
 	judged     bool
 	judgedAt   time.Duration // when Judge was first asked
 	stepsAside int
-	inLull     bool // when Judge was last asked, it was failing with others of its batch's partition, and no record was waiting
+	// lullUntil is the number of steps aside from which its retries count again. Judge moves it on while the
+	// message fails with others of its batch's partition, and no record is in hand that could prove them bad.
+	lullUntil int
 }
 
 // onset is where a message's failures began.
@@ -154,7 +156,7 @@ func (g *Gate) blame(p Permit, h *History, blame Blame, now time.Duration) (open
 	}
 	news := first
 	if h.failedAgain <= b.runsAtClosing { // The waits for a verdict begin anew.
-		h.failedAgain, h.judged, h.stepsAside = g.runs.Load(), false, 0
+		h.failedAgain, h.judged, h.stepsAside, h.lullUntil = g.runs.Load(), false, 0, 0
 		news = news || p.partition.goodEra == b.era && h.Offset > p.partition.goodOffset
 	}
 	if news && b.probation > 0 {
@@ -176,7 +178,7 @@ func (g *Gate) blame(p Permit, h *History, blame Blame, now time.Duration) (open
 		return h.Cause == 0 && h.tries == 0 && h.spent-h.refundable < b.config.Failures && b.count(h, 0, now)
 	}
 	// In a lull there is no intake to stop, and an open breaker would keep the partition's next healthy record from running.
-	if h.inLull && h.stepsAside > 0 {
+	if h.stepsAside > 0 && h.stepsAside < h.lullUntil {
 		return false
 	}
 	return b.count(h, runs, now)

@@ -27,6 +27,8 @@ type Outlook struct {
 	OtherCalls bool
 	// Behind has the partitions that have records which have not run, or may have.
 	Behind []*Partition
+	// InHand says that one of those has such a record now, and need not fetch it first.
+	InHand bool
 	// Lull is how long the message's partition has lately had to wait for new records.
 	Lull time.Duration
 	// Starting says that some partition has yet to join, or that some admitted message has yet to reach a handler.
@@ -87,7 +89,12 @@ func (g *Gate) Judge(h *History, outlook func() Outlook) Verdict {
 	patient := now-h.judgedAt < b.config.MaxWait
 
 	o, s := outlook(), b.suspects()
-	h.inLull = o.Batched && len(o.Behind) == 0 && s.unproven > 1 && len(s.partitions) == 1
+	switch {
+	case !o.Batched || s.unproven <= 1 || len(s.partitions) > 1:
+		h.lullUntil = 0
+	case !o.InHand: // The record that ends the lull may just miss one batch, and come last in the next.
+		h.lullUntil = h.stepsAside + 1 + vainStepsAside
+	}
 	exhausted := len(o.Behind) == 0 || o.Cramped && h.stepsAside > 0 // No record in hand can give better proof.
 	free := func(p *Partition) bool { return p != h.partition && !p.paused && !s.failingNow[p] }
 	switch {

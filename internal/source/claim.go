@@ -202,6 +202,9 @@ func (c *Claim) Oldest() (offset int64, age time.Duration) {
 	return usage.Position, usage.OldestFor
 }
 
+// HoldsFrom reports whether records at offset or later have been fetched, and are unfinished.
+func (c *Claim) HoldsFrom(offset int64) bool { return c.buffer.HoldsFrom(offset) }
+
 // MayHoldFrom reports whether the partition has records at offset or later, or has yet to show that it has none.
 func (c *Claim) MayHoldFrom(offset int64) bool { return c.buffer.MayHoldFrom(offset) }
 
