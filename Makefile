@@ -16,10 +16,15 @@ ON_KAFKA = set -e; MILLRACE_TEST_BROKERS=$$($(KAFKA) start $(NODES)); export MIL
 	trap '$(KAFKA) stop' EXIT; trap 'exit 1' INT TERM; \
 	MILLRACE_TEST_SECURED=$$($(KAFKA) secured); export MILLRACE_TEST_SECURED;
 
-.PHONY: ci fmt vet lint tidy compat released-api test outside browser race kafka own-kafka postgres reconnect chaos chaos-short chaos-controls bench bench-inbox
+.PHONY: ci fmt vet lint tidy compat released-api test outside browser race-build race kafka own-kafka postgres reconnect chaos chaos-short chaos-controls bench bench-inbox
 .NOTPARALLEL:
 
-ci: fmt vet lint tidy compat test outside browser race kafka own-kafka postgres reconnect chaos-short
+# The steps that only compile take the time in which the tests wait. The chaos test needs the cores to itself.
+ci:
+	@mkdir -p bin; nice -n 19 $(MAKE) race-build fmt vet lint tidy >bin/static.log 2>&1 & \
+	$(MAKE) compat test outside browser reconnect race own-kafka postgres kafka; tests=$$?; \
+	wait $$!; static=$$?; cat bin/static.log; test $$tests = 0 && test $$static = 0
+	$(MAKE) chaos-short
 
 fmt:
 	@unformatted=$$(gofmt -l .) && test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
@@ -79,7 +84,11 @@ $(AXE):
 	rm bin/axe-core-$(AXE_VERSION).tgz
 	mv $@.part $@
 
-# The black-box tests get the race detector in the next step.
+# Fills Go's build cache for the steps that use the race detector.
+race-build:
+	go list -race -test -deps -export ./... >/dev/null
+
+# The black-box tests get the race detector in the step kafka.
 race:
 	go test -race $$(go list ./... | grep -v '/tests$$')
 
@@ -93,6 +102,8 @@ own-kafka:
 postgres:
 	$(ON_KAFKA) tests/postgres.sh go -C $(INBOX) test -race -count=1 -timeout 5m -tags postgres .
 
+# A node that lives for seconds gains nothing from the optimising compiler.
+reconnect: export JDK_JAVA_OPTIONS = -XX:TieredStopAtLevel=1
 reconnect:
 	$(ON_KAFKA) go test -count=1 -tags reconnect -run TestWatermillReconnect ./tests/
 
