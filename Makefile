@@ -16,6 +16,9 @@ ON_KAFKA = set -e; MILLRACE_TEST_BROKERS=$$($(KAFKA) start $(NODES)); export MIL
 	trap '$(KAFKA) stop' EXIT; trap 'exit 1' INT TERM; \
 	MILLRACE_TEST_SECURED=$$($(KAFKA) secured); export MILLRACE_TEST_SECURED;
 
+# Nodes that live for minutes would spend more on Java's optimising compiler than it saves. The benchmarks keep it.
+kafka own-kafka postgres reconnect chaos chaos-short chaos-controls: export JDK_JAVA_OPTIONS = -XX:TieredStopAtLevel=1
+
 .PHONY: ci fmt vet lint tidy compat released-api test outside browser race-build race kafka own-kafka postgres reconnect chaos chaos-short chaos-controls bench bench-inbox
 .NOTPARALLEL:
 
@@ -102,15 +105,11 @@ own-kafka:
 postgres:
 	$(ON_KAFKA) tests/postgres.sh go -C $(INBOX) test -race -count=1 -timeout 5m -tags postgres .
 
-# A node that lives for seconds gains nothing from the optimising compiler.
-reconnect: export JDK_JAVA_OPTIONS = -XX:TieredStopAtLevel=1
 reconnect:
 	$(ON_KAFKA) go test -count=1 -tags reconnect -run TestWatermillReconnect ./tests/
 
 SEED ?= 1
 chaos chaos-short chaos-controls: NODES = 3
-# Three nodes that keep restarting would spend two cores on the optimising compiler.
-chaos chaos-short chaos-controls: export JDK_JAVA_OPTIONS = -XX:TieredStopAtLevel=1
 # By default a broker looks for transactions that have timed out only every 10 s, which is long beside the test's timeouts.
 chaos chaos-short chaos-controls: export MILLRACE_KAFKA_SETTINGS = transaction.abort.timed.out.transaction.cleanup.interval.ms=1000
 # CHAOS takes flags for tests/chaos.
