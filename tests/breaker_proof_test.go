@@ -145,6 +145,37 @@ func TestTwoBadMessagesAtTheEndOfAFetchAreParkedThoughTheNextIsSlow(t *testing.T
 	r.requireDone("0/0", "0/1")
 }
 
+func TestTwoBadMessagesInALullAreParkedThoughAPausedPartitionHasRecords(t *testing.T) {
+	t.Parallel()
+	r := newBreakerRig(t, reacting(oneByOneBatches, parks)[0], 2)
+	r.db.reject(oneOf(id{0, 0}, id{0, 1}), errDeclined)
+	r.fill(2)
+	p := r.startPaused()
+	p.awaitBuffered(4)
+	p.Resume(r.name, 0)
+	r.db.awaitCalls(0, 16)
+	r.fill(50, 0)
+	until(t, "the bad messages are parked", func() bool { return r.parked() == 2 })
+	p.Resume("")
+	r.requireDone("0/0", "0/1")
+}
+
+func TestOutageOpensTheBreakerThoughItBeginsInALullWithTwoBadMessages(t *testing.T) {
+	t.Parallel()
+	r := newBreakerRig(t, reacting(batchHandlers, parks)[0], 1)
+	r.db.reject(oneOf(id{0, 0}, id{0, 1}), errDeclined)
+	r.fill(2)
+	m := r.consumeBatches(r.settings, r.dlq.BatchMiddleware(func(ctx context.Context, msgs []*message.Message) error {
+		if r.db.callCount() >= 16 {
+			return dlq.Transient(errDown)
+		}
+		return r.insertEach(ctx, msgs)
+	}))
+	r.db.awaitCalls(0, 16)
+	m.awaitBreaker(millrace.BreakerOpen)
+	require.Zero(t, r.parked())
+}
+
 func TestRowsThatFailTogetherAreNeverRetriedApart(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, reacting(batchHandlers, parks)[0], 1)

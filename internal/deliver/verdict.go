@@ -94,7 +94,7 @@ func (c *Context) outlook() flow.Outlook {
 		}
 		if !other.IsDraining() && (bisects || e.partition.Waits() || other.MayHoldFrom(e.ranBelow.Load())) {
 			o.Behind = append(o.Behind, e.partition)
-			o.InHand = o.InHand || bisects || e.partition.Waits() || other.HoldsFrom(e.ranBelow.Load())
+			o.InHand = o.InHand || bisects || !e.paused && (e.partition.Waits() || other.HoldsFrom(e.ranBelow.Load()))
 		}
 	}
 	if c.batch == nil {

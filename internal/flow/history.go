@@ -211,8 +211,8 @@ func (g *Gate) Attempts(h *History) (spent, tries int) {
 	return h.spent, h.tries
 }
 
-// StartOver makes the attempts so far no longer count towards the message's parking.
-func (h *History) StartOver() { h.tries = 0 }
+// StartOver makes the attempts so far no longer count towards the message's parking. Its next failures count for the breaker, also in a lull.
+func (h *History) StartOver() { h.tries, h.lullUntil = 0, 0 }
 
 // Repeat notes that a message comes again after spent attempts, though the last of them has not failed.
 func (h *History) Repeat(spent int) { h.spent = spent }

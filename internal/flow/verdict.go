@@ -27,7 +27,7 @@ type Outlook struct {
 	OtherCalls bool
 	// Behind has the partitions that have records which have not run, or may have.
 	Behind []*Partition
-	// InHand says that one of those has such a record now, and need not fetch it first.
+	// InHand says that one of those could run such a record now: it is not paused, and has fetched it.
 	InHand bool
 	// Lull is how long the message's partition has lately had to wait for new records.
 	Lull time.Duration
