@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -142,6 +143,26 @@ func (c *Cluster) committed(ctx context.Context, group workload.Group) (map[int3
 
 // Offsets returns the high watermarks, by partition.
 func (c *Cluster) Offsets(ctx context.Context, topic string) ([]int64, error) {
+	return c.latest(ctx, topic, readUncommitted)
+}
+
+// The isolation levels of Kafka's protocol.
+const readUncommitted, readCommitted = 0, 1
+
+// NoOpenTransaction returns nil if no transaction hides records of the topic from those who read committed.
+func (c *Cluster) NoOpenTransaction(ctx context.Context, topic string) error {
+	written, err := c.latest(ctx, topic, readUncommitted)
+	if err != nil {
+		return err
+	}
+	visible, err := c.latest(ctx, topic, readCommitted)
+	if err == nil && !slices.Equal(visible, written) {
+		return fmt.Errorf("%s is stable up to %v of %v", topic, visible, written)
+	}
+	return err
+}
+
+func (c *Cluster) latest(ctx context.Context, topic string, isolation int8) ([]int64, error) {
 	described, err := c.describe(ctx, []kmsg.MetadataRequestTopic{{Topic: &topic}})
 	if err != nil {
 		return nil, err
@@ -156,7 +177,7 @@ func (c *Cluster) Offsets(ctx context.Context, topic string) ([]int64, error) {
 		wanted.Partitions = append(wanted.Partitions, latest)
 	}
 	request := kmsg.NewPtrListOffsetsRequest()
-	request.Topics = append(request.Topics, wanted)
+	request.Topics, request.IsolationLevel = append(request.Topics, wanted), isolation
 	response, err := request.RequestWith(ctx, c.client)
 	if err != nil {
 		return nil, err

@@ -192,6 +192,10 @@ func (s *stage) unfinished(ctx context.Context) error {
 	if s.operator == nil {
 		return nil
 	}
+	// Kafka ends a transaction partition by partition, so its offsets can be seen before its dead letter.
+	if err := s.cluster.NoOpenTransaction(ctx, s.group.Queue()); err != nil {
+		return err
+	}
 	entries, err := s.operator.queue.Preview(ctx, dlq.Query{Limit: 1})
 	if len(entries) > 0 {
 		return fmt.Errorf("entry %s is %v", entries[0].ID, entries[0].State)
