@@ -171,7 +171,7 @@ func TestOtherPeoplesBytesStayTextInEveryPage(t *testing.T) {
 	q.letters.create(1)
 	fields := []string{"key", "value", "header name", "header", "millrace-dlq-error", "millrace-dlq-group", "millrace-dlq-handler", "millrace-dlq-topic"}
 	for i, field := range fields {
-		for j, text := range []string{hostile, markup, hostile + strings.Repeat("x", 900_000)} {
+		for j, text := range []string{hostile, markup, hostile + strings.Repeat("<", 900_000)} {
 			record := q.letter(0, 3*i+j, nil)
 			switch field {
 			case "key":

@@ -215,7 +215,7 @@ func TestConsoleFiltersPagesAndBoundsManyGroupsAndCreatesNoTopic(t *testing.T) {
 	for i := range 22 {
 		c.operator.requireApplied(0)(c.operator.Pause(c.operator.ctx(), control.Scope{Group: fmt.Sprintf("team-%02d", i)}, control.PauseOptions{}))
 	}
-	// The first console keeps its list for four times as long as that took to read, which has no bound on a busy machine.
+	// The first console keeps its list for four times as long as that took to read, which can be a minute on a busy machine.
 	later := newConsole(t, console.Config{Control: c.operator.Client})
 	requirePageSays(t, later.get("?"), http.StatusOK, "2 more groups were not examined", "Paused team-00: the whole group")
 }
